@@ -1,0 +1,16 @@
+"""Array types, and the index arithmetic on compressed rows that several layers share."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.integer]
+Floats = NDArray[np.floating]
+Bools = NDArray[np.bool_]
+
+
+def row_entries(indptr: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """Return, for every entry of the chosen CSR rows, its row's place in `rows` and its own position."""
+    starts = indptr[rows]
+    lengths = indptr[rows + 1] - starts
+    places = np.repeat(np.arange(len(rows)), lengths)
+    return places, np.arange(len(places)) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)

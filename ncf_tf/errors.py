@@ -1,0 +1,21 @@
+"""Errors that a user can put right. The command line prints them as one message, with no traceback."""
+
+
+class NcfError(Exception):
+    """Base of every error whose message names a cause and a remedy."""
+
+
+class DataError(NcfError, ValueError):
+    """The interactions cannot be read or used."""
+
+
+class SettingsError(NcfError, ValueError):
+    """A setting is unknown, out of range or at odds with another."""
+
+
+class TrainingError(NcfError, RuntimeError):
+    """Training or scoring cannot go on."""
+
+
+class RunError(NcfError, RuntimeError):
+    """A run folder or an export cannot be read or written."""
