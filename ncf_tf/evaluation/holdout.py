@@ -1,0 +1,111 @@
+"""Held-out rows, put into the training log's row numbers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ncf_tf.arrays import Ints
+from ncf_tf.data.interactions import Interactions
+from ncf_tf.evaluation.negatives import draw_negatives, map_negatives
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    """What each evaluated user should be recommended. Row r of every array belongs to `users[r]`."""
+
+    users: Ints
+    """[U], ascending row numbers in the training log."""
+    targets: sparse.csr_array
+    """[U, items], bool: the held-out items that a model can rank."""
+    n_targets: Ints
+    """[U]: those, and the held-out items that training never saw, which every model misses."""
+    seen: sparse.csr_array
+    """[U, items], bool: the items left out of the ranking. Empty when repeats are allowed."""
+    negatives: Ints | None
+    """[U, G], padded with -1. None outside the sampled protocol."""
+    skipped: dict[str, int]
+    """How many test users or items were left out, by reason."""
+    users_available: int
+    """How many users could be evaluated. More than `len(self)` means that `users` is a sample."""
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @property
+    def n_items(self) -> int:
+        return int(self.targets.shape[1])
+
+    @property
+    def unknown_targets(self) -> int:
+        """How many of the evaluated users' targets never occur in training."""
+        return int(self.n_targets.sum() - self.targets.nnz)
+
+    @classmethod
+    def build(
+        cls,
+        train: Interactions,
+        test: Interactions,
+        *,
+        allow_repeats: bool = False,
+        sampled: bool = False,
+        max_users: int | None = None,
+        seed: int = 0,
+    ) -> "Holdout":
+        """Match `test` to `train` by id. `sampled` adds negatives: the test set's own, or else 99 drawn."""
+        n_users, n_items = len(train.user_ids), len(train.item_ids)
+        owned = _pairs(train.users, train.items, (n_users, n_items))
+        held = _pairs(test.users, test.items, (len(test.user_ids), len(test.item_ids))).tocoo()
+        user_rows = train.user_ids.get_indexer(test.user_ids)
+        users, items = user_rows[held.row], train.item_ids.get_indexer(test.item_ids)[held.col]
+        users, items = users[users >= 0], items[users >= 0]
+
+        targets = _pairs(users[items >= 0], items[items >= 0], (n_users, n_items))
+        with_repeats = targets.nnz
+        if not allow_repeats:
+            targets = targets > owned
+        n_targets = np.diff(targets.indptr) + np.bincount(users[items < 0], minlength=n_users)
+        available = np.flatnonzero(n_targets).astype(np.int32)
+        skipped = {
+            "users with no training row": (user_rows < 0).sum(),
+            "users whose test items are all repeats": (user_rows >= 0).sum() - len(available),
+            "test items that the user already has": with_repeats - targets.nnz,
+        }
+
+        rng = np.random.default_rng(seed)
+        chosen = available
+        if max_users is not None and len(available) > max_users:
+            chosen = np.sort(rng.choice(available, max_users, replace=False))
+        targets, owned = targets[chosen], owned[chosen]
+        return cls(
+            users=chosen,
+            targets=targets,
+            n_targets=n_targets[chosen],
+            seen=sparse.csr_array(owned.shape, dtype=bool) if allow_repeats else owned,
+            negatives=_negatives(train, test, chosen, owned, targets, rng) if sampled else None,
+            skipped={reason: int(count) for reason, count in skipped.items() if count},
+            users_available=len(available),
+        )
+
+
+def _pairs(users: Ints, items: Ints, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(users), bool), (users, items)), shape=shape)
+
+
+def _negatives(
+    train: Interactions,
+    test: Interactions,
+    users: Ints,
+    owned: sparse.csr_array,
+    targets: sparse.csr_array,
+    rng: np.random.Generator,
+) -> Ints:
+    drawn = draw_negatives(owned + targets, rng)
+    if not test.negatives or not len(users):
+        return drawn
+    # A user whom the file leaves out would otherwise have no rival and always score a hit.
+    given = [
+        test.negatives.get(user) or train.item_ids[row[row >= 0]].tolist()
+        for user, row in zip(train.user_ids[users], drawn, strict=True)
+    ]
+    return map_negatives(given, train.item_ids, targets)

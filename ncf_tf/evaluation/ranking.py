@@ -1,0 +1,132 @@
+"""Where a scorer puts the held-out items. Ties count against it."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ncf_tf.arrays import Floats, Ints, row_entries
+from ncf_tf.errors import SettingsError, TrainingError
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.metrics import Ranking, measure
+
+Scorer = Callable[[Ints], Floats]
+"""Users [B] -> a fresh, writable float32 [B, items]."""
+PairScorer = Callable[[Ints, Ints], Floats]
+"""Users [B] and items [B, G] -> [B, G]."""
+
+_SCORES_PER_BLOCK = 1 << 22
+# A pair scorer holds whole embeddings for every pair, so its blocks are smaller.
+_PAIRS_PER_BLOCK = 1 << 16
+
+
+def rank_full(scorer: Scorer, holdout: Holdout, k: int) -> Ranking:
+    """Rank each user's targets among every item the user has not seen."""
+    tally = _Tally(holdout, k)
+    for rows in _blocks(len(holdout), _SCORES_PER_BLOCK // max(1, holdout.n_items)):
+        scores = _finite(scorer(holdout.users[rows]))
+        _hide_seen(scores, holdout, rows)
+        tally.add_full(rows, scores)
+    return tally.ranking()
+
+
+def rank_sampled(pair_scorer: PairScorer, holdout: Holdout, k: int) -> Ranking:
+    """Rank each user's targets among the user's negatives (He et al. 2017, section 4.1)."""
+    tally = _Tally(holdout, k)
+    for rows in _blocks(
+        len(holdout), _PAIRS_PER_BLOCK // (tally.most_targets + _negatives(holdout).shape[1])
+    ):
+        items = tally.candidates(rows)
+        tally.add_sampled(rows, items, _finite(pair_scorer(holdout.users[rows], np.maximum(items, 0))))
+    return tally.ranking()
+
+
+def rank_all(scorer: Scorer, holdout: Holdout, k: int) -> tuple[dict[str, Ranking], Ints]:
+    """Score each user once. Return a ranking for each protocol, and how many top-k lists hold each item."""
+    full, sampled = _Tally(holdout, k), _Tally(holdout, k)
+    listed = np.zeros(holdout.n_items, np.int64)
+    for rows in _blocks(len(holdout), _SCORES_PER_BLOCK // max(1, holdout.n_items)):
+        scores = _finite(scorer(holdout.users[rows]))
+        if holdout.negatives is not None:
+            items = sampled.candidates(rows)
+            sampled.add_sampled(rows, items, np.take_along_axis(scores, items, axis=1))
+        _hide_seen(scores, holdout, rows)
+        top = np.argpartition(scores, -min(k, holdout.n_items), axis=1)[:, -k:]
+        eligible = np.take_along_axis(scores, top, axis=1) > -np.inf
+        listed += np.bincount(top[eligible], minlength=holdout.n_items)
+        full.add_full(rows, scores)
+    rankings = {"full": full.ranking()}
+    if holdout.negatives is not None:
+        rankings["sampled"] = sampled.ranking()
+    return rankings, listed
+
+
+class _Tally:
+    """Gathers the ranks of a holdout's targets, a block of users at a time."""
+
+    def __init__(self, holdout: Holdout, k: int) -> None:
+        if k < 1:
+            raise SettingsError(f"k must be at least 1, not {k}.")
+        self.holdout, self.k = holdout, k
+        self.lengths = np.diff(holdout.targets.indptr)
+        self.most_targets = int(self.lengths.max(initial=0))
+        self.ranks = np.empty(holdout.targets.nnz, np.int64)
+
+    def candidates(self, rows: Ints) -> Ints:
+        """Each user's targets and then negatives, both padded with -1."""
+        targets = np.full((len(rows), self.most_targets), -1, np.int32)
+        _, entries = row_entries(self.holdout.targets.indptr, rows)
+        targets[np.arange(self.most_targets) < self.lengths[rows, None]] = self.holdout.targets.indices[
+            entries
+        ]
+        return np.hstack([targets, _negatives(self.holdout)[rows]])
+
+    def add_sampled(self, rows: Ints, items: Ints, scores: Floats) -> None:
+        """Take the scores of `candidates(rows)`."""
+        n = self.most_targets
+        self._add(rows, scores[:, :n][items[:, :n] >= 0], np.where(items[:, n:] >= 0, scores[:, n:], -np.inf))
+
+    def add_full(self, rows: Ints, scores: Floats) -> None:
+        """Take the scores of all items, and overwrite them."""
+        places, entries = row_entries(self.holdout.targets.indptr, rows)
+        items = self.holdout.targets.indices[entries]
+        target_scores = scores[places, items]
+        scores[places, items] = -np.inf
+        self._add(rows, target_scores, scores)
+
+    def _add(self, rows: Ints, target_scores: Floats, rivals: Floats) -> None:
+        # Only the k best rivals can decide whether a target is in the top k, so nothing is sorted in full.
+        rivals.partition(-min(self.k, rivals.shape[1]), axis=1)
+        places, entries = row_entries(self.holdout.targets.indptr, rows)
+        target_scores = target_scores[np.lexsort((-target_scores, places))]
+        rivals_ahead = (rivals[places, -self.k :] >= target_scores[:, None]).sum(axis=1)
+        targets_ahead = entries - self.holdout.targets.indptr[rows][places]
+        self.ranks[entries] = rivals_ahead + targets_ahead
+
+    def ranking(self) -> Ranking:
+        rows = np.repeat(np.arange(len(self.holdout)), self.lengths)
+        return measure(rows, self.ranks, self.holdout.n_targets, self.k)
+
+
+def _blocks(n: int, size: int) -> Iterator[Ints]:
+    size = max(1, size)
+    return (np.arange(start, min(start + size, n)) for start in range(0, n, size))
+
+
+def _negatives(holdout: Holdout) -> Ints:
+    if holdout.negatives is None:
+        raise SettingsError("The sampled protocol needs negatives. Build the holdout with sampled=True.")
+    return holdout.negatives
+
+
+def _hide_seen(scores: Floats, holdout: Holdout, rows: Ints) -> None:
+    places, entries = row_entries(holdout.seen.indptr, rows)
+    scores[places, holdout.seen.indices[entries]] = -np.inf
+
+
+def _finite(scores: Floats) -> Floats:
+    if not np.isfinite(scores).all():
+        raise TrainingError(
+            "The model gave a score that is not a finite number, so its ranking means nothing. "
+            "Train it again with a lower --learning-rate."
+        )
+    return scores
