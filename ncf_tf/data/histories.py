@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from ncf_tf.arrays import Floats, Ints
+from ncf_tf.data.ordering import order_within, run_starts
+from ncf_tf.data.strengths import pair_strengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +50,47 @@ class Histories:
         """The users-by-items matrix holding `values`, or ones."""
         data = np.ones(len(self.items), np.float32) if values is None else values
         return sparse.csr_array((data, self.items, self.indptr), shape=(self.n_users, self.n_items))
+
+
+def merge_repeats(
+    users: Ints,
+    items: Ints,
+    *,
+    shape: tuple[int, int],
+    quantities: bool,
+    times: Floats | None = None,
+    ratings: Floats | None = None,
+    weights: Floats | None = None,
+) -> Histories:
+    """Merge events that are sorted by user, item, time and rating."""
+    starts = run_starts(users, items)
+    counts = np.diff(starts, append=len(users))
+    indptr = np.concatenate([[0], np.cumsum(np.bincount(users[starts], minlength=shape[0]))])
+    latest = ages = None
+    if times is not None:
+        latest = times[starts + counts - 1]
+        # Two lines of one basket are one occasion.
+        occasions = run_starts(users, items, times)
+        counts = np.diff(np.searchsorted(occasions, starts), append=len(occasions))
+        del occasions
+        ages = _ages(users[starts], latest, indptr)
+    strengths, top_rating = pair_strengths(starts, ratings, weights, quantities=quantities)
+    return Histories(
+        n_items=shape[1],
+        indptr=indptr,
+        items=items[starts].astype(np.int32),
+        strengths=strengths,
+        ages=ages,
+        times=latest,
+        counts=counts.astype(np.int32),
+        top_rating=top_rating,
+    )
+
+
+def _ages(users: Ints, times: Floats, indptr: Ints) -> Floats:
+    order = order_within(users, times)
+    ties = run_starts(users, times[order])
+    sizes = np.diff(ties, append=len(users))
+    ages = np.empty(len(users), np.float32)
+    ages[order] = np.repeat((indptr[1:][users[ties]] - ties - (sizes + 1) / 2).astype(np.float32), sizes)
+    return ages

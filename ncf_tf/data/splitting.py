@@ -1,0 +1,83 @@
+"""Divide a log into rows to learn from and rows to be tested on."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from ncf_tf.arrays import Bools, Floats
+from ncf_tf.data.interactions import Interactions, SplitName
+from ncf_tf.data.ordering import order_within, run_starts
+from ncf_tf.errors import DataError, SettingsError
+
+_TIME_SHARE = 0.1
+_RANDOM_SHARE = 0.2
+
+
+def split(
+    log: Interactions, how: SplitName | None = None, *, seed: int = 0, allow_repeats: bool = False
+) -> tuple[Interactions, Interactions]:
+    """Return (train, test), each with vocabularies of its own.
+
+    `time` holds out about the last 10% of events, `leave-one-out` each user's latest item, and `random`
+    about 20% of each user's items. The default is `log.split`. A given test set is returned as it is.
+    """
+    if how is not None and how not in get_args(SplitName):
+        raise SettingsError(f"--split cannot be {how!r}. Choose one of {', '.join(get_args(SplitName))}.")
+    if how is None:
+        how = "random" if log.split == "time" and not times_differ(log.times) else log.split
+    if log.given_test is not None:
+        return replace(log, given_test=None, split=how), log.given_test
+    held = _after_cut(log) if how == "time" else _per_user(log, how, seed, allow_repeats)
+    log = replace(log, split=how)
+    return log.take(~held), log.take(held)
+
+
+def times_differ(times: Floats | None) -> bool:
+    """Whether the times put the events in any order."""
+    return times is not None and bool((times != times[:1]).any())
+
+
+def _after_cut(log: Interactions) -> Bools:
+    if log.times is None:
+        raise DataError(
+            f"{log.origin.name} has no times, so it cannot be split by time. "
+            "Name a column with --time-col, or use --split random."
+        )
+    if not times_differ(log.times):
+        raise DataError(
+            f"Every event of {log.origin.name} has the same time, so it cannot be split by time. "
+            "Use --split random."
+        )
+    # The events at the boundary go, all together, to whichever side leaves the share nearer its aim.
+    boundary = np.quantile(log.times, 1 - _TIME_SHARE, method="higher")
+    cuts = [held for held in (log.times >= boundary, log.times > boundary) if held.any() and not held.all()]
+    return min(cuts, key=lambda held: abs(held.mean() - _TIME_SHARE))
+
+
+def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool) -> Bools:
+    """Hold out whole units: all events of a pair or, where repeats count, those of a pair at one time."""
+    order = log.order()
+    users = log.users[order]
+    times = None if log.times is None else log.times[order]
+    starts = run_starts(users, log.items[order], *([times] if allow_repeats and times is not None else []))
+    sizes = np.diff(starts, append=len(order))
+    owners = users[starts]
+    units = np.bincount(owners, minlength=len(log.user_ids))
+    if not (units > 1).any():
+        raise DataError(
+            f"No user of {log.origin.name} has two items, so none can be held out. "
+            "Check --user-col and --item-col, or give a test set with --test-data."
+        )
+
+    lots = np.random.default_rng(seed).random(len(starts))
+    if how == "leave-one-out" and times is not None:
+        latest = times[starts + sizes - 1]
+        lots += latest < np.maximum.reduceat(latest, run_starts(owners))[owners]
+    wanted = np.maximum(1, np.rint(units * _RANDOM_SHARE)) if how == "random" else 1
+    ends = np.cumsum(units) - units + np.minimum(wanted, units - 1).astype(np.int64)
+    chosen = np.empty(len(starts), bool)
+    chosen[order_within(owners, lots)] = np.arange(len(starts)) < ends[owners]
+    held = np.empty(len(order), bool)
+    held[order] = np.repeat(chosen, sizes)
+    return held
