@@ -13,7 +13,7 @@ NEGATIVES = 99
 
 
 def draw_negatives(owned: sparse.csr_array, rng: np.random.Generator) -> Ints:
-    """Return [users, 99] distinct items outside each row of `owned`, padded with -1 where too few are left."""
+    """Return [users, 99] distinct items outside each row of `owned`, padded with -1 if too few are left."""
     n_users, n_items = owned.shape
     owned = owned.sorted_indices()
     lengths = np.diff(owned.indptr)

@@ -1,0 +1,121 @@
+"""Models and baselines side by side on the test rows: the evaluation's part of metrics.json."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ncf_tf.arrays import Bools, Floats, Ints
+from ncf_tf.data.interactions import Interactions
+from ncf_tf.errors import SettingsError
+from ncf_tf.evaluation.baselines import Baseline
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.intervals import mean_interval
+from ncf_tf.evaluation.ranking import Scorer, rank_all
+from ncf_tf.evaluation.verdict import judge
+from ncf_tf.progress import track
+
+_MOST_USERS = 50_000
+_FEWEST_USERS = 2_000
+_MOST_SCORES = 1_500_000_000
+_HISTORY_GROUPS = 5
+
+
+def assess(
+    models: Mapping[str, Scorer],
+    train: Interactions,
+    test: Interactions,
+    baselines: Sequence[Baseline],
+    *,
+    k: int,
+    seed: int,
+    allow_repeats: bool,
+    sampled: bool,
+) -> dict[str, Any]:
+    """Rank the test rows with everything that learned from `train`. The first model is the chosen one."""
+    if not models or not baselines:
+        raise SettingsError("An assessment needs at least one model and one baseline.")
+    max_users = min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(train.item_ids)))
+    holdout = Holdout.build(
+        train, test, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
+    )
+    lengths = train.histories.lengths[holdout.users]
+    groups = _history_groups(lengths)
+
+    of_models = {
+        name: _assess_one(scorer, holdout, groups, k)
+        for name, scorer in track(models.items(), "Testing models", len(models))
+    }
+    baseline_results, baseline_ndcg = {}, {}
+    for baseline in track(baselines, "Testing baselines", len(baselines)):
+        result, baseline_ndcg[baseline.name] = _assess_one(baseline.scorer, holdout, groups, k)
+        baseline_results[baseline.name] = {
+            **result,
+            "settings": baseline.settings,
+            "validation": {} if baseline.validation_ndcg is None else {f"ndcg@{k}": baseline.validation_ndcg},
+            "notes": list(baseline.notes),
+        }
+
+    chosen, (result, ndcg) = next(iter(of_models.items()))
+    return {
+        "test": {protocol: dict(result[protocol]) for protocol in result["intervals"]},
+        "models": {name: result for name, (result, _) in of_models.items()},
+        "baselines": baseline_results,
+        "evaluated": {
+            "users": len(holdout),
+            "users_available": holdout.users_available,
+            "sample": len(holdout) < holdout.users_available,
+            "skipped": holdout.skipped,
+            "targets": int(holdout.n_targets.sum()),
+            "unknown_targets": holdout.unknown_targets,
+            "items": holdout.n_items,
+            "allow_repeats": allow_repeats,
+            "history_groups": [
+                {"shortest": int(lengths[g].min()), "longest": int(lengths[g].max()), "users": int(g.sum())}
+                for g in groups
+            ],
+        },
+        "verdict": judge(chosen, ndcg, baseline_ndcg, k=k, compared=len(models) > 1),
+    }
+
+
+def _assess_one(
+    scorer: Scorer, holdout: Holdout, groups: Sequence[Bools], k: int
+) -> tuple[dict[str, Any], Floats]:
+    """One scorer's figures, and its full NDCG for each user."""
+    rankings, listed = rank_all(scorer, holdout, k)
+    ndcg = rankings["full"].per_user[f"ndcg@{k}"]
+    result = {
+        **{protocol: ranking.means() for protocol, ranking in rankings.items()},
+        "intervals": {
+            protocol: {
+                metric: list(mean_interval(values)[1:])
+                for metric, values in ranking.per_user.items()
+                if len(values)
+            }
+            for protocol, ranking in rankings.items()
+        },
+        "catalogue": _catalogue(listed, k),
+        "by_history": [float(ndcg[group].mean()) for group in groups],
+    }
+    return result, ndcg
+
+
+def _catalogue(listed: Ints, k: int) -> dict[str, float]:
+    """How widely the top-k lists spread over the catalogue, given how many lists hold each item."""
+    if not listed.any():
+        return {}
+    shares, n = np.sort(listed) / listed.sum(), len(listed)
+    return {
+        "coverage": float(np.count_nonzero(listed) / n),
+        "concentration": float(np.sort(listed)[-k:].sum() / listed.sum()),
+        "gini": float((2 * np.arange(n) - n + 1) @ shares / n),
+    }
+
+
+def _history_groups(lengths: Ints) -> list[Bools]:
+    """Groups of about equal size, from short histories to long. Users of one length stay together."""
+    if not len(lengths):
+        return []
+    group = np.searchsorted(np.quantile(lengths, np.arange(1, _HISTORY_GROUPS) / _HISTORY_GROUPS), lengths)
+    return [group == number for number in np.unique(group)]

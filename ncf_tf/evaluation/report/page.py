@@ -1,0 +1,44 @@
+"""Fills the report's template."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+
+
+@dataclass(frozen=True)
+class Example:
+    """One user's items beside their recommendations, all as titles."""
+
+    user_id: str
+    history: list[str]
+    recommendations: list[tuple[str, list[str]]]
+    """Best first, each with the user's own items that contributed most, if the model can tell."""
+
+
+def render_report(metrics: Mapping[str, Any], examples: Sequence[Example]) -> str:
+    """Return the page for a run's metrics.json."""
+    # matplotlib takes most of a second to import, and only this page needs it.
+    from ncf_tf.evaluation.report import charts
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ncf_tf.evaluation.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number="{:,}".format, metric="{:.4f}".format, percent="{:.1%}".format, setting="{:g}".format
+    )
+    ndcg = f"ndcg@{metrics['k']}"
+    results = [
+        {"name": name, "is_model": group == "models", **result}
+        for group in ("models", "baselines")
+        for name, result in metrics[group].items()
+    ]
+    results.sort(key=lambda result: -result["full"].get(ndcg, 0))
+    return environment.get_template("report.html.jinja").render(
+        metrics, results=results, examples=examples, ndcg=ndcg, charts=charts
+    )

@@ -1,0 +1,87 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from ncf_tf import data
+from ncf_tf.evaluation import Baseline, assess, assessment, fit_baselines, paired_difference
+from ncf_tf.evaluation.verdict import judge
+
+OPTIONS = {"k": 10, "seed": 0, "allow_repeats": False}
+
+
+def test_the_paired_interval_equals_scipys():
+    a, b = np.random.default_rng(0).random((2, 40))
+    expected = ((a - b).mean(), *stats.ttest_rel(a, b).confidence_interval())
+    assert paired_difference(a, b) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n", [0, 1])
+def test_fewer_than_two_users_rule_nothing_out(n):
+    assert paired_difference(np.ones(n), np.zeros(n))[1:] == (-1, 1)
+
+
+@pytest.mark.parametrize(
+    ("users", "shift", "outcome"),
+    [(200, 0.1, "better"), (200, 0, "no different"), (200, -0.1, "worse"), (49, 0.3, "too few users")],
+)
+def test_the_verdict_is_against_the_best_baseline(users, shift, outcome):
+    strong = np.random.default_rng(0).uniform(0.2, 0.6, users)
+    model = strong + shift + np.resize([0.05, -0.05], users)
+    verdict = judge("neumf", model, {"weak": strong / 4, "strong": strong}, k=10, compared=False)
+    assert (verdict["outcome"], verdict["baseline"]) == (outcome, "strong")
+    assert ("better" in verdict["text"].lower()) == (outcome == "better")
+    assert ("ncf-tf compare" in verdict["text"]) == (outcome == "worse")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_without_personal_signal_a_model_is_not_called_better(generated, table_scorer, seed):
+    train, test = data.split(generated(seed), seed=0, allow_repeats=False)
+    noisy = np.bincount(train.items) + np.random.default_rng(seed).normal(0, 3, (300, len(train.item_ids)))
+    baselines = fit_baselines(train, **OPTIONS)
+    result = assess({"model": table_scorer(noisy)}, train, test, baselines, sampled=False, **OPTIONS)
+    assert result["verdict"]["outcome"] in ("no different", "worse")
+    assert list(result["test"]) == ["full"]
+
+
+def test_figures_by_hand(written, table_scorer):
+    train, test = written(ann="a", bob="a", cat="bcd"), written(ann="b", bob="c", cat="a")
+    personal = table_scorer([[9, 1, 0, 0], [9, 0, 1, 0], [1, 9, 9, 9]])
+    same = Baseline("same", table_scorer([[0, 1, 0, 0]] * 3), {}, None)
+    result = assess({"own": personal}, train, test, [same], sampled=False, **{**OPTIONS, "k": 1})
+    own, other = result["models"]["own"], result["baselines"]["same"]
+    assert result["test"]["full"]["hr@1"] == 1
+    assert own["catalogue"] == pytest.approx({"coverage": 3 / 4, "concentration": 1 / 3, "gini": 1 / 4})
+    assert other["catalogue"] == pytest.approx({"coverage": 2 / 4, "concentration": 2 / 3, "gini": 7 / 12})
+    assert other["by_history"] == [0.5, 1]
+    assert result["evaluated"]["history_groups"] == [
+        {"shortest": 1, "longest": 1, "users": 2},
+        {"shortest": 3, "longest": 3, "users": 1},
+    ]
+
+
+def test_a_sample_is_declared_and_each_user_is_scored_once(generated, monkeypatch):
+    monkeypatch.setattr(assessment, "_MOST_USERS", 70)
+    train, asked = generated(0), []
+    (popularity,) = fit_baselines(train, names=[], **OPTIONS)
+
+    def model(users):
+        asked.extend(users)
+        return popularity.scorer(users)
+
+    result = assess({"model": model}, train, generated(1), [popularity], sampled=True, **OPTIONS)
+    assert len(asked) == len(set(asked)) == result["evaluated"]["users"] == 70
+    assert result["evaluated"]["sample"]
+    assert result["test"]["sampled"] == result["baselines"]["popularity"]["sampled"]
+
+
+@pytest.mark.parametrize("evaluable", [0, 1])
+def test_next_to_no_users_still_give_strict_json(written, evaluable):
+    train = written(ann="ab", bob="bc")
+    test = written(ann="c") if evaluable else replace(written(eve="a"), negatives={"eve": ("b",)})
+    baselines = fit_baselines(train, **OPTIONS)
+    result = assess({"model": baselines[0].scorer}, train, test, baselines, sampled=True, **OPTIONS)
+    assert json.loads(json.dumps(result, allow_nan=False)) == result
+    assert (result["verdict"]["outcome"], result["verdict"]["users"]) == ("too few users", evaluable)

@@ -1,0 +1,80 @@
+import shutil
+
+import pytest
+
+from ncf_tf import data
+from ncf_tf.evaluation import Example, assess, fit_baselines, render_report
+
+MARKUP = "</title></style><script>document.title='ran'</script><img src=x> & {{ 1 + 1 }} $\\frac$"
+OPTIONS = {"k": 5, "seed": 0, "allow_repeats": False}
+
+
+def run_metrics(train, test, name="neumf"):
+    baselines = fit_baselines(train, **OPTIONS)
+    epochs = [
+        {"model": name, "stage": stage, "loss": 0.5, "validation": validation, "protocol": "full"}
+        for stage, validation in [("gmf", {"ndcg@5": 0.1}), ("gmf", {"ndcg@5": 0.2}), ("continue", {})]
+    ]
+    return {
+        **assess({name: baselines[0].scorer}, train, test, baselines, sampled=True, **OPTIONS),
+        **{"model": name, "split": "time", "k": 5, "data": train.summary(), "epochs": epochs},
+    }
+
+
+@pytest.fixture(scope="module")
+def halves(generated):
+    return data.split(generated(tastes=3), seed=0, allow_repeats=False)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking"]
+        )
+        yield browser
+        browser.close()
+
+
+def test_in_a_browser_text_stays_text_and_nothing_is_fetched(browser, halves, tmp_path):
+    metrics = run_metrics(*halves, name=MARKUP)
+    metrics["data"].update(name=MARKUP, notes=[MARKUP], rows_dropped={MARKUP: 3})
+    path = tmp_path / "report.html"
+    path.write_text(
+        render_report(metrics, [Example(MARKUP, [MARKUP, "Amélie"], [(MARKUP, [MARKUP])])]), "utf-8"
+    )
+    page, requests = browser.new_page(viewport={"width": 400, "height": 800}), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+
+    assert requests == [path.as_uri()]
+    assert page.locator("script, img").count() == 0
+    assert page.title() == f"{MARKUP} on {MARKUP}"
+    assert page.inner_text("#examples").count(MARKUP) == 4
+    assert "Amélie" in page.inner_text("#examples")
+    assert metrics["verdict"]["text"] in page.inner_text("#verdict")
+    for protocol in ("full", "sampled"):
+        assert f"{metrics['test'][protocol]['ndcg@5']:.4f}" in page.inner_text(f"#{protocol} tr.model")
+    assert [chart.bounding_box()["height"] > 50 for chart in page.locator("svg").all()] == [True] * 3
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_synthetic_data_samples_and_limits_are_declared(halves):
+    metrics = run_metrics(*halves)
+    metrics["epochs"] = []
+    plain = render_report(metrics, [])
+    metrics["data"]["synthetic"] = metrics["evaluated"]["sample"] = True
+    metrics["baselines"]["ease"]["notes"] = ["Limited to some items."]
+    declared = render_report(metrics, [])
+    for words in ("Synthetic data", "seeded sample", "Limited to some items."):
+        assert words in declared
+        assert words not in plain
+    assert "better" not in plain
+
+
+def test_a_report_with_nobody_to_evaluate_says_why(written):
+    page = render_report(run_metrics(written(ann="ab", bob="bc"), written(eve="a")), [])
+    assert "Too few users" in page
+    assert "users with no training row: 1" in page
