@@ -1,9 +1,27 @@
 """Read a source into Interactions, and split it. Nothing here imports TensorFlow."""
 
+from ncf_tf.data.combining import combine
 from ncf_tf.data.histories import Histories
+from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
+from ncf_tf.data.lists import read_ids
 from ncf_tf.data.loading import check_trainable, load
 from ncf_tf.data.splitting import split
+from ncf_tf.data.storage import read_interactions, write_interactions
 from ncf_tf.data.synthetic import demo
 
-__all__ = ["Histories", "Interactions", "Origin", "SplitName", "check_trainable", "demo", "load", "split"]
+__all__ = [
+    "Histories",
+    "Interactions",
+    "Origin",
+    "SplitName",
+    "as_ids",
+    "check_trainable",
+    "combine",
+    "demo",
+    "load",
+    "read_ids",
+    "read_interactions",
+    "split",
+    "write_interactions",
+]

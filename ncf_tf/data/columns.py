@@ -1,0 +1,125 @@
+"""Decide which column plays which role."""
+
+import re
+from collections.abc import Mapping
+
+import pandas as pd
+
+from ncf_tf.data.names import PATTERNS, plain, recognise
+from ncf_tf.data.numerals import look_numeric, tidy
+from ncf_tf.data.options import Column
+from ncf_tf.data.readers import Table
+from ncf_tf.errors import DataError
+
+_REQUIRED = ("user", "item")
+_MOST_LISTED = 30
+_RATING = r"(10|[0-9])([.,][0-9]+)?|"
+_TIME = r"[0-9]{9,}(\.0)?|[0-9]{1,4}[./-][0-9]{1,2}[./-][0-9]{2,4}.*|[0-9]{4}[./-][0-9]{1,2}[./-][0-9].*"
+
+
+def names_among(asked: Mapping[str, Column]) -> list[str]:
+    """The columns that were asked for by name."""
+    return [text for text in map(str, asked.values()) if not text.isdecimal() and text.lower() != "none"]
+
+
+def choose_columns(table: Table, asked: Mapping[str, Column], usual: Mapping[str, int]) -> dict[str, int]:
+    """Return each role's position. `usual` gives the positions of a known format that has no header."""
+    if table.width < 2:
+        raise DataError(
+            f"{table.name} has only one column, but needs a user and an item. "
+            "Separate fields with commas, semicolons, tabs, bars or spaces."
+        )
+    roles: dict[str, int] = {}
+    for role, column in asked.items():
+        position = find_column(table, role, column)
+        if position is None and (role in _REQUIRED or str(column).lower() != "none"):
+            raise DataError(
+                f"No column {column!r} in {table.name}; {_listing(table)}. {_remedy(table, role)}"
+            )
+        if position in roles.values():
+            other = next(other for other in roles if roles[other] == position)
+            raise DataError(f"--{other}-col and --{role}-col both name {table.label(roles[other])}.")
+        if position is not None:
+            roles[role] = position
+
+    if table.header is None and not usual and not roles.keys() & _REQUIRED:
+        usual = _by_convention(table)
+    for role in (role for role in PATTERNS if role not in asked):
+        if table.header is None:
+            found = [usual[role]] if usual.get(role, table.width) < table.width else []
+            found = [position for position in found if position not in roles.values()]
+        else:
+            found = recognise(role, ["" if at in roles.values() else n for at, n in enumerate(table.header)])
+        if len(found) > 1 and role != "title":
+            raise DataError(
+                f"The {role} in {table.name} could be {' or '.join(map(table.label, found))}. "
+                f"Choose with --{role}-col{'' if role in _REQUIRED else f', or say --{role}-col none'}."
+            )
+        if found:
+            roles[role] = found[0]
+
+    if missing := [role for role in _REQUIRED if role not in roles]:
+        raise DataError(
+            f"Cannot tell which column of {table.name} is the {' and which the '.join(missing)}; "
+            f"{_listing(table)}. {_remedy(table, *missing)}"
+        )
+    return {role: roles[role] for role in PATTERNS if role in roles}
+
+
+def find_column(table: Table, role: str, column: Column) -> int | None:
+    """A column by exact name, else by number from 1, else by name in any letter case or spacing."""
+    names, text = table.header or [], str(column).strip()
+    found = [at for at, name in enumerate(names) if name == text and isinstance(column, str)]
+    if not found and text.isdecimal():
+        return int(text) - 1 if 1 <= int(text) <= table.width else None
+    found = found or [at for at, name in enumerate(names) if plain(name) and plain(name) == plain(text)]
+    if len(found) > 1:
+        numbers = " or ".join(f"--{role}-col {at + 1}" for at in found)
+        raise DataError(f"{table.name} has several columns called {text!r}. Say {numbers}.")
+    return found[0] if found else None
+
+
+def describe_columns(table: Table, roles: Mapping[str, int]) -> str:
+    """A note of what was used, so that a wrong guess is plain to see."""
+    used = ", ".join(f"{role} from {table.label(position)}" for role, position in roles.items())
+    unused = [table.label(at) for at in _filled(table) if at not in roles.values()][:_MOST_LISTED]
+    start = f"{table.name} has no header. Took" if table.header is None else "Took"
+    return f"{start} {used}." + (f" Not used: {', '.join(unused)}." if unused else "")
+
+
+def _by_convention(table: Table) -> dict[str, int]:
+    """User, item, then a rating, a time or both: assumed only if the table has exactly that shape."""
+    filled = _filled(table)
+    roles = {"user": 0, "item": 1}
+    for position in filled[2:]:
+        cells = [row[position] for row in table.sample]
+        if all(re.fullmatch(_RATING, cell) for cell in cells) and len(roles) == 2:
+            roles["rating"] = position
+        elif all(re.fullmatch(_TIME, cell) for cell in cells if cell) and "time" not in roles:
+            roles["time"] = position
+        else:
+            return {}
+    ids = tidy(pd.Index([cell for row in table.sample for cell in row[:2]]))
+    dated = (ids.str.fullmatch(_TIME) & ~look_numeric(ids)).mean() > 0.4
+    return roles if filled[:2] == [0, 1] and not dated else {}
+
+
+def _filled(table: Table) -> list[int]:
+    return [at for at in range(table.width) if any(row[at] for row in table.sample)]
+
+
+def _listing(table: Table) -> str:
+    more = ", ..." * (table.width > _MOST_LISTED)
+    if table.header is not None:
+        return f"it has {', '.join(repr(name[:60]) for name in table.header[:_MOST_LISTED])}{more}"
+    cells = (f"{number}: {cell[:40]!r}" for number, cell in enumerate(table.sample[0][:_MOST_LISTED], 1))
+    return f"it has no header, and its first row is {', '.join(cells)}{more}"
+
+
+def _remedy(table: Table, *roles: str) -> str:
+    if table.header is None and roles == _REQUIRED:
+        return (
+            "Give their numbers, as in --user-col 1 --item-col 2, "
+            "and any others with --time-col, --rating-col and --event-col."
+        )
+    return f"Give a name, or a number from 1, with {' and '.join(f'--{role}-col' for role in roles)}."

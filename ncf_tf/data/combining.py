@@ -1,0 +1,85 @@
+"""Add a new extract to the events that are already known."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ncf_tf.arrays import Floats
+from ncf_tf.data.interactions import Interactions
+from ncf_tf.data.ordering import event_order, run_starts
+from ncf_tf.data.vocabulary import sort_ids
+from ncf_tf.errors import DataError
+
+# What an event stands for when its extract lacks the column: unrated, and of ordinary weight.
+_ABSENT = {"ratings": 0, "weights": 1}
+_EPOCH_SIZED = 1e8
+_OTHER_UNIT = 30
+
+
+def combine(old: Interactions, new: Interactions) -> Interactions:
+    """Return the union of two logs' events, so that adding the same extract again changes nothing.
+
+    Events are the same if they agree in every column that both logs have. One that occurs m times in
+    `old` and n times in `new` occurs max(m, n) times in the result. `old` decides whether there are ratings.
+    """
+    _check_times(old, new)
+    user_ids, users = sort_ids(
+        old.user_ids.append(new.user_ids), np.concatenate([old.users, new.users + len(old.user_ids)])
+    )
+    item_ids, items = sort_ids(
+        old.item_ids.append(new.item_ids), np.concatenate([old.items, new.items + len(old.item_ids)])
+    )
+    names = [*old.values, *(["weights"] if new.weights is not None and old.weights is None else [])]
+    values: dict[str, Any] = {
+        name: np.concatenate([_column(old, name), _column(new, name)]) for name in names
+    }
+
+    shared = [values[name] for name in names if name in old.values and name in new.values]
+    is_new = np.arange(len(users)) >= len(old)
+    # Within a run of equal events the old ones sort first; as many new ones as there are old ones go.
+    rest = [column for name, column in values.items() if (name in old.values) != (name in new.values)]
+    order = event_order(users, items, [*shared, is_new.astype(np.float32), *rest])
+    starts = run_starts(users[order], items[order], *(column[order] for column in shared))
+    sizes = np.diff(starts, append=len(order))
+    known = np.add.reduceat(~is_new[order], starts, dtype=np.int64)
+    kept = order[~is_new[order] | (np.arange(len(order)) >= np.repeat(starts + 2 * known, sizes))]
+
+    titles = {**old.titles, **new.titles}
+    if len(kept) == len(old):
+        return replace(old, titles=titles)
+    dropped = Counter(old.origin.rows_dropped) + Counter(new.origin.rows_dropped)
+    dropped += Counter({"already known": len(order) - len(kept)})
+    origin = replace(
+        old.origin,
+        synthetic=old.origin.synthetic or new.origin.synthetic,
+        rows_read=old.origin.rows_read + new.origin.rows_read,
+        rows_dropped=dict(dropped),
+    )
+    both = replace(
+        old, user_ids=user_ids, item_ids=item_ids, users=users, items=items, titles=titles, **values
+    )
+    return replace(both.take(kept), origin=origin, given_test=old.given_test)
+
+
+def _column(log: Interactions, name: str) -> Floats:
+    return log.values[name] if name in log.values else np.full(len(log), _ABSENT[name], np.float32)
+
+
+def _check_times(old: Interactions, new: Interactions) -> None:
+    if old.times is None and new.times is not None:
+        raise DataError(
+            f"{new.origin.name} has times, but the earlier events have none. Say --time-col none."
+        )
+    if old.times is not None and new.times is None:
+        raise DataError(
+            f"The earlier events have times, but {new.origin.name} has none. Name them with --time-col."
+        )
+    if old.times is not None and new.times is not None:
+        before, now = float(np.median(old.times)), float(np.median(new.times))
+        if max(before, now) > max(_EPOCH_SIZED, _OTHER_UNIT * min(before, now)):
+            raise DataError(
+                f"The times of {new.origin.name} are around {now:,.0f} and the earlier ones around "
+                f"{before:,.0f}, so their units differ. Write them as the earlier ones were written."
+            )

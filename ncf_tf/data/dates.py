@@ -1,0 +1,94 @@
+"""Dates in their usual spellings, as seconds since 1970. A date without a zone is taken as UTC."""
+
+import warnings
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.tseries.api import guess_datetime_format
+
+from ncf_tf.arrays import Floats
+from ncf_tf.data.numerals import BadValue
+
+_YEAR_LAST = r"^([0-9]{1,2})[./-] ?([0-9]{1,2})[./-] ?([0-9]{4}|[0-9]{2})\b,?"
+_YEAR_FIRST = r"^[0-9]{4}([./-][0-9]|[0-9]{4}[T ])"
+_MONTH_NAME = r"(?i)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*[0-9]{2}"
+# A date without a year is parsed as one of the year 1.
+_EARLIEST = -3e10
+_EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
+
+
+def plain_times(column: pd.Series) -> Floats | None:
+    """The times of a column that is typed, or all plain numbers, or all ISO dates; else None."""
+    if column.dtype.kind == "M":
+        return _seconds(pd.to_datetime(column, utc=True))
+    if pd.api.types.is_numeric_dtype(column.dtype):
+        return column.to_numpy(np.float64, na_value=np.nan)
+    if isinstance(column.dtype, pd.StringDtype):
+        text = pa.array(column)
+        for kind in (pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+            with suppress(pa.ArrowInvalid):
+                # Arrow takes long to fail on a whole column, so the first rows go first.
+                text[:1000].cast(kind)
+                return plain_times(text.cast(kind).to_pandas())
+    return None
+
+
+def parse_dates(text: pd.Series, day_first: bool | None) -> Floats:
+    """Return tidy text as seconds, NaN where missing. One order of day and month holds for the column."""
+    text = _year_first(text, day_first).str.replace(r" ?(UTC|GMT)$", "+00:00", regex=True)
+    # Without this check, a time of day alone would be given today's date.
+    dated = (text.str.contains(_MONTH_NAME) | text.str.match(_YEAR_FIRST)).to_numpy()
+    seconds = np.full(len(text), np.nan)
+    with warnings.catch_warnings(action="ignore"):
+        # From the quickest way to the slowest; each gets what the others left.
+        for spelling in ("ISO8601", "like the first", "mixed"):
+            left = dated & np.isnan(seconds)
+            if not left.any():
+                break
+            form = guess_datetime_format(text[left].iloc[0]) if spelling == "like the first" else spelling
+            if form:
+                seconds[left] = _seconds(pd.to_datetime(text[left], format=form, utc=True, errors="coerce"))
+    unread = (text != "").to_numpy() & ~(seconds > _EARLIEST)
+    if unread.any():
+        raise BadValue(unread, "is not a date like 2024-01-31 14:30")
+    return seconds
+
+
+def _seconds(moments: pd.Series) -> Floats:
+    moments = moments.astype("datetime64[us, UTC]")
+    return ((moments - _EPOCH) / pd.Timedelta(seconds=1)).to_numpy(np.float64, na_value=np.nan)
+
+
+def _year_first(text: pd.Series, day_first: bool | None) -> pd.Series:
+    """Rewrite dates such as 31/1/24 as 2024-1-31."""
+    chosen = text.str.match(_YEAR_LAST)
+    if not chosen.any():
+        return text
+    first, second, year = (
+        text.str.replace(f"(?s){_YEAR_LAST}.*", rf"\{group}", regex=True)
+        .where(chosen, "0")
+        .astype("int64[pyarrow]")
+        for group in (1, 2, 3)
+    )
+    if day_first is None:
+        day_first = bool((first > 12).any())
+        dashed = text.str.match(r"[0-9]{2}-[0-9]{2}-[0-9]{2}\b")
+        if (dashed == chosen).all() and (second <= 12).all() and (year <= 31).all():
+            raise BadValue(
+                chosen.to_numpy(),
+                "may begin with the year, the day or the month. Write years in full, or say --day-first "
+                "or --month-first",
+            )
+        if not day_first and (second <= 12).all() and (first != second).any():
+            raise BadValue(
+                (first != second).to_numpy(bool),
+                "may have the day or the month first. Say --day-first or --month-first",
+            )
+    impossible = ((second if day_first else first) > 12).to_numpy(bool)
+    if impossible.any():
+        raise BadValue(impossible, f"is not a date with the {'day' if day_first else 'month'} first")
+    rewritten = text.str.replace(_YEAR_LAST, r"\3-\2-\1" if day_first else r"\3-\1-\2", regex=True)
+    century = pd.Series(np.where(year < 69, "20", "19"), dtype="str").where(chosen & (year < 100), "")
+    return century + rewritten

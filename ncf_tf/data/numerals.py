@@ -1,0 +1,67 @@
+"""Numbers as people write them: with a decimal point or comma, and with or without thousands marks."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from ncf_tf.arrays import Bools, Floats
+from ncf_tf.data.options import DecimalMark
+
+_MISSING = ("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
+_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_GROUPING = "[ '\N{RIGHT SINGLE QUOTATION MARK}]"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+class BadValue(ValueError):
+    """One of a column's distinct values cannot be read. The caller knows its file, column and row."""
+
+    def __init__(self, among: Bools, problem: str) -> None:
+        super().__init__(problem)
+        self.place = int(np.argmax(among))
+
+
+def tidy(values: pd.Index) -> pd.Series:
+    """Text with plain digits and spaces, and "" for every usual spelling of a missing value."""
+    text = pd.Series(values.astype("str")).fillna("")
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
+    text = text.str.strip()
+    return text.mask(text.str.lower().isin(_MISSING), "")
+
+
+def look_numeric(text: pd.Series) -> Bools:
+    text = _without_spaces(text)
+    return _fits(text, ".") | _fits(text, ",")
+
+
+def parse_numbers(text: pd.Series, decimal: DecimalMark | None, *, doubt_points: bool = False) -> Floats:
+    """Return tidy text as numbers, NaN where missing. One decimal mark holds for the whole column.
+
+    `doubt_points` is for files from places where 1.234 may well be a whole number.
+    """
+    text = _without_spaces(text.str.lower().replace(_WORDS))
+    fits = {mark: _fits(text, mark) for mark in ([decimal] if decimal else _OTHER_MARK)}
+    mark = max(fits, key=lambda mark: fits[mark].sum())
+    if not fits[mark].all():
+        raise BadValue(~fits[mark], "is not a number like the others")
+    if decimal is None and all(fit.all() for fit in fits.values()):
+        unsure = text.str.contains("[.,]" if doubt_points else ",").to_numpy()
+        if unsure.any():
+            raise BadValue(
+                unsure, "may have a decimal mark or a thousands mark. Say --decimal . or --decimal ,"
+            )
+    digits = text.str.replace(_OTHER_MARK[mark], "").str.replace(mark, ".").str.removeprefix("+")
+    return digits.mask(digits == "").astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+
+
+def _without_spaces(text: pd.Series) -> pd.Series:
+    spaced = text.str.fullmatch(f"[+-]?[0-9]{{1,3}}({_GROUPING}[0-9]{{3}})+([.,][0-9]*)?")
+    return text.mask(spaced, text.str.replace(_GROUPING, "", regex=True))
+
+
+def _fits(text: pd.Series, mark: str) -> Bools:
+    point, group = re.escape(mark), re.escape(_OTHER_MARK[mark])
+    whole = f"([1-9][0-9]{{0,2}}({group}[0-9]{{3}})+|[0-9]+)"
+    return text.str.fullmatch(f"([+-]?({whole}({point}[0-9]*)?|{point}[0-9]+)([eE][+-]?[0-9]+)?)?").to_numpy()

@@ -1,0 +1,43 @@
+"""What the caller says about how to read a source."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ncf_tf.errors import SettingsError
+
+Column = str | int
+"""A column's name, or its number from 1."""
+DecimalMark = Literal[".", ","]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    """By role: user, item, time, rating, event or title."""
+    event_weights: Mapping[str, float] = field(default_factory=dict)
+    min_rating: float | None = None
+    min_user_events: int = 1
+    min_item_events: int = 1
+    encoding: str | None = None
+    day_first: bool | None = None
+    decimal: DecimalMark | None = None
+
+    def __post_init__(self) -> None:
+        for name, weight in self.event_weights.items():
+            if not 0 <= weight < math.inf:
+                raise SettingsError(f"--event-weight of {name!r} must be 0 or more, not {weight}.")
+        for role, least in (("user", self.min_user_events), ("item", self.min_item_events)):
+            if least < 1:
+                raise SettingsError(f"--min-{role}-events must be at least 1, not {least}.")
+        if self.min_rating is not None and not math.isfinite(self.min_rating):
+            raise SettingsError(f"--min-rating must be a number, not {self.min_rating}.")
+        if self.decimal not in (None, ".", ","):
+            raise SettingsError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise SettingsError(
+                f"--encoding {self.encoding!r} is unknown. Usual ones are cp1252, latin-1 and utf-16."
+            ) from None

@@ -1,0 +1,61 @@
+"""Open a file of any supported format as a Table. Readers know nothing of what the values mean."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from ncf_tf.data.readers import workbooks
+from ncf_tf.data.readers.delimited import open_delimited
+from ncf_tf.data.readers.files import File, archive_members, format_suffix, open_bytes
+from ncf_tf.data.readers.frames import open_frame, open_parquet
+from ncf_tf.data.readers.records import open_records
+from ncf_tf.data.readers.table import Table
+from ncf_tf.errors import DataError
+
+__all__ = ["File", "Table", "locate", "open_frame", "open_table"]
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", *workbooks.SUFFIXES)
+
+
+def locate(path: Path, preferred: Collection[str] = ()) -> File:
+    """The table that a path stands for. In a folder or a zip archive, `preferred` names come first."""
+    members: list[File]
+    if path.is_dir():
+        members = [member for member in sorted(path.iterdir()) if not member.name.startswith((".", "_"))]
+        if members and all(member.suffix == ".parquet" or "=" in member.name for member in members):
+            return path
+        members = [member for member in members if member.is_file()]
+    elif path.suffix.lower() == ".zip":
+        members = list(archive_members(path))
+    else:
+        return path
+    found = (
+        [member for member in members if member.name in preferred]
+        or [member for member in members if format_suffix(member) in _TABLE_SUFFIXES]
+        or members
+    )
+    if not found:
+        raise DataError(f"{path.name or path} holds no files.")
+    if len(found) > 1:
+        names = ", ".join(member.name for member in found[:5]) + ", ..." * (len(found) > 5)
+        remedy = "Name one of them." if path.is_dir() else "Unpack it and name one of them."
+        raise DataError(f"{path.name or path} holds several files: {names}. {remedy}")
+    return found[0]
+
+
+def open_table(file: File, encoding: str | None, wanted: Collection[str] = ()) -> Table:
+    """`wanted` holds column names that help to find the header."""
+    if file.is_dir():
+        return open_parquet(file)
+    with open_bytes(file) as stream:
+        start = stream.read(8)
+    suffix = format_suffix(file)
+    if not start:
+        raise DataError(f"{file.name} is empty.")
+    if start.startswith(b"PAR1\x15") or suffix == ".parquet":
+        return open_parquet(file)
+    # Many systems export plain text under the name .xls.
+    if suffix in workbooks.SUFFIXES and start.startswith((b"PK", b"\xd0\xcf")):
+        return workbooks.open_workbook(file, wanted)
+    if start.startswith(b'{"') or suffix in (".jsonl", ".ndjson", ".json"):
+        return open_records(file, encoding)
+    return open_delimited(file, encoding, wanted)

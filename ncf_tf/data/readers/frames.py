@@ -1,0 +1,66 @@
+"""Tables whose columns have types: a DataFrame, and Parquet."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import dataset
+
+from ncf_tf.data.readers.files import File, open_bytes
+from ncf_tf.data.readers.table import SAMPLE_ROWS, Columns, Table, check_size
+from ncf_tf.errors import DataError
+
+
+def open_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
+    check_size(name, len(frame))
+    if frame.empty:
+        raise DataError(f"{name} has no rows.")
+    unnamed = list(frame.columns) == list(range(frame.shape[1]))
+    # Named index levels, as a groupby leaves them, follow the columns so that their numbers stay.
+    levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
+    columns = [frame.iloc[:, place] for place in range(frame.shape[1])]
+    columns += [frame.index.get_level_values(level).to_series() for level in levels]  # type: ignore[arg-type]
+    header = None if unnamed and not levels else [str(label).strip() for label in [*frame.columns, *levels]]
+    sample = [
+        list(map(str, row)) for row in zip(*(column.iloc[:SAMPLE_ROWS] for column in columns), strict=True)
+    ]
+    return Table(
+        name, header, sample, lambda chosen: {at: columns[at].reset_index(drop=True) for at in chosen}
+    )
+
+
+def open_parquet(file: File) -> Table:
+    """Open one file, or a folder of parts."""
+    with _explained(file):
+        if isinstance(file, Path) and (file.is_dir() or file.suffix.lower() == ".parquet"):
+            source = dataset.dataset(file, format="parquet", partitioning="hive")
+            names = source.schema.names
+        else:
+            with open_bytes(file) as stream:
+                source = dataset.ParquetFileFormat().make_fragment(pa.py_buffer(stream.read()))
+            names = source.physical_schema.names
+        check_size(file.name, source.count_rows())
+        sample = [list(map(str, row.values())) for row in source.head(SAMPLE_ROWS).to_pylist()]
+
+    def read(positions: Sequence[int]) -> Columns:
+        with _explained(file):
+            return {at: _series(source.to_table(columns=[names[at]]).column(0)) for at in positions}
+
+    return Table(file.name, [name.strip() for name in names], sample, read)
+
+
+def _series(column: pa.ChunkedArray) -> pd.Series:
+    # NumPy would turn integers with gaps into floats, and round long ids.
+    return column.to_pandas(
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
+    )
+
+
+@contextmanager
+def _explained(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError):
+        raise DataError(f"{file.name} is not a whole Parquet file. Copy or export it again.") from None

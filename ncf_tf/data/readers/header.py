@@ -1,0 +1,64 @@
+"""Find where a table begins among the first rows of a file, and whether it has a header."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ncf_tf.data.names import PATTERNS, plain, recognise
+from ncf_tf.errors import DataError
+
+_ROWS_SEARCHED = 30
+
+
+@dataclass(frozen=True)
+class Top:
+    header: list[str] | None
+    start: int
+    """How many rows come before the data."""
+    sample: list[list[str]]
+    notes: tuple[str, ...]
+
+
+def find_top(name: str, rows: list[list[str]], wanted: Collection[str]) -> Top:
+    """`wanted` holds the column names that the caller expects."""
+    rows = [[cell.strip() for cell in row] for row in rows]
+    if not any(map(any, rows)):
+        raise DataError(f"{name} is empty.")
+    scores = [header_score(row, wanted) for row in rows[:_ROWS_SEARCHED]]
+    first = scores.index(max(scores)) if any(scores) else _first_full_row(rows)
+    below = [row for row in rows[first + 1 :] if any(row)]
+    has_header = any(scores) or _stands_out(rows[first], below)
+    width = len(rows[first])
+    sample = [(row + [""] * width)[:width] for row in (below if has_header else [rows[first], *below])]
+    above = sum(map(any, rows[:first]))
+    notes = (f"Skipped {above} line{'s' * (above > 1)} above the table in {name}.",) if above else ()
+    return Top(rows[first] if has_header else None, first + has_header, sample, notes)
+
+
+def header_score(row: list[str], wanted: Collection[str]) -> int:
+    """How many expected names a row holds; 0 unless it names a user, an item or a wanted column."""
+    asked = len({plain(name) for name in wanted} & {plain(cell) for cell in row if cell})
+    roles = {role for role in PATTERNS if recognise(role, row)}
+    return 2 * asked + len(roles) if asked or roles & {"user", "item"} else 0
+
+
+def _first_full_row(rows: list[list[str]]) -> int:
+    filled = [place for place, row in enumerate(rows) if sum(map(bool, row)) > 1]
+    if not filled:
+        return next(place for place, row in enumerate(rows) if any(row))
+    usual = Counter(len(rows[place]) for place in filled).most_common(1)[0][0]
+    # A header may lack the separator that ends every other row, or name a column that they leave out.
+    return next(place for place in filled if len(rows[place]) >= usual - (not rows[filled[-1]][-1]))
+
+
+def _stands_out(row: list[str], below: list[list[str]]) -> bool:
+    """A row of unknown words is a header if it has no number, and words where later rows have digits."""
+    if any(re.fullmatch(r"[\d\W]*\d[\d\W]*", cell) for cell in row):
+        return False
+    for place, cell in enumerate(row):
+        cells = [other[place] for other in below if place < len(other) and other[place]]
+        pattern = r"\d" if not re.search(r"\d", cell) else r"^[\d\W]+$"
+        if cell and cells and sum(bool(re.search(pattern, other)) for other in cells) > 0.9 * len(cells):
+            return True
+    return False

@@ -1,0 +1,86 @@
+"""The rows of a table on their way to becoming events."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from ncf_tf.arrays import Bools, Floats, Ints
+from ncf_tf.data.columns import describe_columns
+from ncf_tf.data.ids import as_text
+from ncf_tf.data.names import is_named
+from ncf_tf.data.numerals import BadValue, tidy
+from ncf_tf.data.readers import Table
+from ncf_tf.errors import DataError
+
+
+class Rows:
+    """Which rows are kept, and why the others are not. Each column is handed out once, then freed."""
+
+    def __init__(self, table: Table, roles: Mapping[str, int]) -> None:
+        if not table.sample:
+            raise DataError(f"{table.name} has a header but no rows.")
+        self.table = table
+        self.roles = roles
+        fetched = table.read(list(roles.values()))
+        self.columns = {role: fetched[position] for role, position in roles.items()}
+        self.keep: Bools = np.ones(len(self.columns["item"]), bool)
+        self.dropped: dict[str, int] = {}
+        self.notes = [describe_columns(table, roles), *table.notes]
+
+    def name(self, role: str) -> str:
+        return self.table.header[self.roles[role]] if self.table.header else ""
+
+    def is_named(self, role: str, pattern: str) -> bool:
+        return is_named(self.name(role), pattern)
+
+    def drop(self, rows: Bools, reason: str) -> None:
+        """A row counts under the first reason that it meets."""
+        if count := int((rows & self.keep).sum()):
+            self.dropped[reason] = self.dropped.get(reason, 0) + count
+            self.keep &= ~rows
+
+    def in_use(self, codes: Ints, size: int) -> Bools:
+        """Which of a column's distinct values occur in a kept row."""
+        used = np.zeros(size, bool)
+        used[codes[self.keep]] = True
+        return used
+
+    def text(self, role: str) -> tuple[pd.Index, Ints]:
+        """A column's distinct values as text, then "" for missing, and each row's place among them."""
+        values, codes = self._distinct(role)
+        return as_text(values).append(pd.Index([""], dtype="str")), codes
+
+    def parse(self, role: str, parser: Callable[[pd.Series], Floats]) -> Floats:
+        """Run `parser` on the distinct values of the kept rows. Other rows get NaN."""
+        values, codes = self._distinct(role)
+        used = np.flatnonzero(self.in_use(codes, len(values) + 1)[:-1])
+        parsed = np.full(len(values) + 1, np.nan)
+        try:
+            parsed[used] = parser(tidy(values[used]))
+        except BadValue as error:
+            code = used[error.place]
+            row = int(np.argmax((codes == code) & self.keep)) + 1
+            raise DataError(
+                f"{str(values[code])[:60]!r} in {self.table.label(self.roles[role])}, data row {row:,} of "
+                f"{self.table.name}, {error}. To ignore the column, say --{role}-col none."
+            ) from None
+        return parsed[codes]
+
+    def unless_empty(self, role: str, numbers: Floats) -> Floats | None:
+        if self.keep.any() and np.isnan(numbers)[self.keep].all():
+            self.notes.append(f"Ignored {self.table.label(self.roles[role])}, which is empty.")
+            return None
+        return numbers
+
+    def _distinct(self, role: str) -> tuple[pd.Index, Ints]:
+        try:
+            codes, values = self.columns.pop(role).factorize()
+        except (TypeError, NotImplementedError):
+            label = self.table.label(self.roles[role])
+            raise DataError(
+                f"{label} of {self.table.name} holds lists. Give each event its own row."
+            ) from None
+        if isinstance(values, pd.CategoricalIndex):
+            values = values.astype(values.categories.dtype)
+        return pd.Index(values), codes.astype(np.int32)

@@ -1,0 +1,69 @@
+"""Keep Interactions in a folder, as Parquet and JSON."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ncf_tf.data.interactions import Interactions, Origin
+from ncf_tf.errors import RunError
+
+_ABOUT = "interactions.json"
+
+
+def write_interactions(log: Interactions, folder: str | Path) -> None:
+    """Write everything but `given_test`."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    tables = {
+        "events": {"users": log.users, "items": log.items, **log.values},
+        "users": {"id": pa.array(log.user_ids)},
+        "items": {"id": pa.array(log.item_ids)},
+    }
+    for name, columns in tables.items():
+        with (folder / f"{name}.parquet").open("wb") as file:
+            pq.write_table(pa.table(columns), file, compression="zstd", write_page_checksum=True)
+    about = {
+        "origin": asdict(log.origin),
+        "split": log.split,
+        "quantities": log.quantities,
+        "titles": dict(log.titles),
+        "negatives": log.negatives,
+    }
+    (folder / _ABOUT).write_text(json.dumps(about), encoding="utf-8")
+
+
+def read_interactions(folder: str | Path) -> Interactions:
+    """Read what `write_interactions` wrote."""
+    folder = Path(folder)
+    try:
+        about = json.loads((folder / _ABOUT).read_text(encoding="utf-8"))
+        events = {name: column.to_numpy() for name, column in _read(folder, "events").items()}
+        negatives = about["negatives"]
+        log = Interactions(
+            user_ids=pd.Index(_read(folder, "users")["id"], dtype="str").rename(None),
+            item_ids=pd.Index(_read(folder, "items")["id"], dtype="str").rename(None),
+            users=events["users"],
+            items=events["items"],
+            ratings=events.get("ratings"),
+            times=events.get("times"),
+            weights=events.get("weights"),
+            origin=Origin(**about["origin"] | {"notes": tuple(about["origin"]["notes"])}),
+            split=about["split"],
+            quantities=about["quantities"],
+            titles=about["titles"],
+            negatives=None if negatives is None else {user: tuple(ids) for user, ids in negatives.items()},
+        )
+        if (log.users.max() + 1, log.items.max() + 1) != (len(log.user_ids), len(log.item_ids)):
+            raise ValueError("the events do not match the ids")
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        raise RunError(f"The interactions in {folder} are missing or damaged: {error}") from None
+    return log
+
+
+def _read(folder: Path, name: str) -> pd.DataFrame:
+    with (folder / f"{name}.parquet").open("rb") as file:
+        return pq.ParquetFile(file, page_checksum_verification=True).read().to_pandas()
