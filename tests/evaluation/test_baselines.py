@@ -90,9 +90,9 @@ def test_buy_again_orders_by_count_and_recency_then_popularity(written):
 @pytest.mark.parametrize("peak", [(1, 5), (3, 3), (5, 2)])
 def test_the_search_finds_a_single_peak(peak):
     def quality(settings):
-        return -abs(settings["a"] - peak[0]) - abs(settings["b"] - peak[1])
+        return 10 - abs(settings["a"] - peak[0]) - abs(settings["b"] - peak[1])
 
-    assert climb({"a": range(1, 6), "b": range(1, 6)}, quality) == ({"a": peak[0], "b": peak[1]}, 0)
+    assert climb({"a": range(1, 6), "b": range(1, 6)}, quality) == ({"a": peak[0], "b": peak[1]}, 10)
 
 
 def test_which_baselines_run(generated):

@@ -28,8 +28,8 @@ def item_knn(rows: Rows) -> Recipe:
         return _scorer(rows, lambda own: (own @ matrix).toarray(), own_weight)
 
     grid = {
-        "neighbours": sorted({min(n, width) for n in (10, 20, 40, 80, 160, 320, 640)}),
-        "popularity_power": (-0.45, -0.3, -0.15, 0, 0.15, 0.3, 0.45),
+        "neighbours": sorted({min(n, width) for n in (5, 10, 20, 40, 80, 160, 320, 640)}),
+        "popularity_power": (-0.75, -0.5, -0.3, -0.15, 0, 0.15, 0.3, 0.5, 0.75),
     }
     return Recipe(build, {**grid, **_repeats_grid(rows)}, pairs.notes)
 
@@ -68,7 +68,7 @@ def ease_recency(rows: Rows) -> Recipe:
 
 def _repeats_grid(rows: Rows) -> Grid:
     # Neither matrix lets an item vote for itself, which would be a handicap where people buy again.
-    return {"own_weight": (0, 0.03, 0.1, 0.3, 1, 3, 10)} if rows.allow_repeats else {}
+    return {"own_weight": (0, 0.03, 0.1, 0.3, 1, 3, 10, 30)} if rows.allow_repeats else {}
 
 
 def _scorer(

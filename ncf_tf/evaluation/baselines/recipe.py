@@ -11,6 +11,9 @@ from ncf_tf.evaluation.ranking import Scorer
 Settings = dict[str, float]
 Grid = Mapping[str, Sequence[float]]
 
+# A trial can take seconds, so a step that gains less than this share is the last in its direction.
+_PLATEAU = 0.005
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -52,9 +55,11 @@ def climb(grid: Grid, quality: Callable[[Settings], float]) -> tuple[Settings, f
             for value in direction:
                 trial = {**best, name: value}
                 trial_quality = quality(trial)
-                if trial_quality <= best_quality:
+                gain = trial_quality - best_quality
+                if gain > 0:
+                    best, best_quality = trial, trial_quality
+                if gain <= _PLATEAU * best_quality:
                     break
-                best, best_quality = trial, trial_quality
             if best[name] != values[start]:
                 break
     return best, best_quality
