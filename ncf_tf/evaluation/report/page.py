@@ -23,7 +23,7 @@ def render_report(metrics: Mapping[str, Any], examples: Sequence[Example]) -> st
     from ncf_tf.evaluation.report import charts
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ncf_tf.evaluation.report", "templates"),
+        loader=jinja2.PackageLoader("ncf_tf.evaluation.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
