@@ -1,3 +1,41 @@
-"""Neural collaborative filtering in Keras."""
+"""Neural collaborative filtering in Keras: load, split, fit, evaluate, recommend, export."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ncf_tf.errors import DataError, NcfError, RunError, SettingsError, TrainingError
+from ncf_tf.quiet import import_tensorflow
+
+if TYPE_CHECKING:
+    from ncf_tf.data import Interactions, load, split
+    from ncf_tf.models import DMF, GMF, MLP, NeuMF
+    from ncf_tf.recommender import Recommender, evaluate
 
 __version__ = "0.1.0"
+__all__ = [
+    "DMF",
+    "GMF",
+    "MLP",
+    "DataError",
+    "Interactions",
+    "NcfError",
+    "NeuMF",
+    "Recommender",
+    "RunError",
+    "SettingsError",
+    "TrainingError",
+    "evaluate",
+    "load",
+    "split",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `--help` and reading data do not wait for TensorFlow."""
+    if name not in __all__:
+        raise AttributeError(f"module 'ncf_tf' has no attribute {name!r}")
+    if name in ("Interactions", "load", "split"):
+        return getattr(import_module("ncf_tf.data"), name)
+    import_tensorflow()
+    home = "recommender" if name in ("Recommender", "evaluate") else "models"
+    return getattr(import_module(f"ncf_tf.{home}"), name)

@@ -1,0 +1,1 @@
+"""The `ncf-tf` command: options -> API calls -> printing. Heavy imports wait until a command runs."""

@@ -1,0 +1,3 @@
+from ncf_tf.cli.app import main
+
+main()

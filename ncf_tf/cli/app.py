@@ -1,0 +1,51 @@
+"""Registers the commands, and turns errors and signals into messages and exit statuses."""
+
+import logging
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import ncf_tf
+from ncf_tf.cli import training, using
+from ncf_tf.cli.options import with_groups
+from ncf_tf.cli.printing import plain
+from ncf_tf.progress import console, log
+
+MISTAKE = 2
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (training.train, using.evaluate, using.recommend, using.similar, using.export):
+    app.command()(with_groups(command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(ncf_tf.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Neural collaborative filtering: from a log of interactions to a tested model for TensorFlow Serving."""
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(plain(record.getMessage()))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log.handlers, log.propagate = [_Notes()], False
+    log.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="ncf-tf")
+    except ncf_tf.NcfError as error:
+        console.print(f"Error: {plain(error)}")
+        sys.exit(MISTAKE)

@@ -1,0 +1,196 @@
+"""Groups of options that several commands take."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from ncf_tf.errors import SettingsError
+
+if TYPE_CHECKING:
+    from ncf_tf.data import Interactions
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter as options, and pass the command the dataclass."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
+    }
+
+    @functools.wraps(command)
+    def expanded(**values: Any) -> None:
+        made = {
+            name: group(**{f.name: values.pop(f.name) for f in fields(group)})
+            for name, group in groups.items()
+        }
+        command(**made, **values)
+
+    flat = [
+        inner.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, outer in parameters.items()
+        for inner in (inspect.signature(groups[name]).parameters.values() if name in groups else [outer])
+    ]
+    expanded.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return expanded
+
+
+def _panel(title: str) -> Callable[..., Any]:
+    return functools.partial(typer.Option, rich_help_panel=title, show_default=False)
+
+
+_reading, _model, _testing, _saving = map(
+    _panel, ("Reading data", "Model and training", "Evaluation", "Saving")
+)
+
+
+def _column(what: str) -> Any:
+    return _reading(metavar="COLUMN", help=f"{what}: a name, or a number from 1.")
+
+
+def _pairs(option: str, texts: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for text in texts or []:
+        key, equals, value = text.rpartition("=")
+        if not equals:
+            raise SettingsError(f"{option} takes NAME=VALUE, not {text!r}.")
+        pairs[key.strip()] = value.strip()
+    return pairs
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+@dataclass
+class Reading:
+    user_col: Annotated[str | None, _column("The users")] = None
+    item_col: Annotated[str | None, _column("The items")] = None
+    time_col: Annotated[str | None, _column("The times, or 'none'")] = None
+    rating_col: Annotated[str | None, _column("Ratings or quantities, or 'none'")] = None
+    event_col: Annotated[str | None, _column("Event types, or 'none'")] = None
+    event_weight: Annotated[
+        list[str] | None,
+        _reading(metavar="TYPE=WEIGHT", help="An event type's weight; 0 leaves it out. Repeatable."),
+    ] = None
+    min_rating: Annotated[float | None, _reading(help="Drop rows rated lower.")] = None
+    titles: Annotated[Path | None, _reading(help="A file of item ids and titles.")] = None
+    encoding: Annotated[str | None, _reading(help="For text that is not UTF-8, such as cp1252.")] = None
+    day_first: Annotated[
+        bool | None, _reading("--day-first/--month-first", help="How to read a date such as 01/02/2024.")
+    ] = None
+
+    def options(self) -> dict[str, Any]:
+        """The keywords of `load` that also suit later files from the same source."""
+        try:
+            weights = {
+                name: float(weight) for name, weight in _pairs("--event-weight", self.event_weight).items()
+            }
+        except ValueError as error:
+            raise SettingsError(f"--event-weight takes TYPE=NUMBER, not {self.event_weight}.") from error
+        columns = {role: getattr(self, f"{role}_col") for role in ("user", "item", "time", "rating", "event")}
+        others = {"min_rating": self.min_rating, "encoding": self.encoding, "day_first": self.day_first}
+        return _given(columns | others | {"event_weights": weights or None})
+
+    def load(self, source: str, **defaults: Any) -> "Interactions":
+        from ncf_tf.data import load
+
+        return load(source, **defaults | self.options(), titles=self.titles)
+
+
+@dataclass
+class Source:
+    data: Annotated[
+        str,
+        _reading(
+            metavar="SOURCE",
+            help="A file; the prefix of the NCF authors' three files; movielens/100k, /1m, /20m, /25m or "
+            "/latest-small; or demo, the default, which is synthetic.",
+        ),
+    ] = "demo"
+    test_data: Annotated[Path | None, _reading(help="A ready-made test set. It is never learned from.")] = (
+        None
+    )
+    min_user_events: Annotated[int, _reading(min=1, help="Drop users with fewer events.")] = 1
+    min_item_events: Annotated[int, _reading(min=1, help="Drop items with fewer events.")] = 1
+
+
+@dataclass
+class Learning:
+    preset: Annotated[
+        Literal["paper"] | None, _model(help="The paper's settings and protocol. Other options override it.")
+    ] = None
+    factors: Annotated[int | None, _model(help="The width of the last hidden layer.")] = None
+    layers: Annotated[int | None, _model(help="Hidden layers.")] = None
+    negatives: Annotated[int | None, _model(help="Sampled negatives for each positive.")] = None
+    batch_size: Annotated[
+        int | None, _model(help="Positives and negatives together; under a softmax, users.")
+    ] = None
+    learning_rate: Annotated[float | None, _model(help="By default it follows the batch size.")] = None
+    epochs: Annotated[int | None, _model(help="The most in each stage. Validation may stop it sooner.")] = (
+        None
+    )
+    pretrain: Annotated[
+        bool | None,
+        _model("--pretrain/--no-pretrain", help="NeuMF: fuse a trained GMF and MLP. On by default."),
+    ] = None
+    loss: Annotated[str | None, _model(help="DMF: softmax, normalized, binary or squared.")] = None
+    l2: Annotated[float | None, _model(help="The weight of the L2 term.")] = None
+    set: Annotated[
+        list[str] | None,
+        _model(metavar="NAME=VALUE", help="Any other setting in docs/models.md. Repeatable."),
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        named = _given(
+            {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("preset", "set")}
+        )
+        others = _pairs("--set", self.set).items()
+        return {
+            key.replace("-", "_"): None if value.lower() == "none" else value for key, value in others
+        } | named
+
+
+@dataclass
+class Testing:
+    split: Annotated[
+        Literal["time", "leave-one-out", "random"] | None,
+        _testing(help="By default time where there are times, else random; leave-one-out for MovieLens."),
+    ] = None
+    k: Annotated[int, _testing("-k", help="The length of the lists that are scored.", show_default=True)] = 10
+    allow_repeats: Annotated[
+        bool,
+        _testing("--allow-repeats", help="Items a user already has may be recommended and count as hits."),
+    ] = False
+    baselines: Annotated[
+        str | None,
+        _testing(metavar="NAMES", help="Only these, with commas between. als and bpr need `implicit`."),
+    ] = None
+    seed: Annotated[
+        int, _testing(min=0, max=2**32 - 1, help="For the split, the weights and the sampling.")
+    ] = 0
+
+
+@dataclass
+class Publishing:
+    export_dir: Annotated[
+        Path | None, _saving(help="TensorFlow Serving's base path; by default saved_models/<model>.")
+    ] = None
+    keep: Annotated[int | None, _saving(min=1, help="Remove all but this many of the newest versions.")] = (
+        None
+    )
+
+    def base(self, model: str) -> Path:
+        return self.export_dir or Path("saved_models", model)
+
+
+@dataclass
+class Saving:
+    out: Annotated[Path | None, _saving(help="The run folder; by default a new one under runs/.")] = None
+    resume: Annotated[bool, _saving("--resume", help="Go on with the interrupted run in --out.")] = False
+    overwrite: Annotated[bool, _saving("--overwrite", help="Replace the run in --out.")] = False

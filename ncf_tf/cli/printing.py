@@ -1,0 +1,98 @@
+"""Results for standard output, and the summary of the data for standard error."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from ncf_tf.progress import log as notes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PROTOCOLS = {
+    "full": "Full ranking: among all items that could be recommended",
+    "sampled": "Sampled, as in the papers: among 99 negatives, so the figures are far higher",
+}
+
+
+def plain(text: object) -> str:
+    """Users' text must not reach a terminal as control codes."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", str(text))
+
+
+def _show(*things: Table | str) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 10_000  # Nothing is cut or wrapped in a pipe.
+    for thing in things:
+        console.print(plain(thing) if isinstance(thing, str) else thing)
+
+
+def _table(columns: list[str], numbers: set[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for name in columns:
+        table.add_column(name, justify="right" if name in numbers else "left", overflow="fold")
+    return table
+
+
+def data_summary(data: Mapping[str, Any]) -> None:
+    notes.info(
+        f"{data['name']}: {data['rows_read']:,} rows read; {data['interactions']:,} interactions, "
+        f"{data['users']:,} users, {data['items']:,} items"
+    )
+    for reason, count in data["rows_dropped"].items():
+        notes.info(f"  {count:,} dropped: {reason}")
+    if data["rows_merged"]:
+        notes.info(f"  {data['rows_merged']:,} merged: repeats of a user and item")
+    for note in data["notes"]:
+        notes.info(f"  {note}")
+
+
+def results(metrics: Mapping[str, Any]) -> None:
+    evaluated, k = metrics["evaluated"], metrics["k"]
+    sample = f", a seeded sample of {evaluated['users_available']:,}" if evaluated["sample"] else ""
+    split = f", {metrics['split']} split" if "split" in metrics else ""
+    _show("", f"Test on {metrics['data']['name']}{split}: {evaluated['users']:,} users{sample}")
+    for reason, count in evaluated["skipped"].items():
+        _show(f"  Left out: {count:,} {reason}")
+    if evaluated["unknown_targets"]:
+        _show(f"  Misses for everyone: {evaluated['unknown_targets']:,} test items that are not in training")
+    for protocol in metrics["test"] if evaluated["users"] else ():
+        shown = ["HR", "NDCG", "Recall", "Precision", "MRR"]
+        columns = [f"{name}@{k}" for name in shown] + ["Coverage"] * (protocol == "full")
+        table = _table(["", *columns], set(columns))
+        for name, result in (metrics["models"] | metrics["baselines"]).items():
+            cells = [f"{result[protocol][f'{metric.lower()}@{k}']:.4f}" for metric in shown]
+            cells += [f"{result['catalogue'].get('coverage', 0):.0%}"] * (protocol == "full")
+            table.add_row(name, *cells, style="bold" if name in metrics["models"] else None)
+        _show("", PROTOCOLS[protocol], table)
+    _show(
+        "", *(f"{name}: {note}" for name, result in metrics["baselines"].items() for note in result["notes"])
+    )
+    _show(metrics["verdict"]["text"])
+
+
+def places(run: Path, version: Path) -> None:
+    _show(
+        "",
+        f"Run:     {run}",
+        f"Report:  {run / 'report.html'}",
+        f"Curves:  tensorboard --logdir {shlex.quote(str(run / 'tensorboard'))}",
+        f"Export:  {version}",
+    )
+
+
+def items(frame: "pd.DataFrame", titles: Mapping[str, str]) -> None:
+    frame = frame.assign(score=[f"{score:.4f}" for score in frame["score"]])
+    if titles:
+        frame["title"] = [titles.get(item, "") for item in frame["item_id"]]
+    table = _table(list(frame.columns), {"rank", "score"})
+    for row in frame.itertuples(index=False):
+        table.add_row(*map(plain, row))
+    _show(table)

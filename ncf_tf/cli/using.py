@@ -1,0 +1,124 @@
+"""The commands that use a saved run."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ncf_tf.cli import printing
+from ncf_tf.cli.options import Publishing, Reading
+from ncf_tf.errors import DataError, SettingsError
+from ncf_tf.progress import log as notes
+from ncf_tf.progress import track
+from ncf_tf.quiet import import_tensorflow
+
+if TYPE_CHECKING:
+    from ncf_tf.recommender import Recommender
+
+Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+K = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
+Output = Annotated[Path | None, typer.Option(help="Write to this .csv, .parquet or .jsonl file.")]
+
+
+def open_run(folder: Path) -> "Recommender":
+    import_tensorflow()
+    from ncf_tf.recommender import Recommender
+
+    return Recommender.load(folder)
+
+
+def recommend(
+    run: Run,
+    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="A user. Repeatable.")] = None,
+    history: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ID", help="An item, oldest first; with no --user, a new visitor's. Repeatable."
+        ),
+    ] = None,
+    everyone: Annotated[
+        bool, typer.Option("--all", help="Every user; as CSV if there is no --output.")
+    ] = False,
+    k: K = 10,
+    allow: Annotated[
+        Path | None, typer.Option(help="Only these items: a file with an id on each line.")
+    ] = None,
+    deny: Annotated[
+        Path | None, typer.Option(help="Never these items: a file with an id on each line.")
+    ] = None,
+    output: Output = None,
+) -> None:
+    """Recommend items to users, or to a visitor with a history."""
+    from ncf_tf.data import read_ids
+    from ncf_tf.output import check_output, stream_csv, write_tables
+
+    if everyone == bool(user or history):
+        raise SettingsError("Say whom to recommend to: --user or --history, or else --all.")
+    if output:
+        check_output(output)
+    allowed, denied = read_ids(allow) if allow else None, read_ids(deny) if deny else []
+    model = open_run(run)
+    log = model.trained.log
+    for what, ids in (("--history", history), ("--allow", allowed), ("--deny", denied)):
+        if unknown := [item for item in ids or [] if item not in log.item_ids]:
+            notes.info(
+                "%s: the model does not know %d of the ids, such as %r.", what, len(unknown), unknown[0]
+            )
+    if everyone:
+        tables = model.recommend_all(k, allow=allowed, deny=denied)
+        return (
+            write_tables(track(tables, "Recommending"), output) if output else stream_csv(tables, sys.stdout)
+        )
+    table = model.recommend(user or None, k, history=history, allow=allowed, deny=denied)
+    return write_tables([table], output) if output else printing.items(table, log.titles)
+
+
+def similar(
+    run: Run,
+    item: Annotated[list[str], typer.Option(metavar="ID", help="An item. Repeatable.", show_default=False)],
+    k: K = 10,
+    output: Output = None,
+) -> None:
+    """List the items nearest to an item."""
+    from ncf_tf.data import as_ids
+    from ncf_tf.output import write_tables
+
+    model = open_run(run)
+    log = model.trained.log
+    for unknown in (asked for asked in as_ids(item) if asked not in log.item_ids):
+        raise DataError(
+            f"The model does not know the item {unknown!r}. Its ids look like {log.item_ids[0]!r}."
+        )
+    table = model.similar(item, k)
+    return write_tables([table], output) if output else printing.items(table, log.titles)
+
+
+def export(run: Run, publishing: Publishing) -> None:
+    """Publish a saved run as the next SavedModel version."""
+    model = open_run(run)
+    typer.echo(model.export(publishing.base(model.model.name), publishing.keep))
+
+
+def evaluate(
+    run: Run,
+    reading: Reading,
+    data: Annotated[str, typer.Option(metavar="FILE", help="Events that the run has not learned from.")],
+    k: K = 10,
+) -> None:
+    """Score a saved run on other interactions, beside popularity."""
+    model = open_run(run)
+    from ncf_tf.evaluation import Holdout, assess, fit_baselines
+    from ncf_tf.recommender import require_users
+
+    log, repeats = model.trained.log, model.training.allow_repeats
+    test = reading.load(data, **model.facts.get("reading", {}))
+    printing.data_summary(test.summary())
+    test = test.given_test or test
+    require_users(Holdout.build(log, test, allow_repeats=repeats))
+    common: dict[str, Any] = {"k": k, "seed": model.seed, "allow_repeats": repeats}
+    baselines = fit_baselines(log, names=["popularity"], **common)
+    tested = assess(
+        {model.model.name: model.scoring.scores}, log, test, baselines, sampled=bool(test.negatives), **common
+    )
+    printing.results({"data": test.summary(), "k": k, **tested})

@@ -1,0 +1,1 @@
+"""Whole jobs, from a log to a run folder and an export."""

@@ -1,0 +1,30 @@
+"""A few users' histories and recommendations, for the report."""
+
+import numpy as np
+
+from ncf_tf.evaluation import Example
+from ncf_tf.recommender import Recommender
+
+HISTORY_SHOWN, RECOMMENDED = 8, 5
+LENGTH_QUANTILES = (0.15, 0.5, 0.85)
+
+
+def sample_users(recommender: Recommender) -> list[Example]:
+    """Users with a short, a usual and a long history."""
+    log = recommender.trained.log
+    histories = log.histories
+    by_length = np.argsort(histories.lengths, kind="stable")
+    examples = []
+    for user in dict.fromkeys(by_length[int(q * len(by_length))] for q in LENGTH_QUANTILES):
+        own = np.arange(histories.indptr[user], histories.indptr[user + 1])
+        newest = own if histories.ages is None else own[np.argsort(histories.ages[own], kind="stable")]
+        history = log.item_ids[histories.items[newest[:HISTORY_SHOWN]]]
+        recommended = recommender.recommend(log.user_ids[user], RECOMMENDED)["item_id"]
+        examples.append(
+            Example(
+                log.user_ids[user],
+                [log.titles.get(item, item) for item in history],
+                [(log.titles.get(item, item), []) for item in recommended],
+            )
+        )
+    return examples

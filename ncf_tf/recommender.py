@@ -1,0 +1,232 @@
+"""A model, its training settings and what it has learned, behind a few calls."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from ncf_tf import files, run_folder
+from ncf_tf.arrays import Floats
+from ncf_tf.data import Interactions, as_ids, check_trainable
+from ncf_tf.errors import DataError, RunError, SettingsError, TrainingError
+from ncf_tf.evaluation import Holdout, rank_full, rank_sampled
+from ncf_tf.models import Model, model_named
+from ncf_tf.models.graph import Sizes
+from ncf_tf.models.scoring import Scoring
+from ncf_tf.serving import tables
+from ncf_tf.serving.publish import publish
+from ncf_tf.serving.ranker import Ranker
+from ncf_tf.serving.visitors import fit_visitors
+from ncf_tf.training import board
+from ncf_tf.training.loop import Session
+from ncf_tf.training.settings import Training, resolve
+from ncf_tf.training.trainer import Trained, Trainer
+from ncf_tf.validation import Carved, papers_protocol
+
+Ids = Iterable[Any] | str | int
+VISITORS = "visitors/"
+
+
+def _ids(values: Ids) -> list[str]:
+    return as_ids(list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values])
+
+
+class Recommender:
+    """Trains `model`, then recommends, saves and exports. Keywords are fields of `Training`."""
+
+    def __init__(self, model: Model, preset: str | None = None, **training: Any) -> None:
+        if not isinstance(model, Model):
+            raise SettingsError(f"Pass a model's settings, such as ncf_tf.NeuMF(), not {model!r}.")
+        self.model, self.training = resolve(model, preset, training)
+        self.seed = 0
+        self.facts: dict[str, Any] = {}
+        """Saved with the run, for later jobs."""
+        self._trained: Trained | None = None
+
+    def fit(
+        self, train: Interactions, seed: int = 0, session: Session | None = None, **training: Any
+    ) -> "Recommender":
+        """Choose the epochs on validation rows held out of `train`, then learn those rows too."""
+        if not isinstance(train, Interactions):
+            raise DataError(f"fit takes what ncf_tf.load returns, not a {type(train).__name__}.")
+        check_trainable(train)
+        self.training = Training(**self.training.model_dump() | training)
+        carved = Carved.from_log(train, seed, self.training.allow_repeats)
+        return self.search(carved, seed, session).learn(train, "with-validation", session)
+
+    def search(self, carved: Carved, seed: int, session: Session | None = None) -> "Recommender":
+        """The first half of `fit`: train from the start on the carved rows."""
+        self.seed = seed
+        self.trained = self._trainer(session).train(carved.rows, carved.validation(self.training.k))
+        self.facts["affinity"] = carved.affinity(self.scoring)
+        return self
+
+    def learn(self, log: Interactions, stage: str, session: Session | None = None) -> "Recommender":
+        """Go on for a short time with `log`, which holds the rows learned so far and more."""
+        if len(log) > len(self.trained.log):
+            self.trained = self._trainer(session).go_on(self.trained, log, stage)
+        return self
+
+    def _trainer(self, session: Session | None) -> Trainer:
+        return Trainer(
+            self.model, self.training, self.seed, replace(session or Session(), label=self.model.name)
+        )
+
+    @property
+    def trained(self) -> Trained:
+        if self._trained is None:
+            raise TrainingError("This recommender has learned nothing yet. Call fit first.")
+        return self._trained
+
+    @trained.setter
+    def trained(self, trained: Trained) -> None:
+        self._trained = trained
+        for derived in ("scoring", "ranker", "_visitors"):
+            self.__dict__.pop(derived, None)
+
+    @property
+    def network(self) -> keras.Model:
+        return self.trained.graph.network
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        return Scoring(self.trained.graph, self.trained.log.histories)
+
+    @cached_property
+    def _visitors(self) -> Mapping[str, Floats]:
+        return {} if self.trained.graph.reads_history else fit_visitors(self.scoring)
+
+    @cached_property
+    def ranker(self) -> Ranker:
+        return Ranker(self.model, self.scoring, self.trained.log, self._visitors, self.training.allow_repeats)
+
+    def recommend(
+        self,
+        users: Ids | None = None,
+        k: int = 10,
+        *,
+        history: Ids | None = None,
+        allow: Ids | None = None,
+        deny: Ids = (),
+    ) -> pd.DataFrame:
+        """Return the columns user_id, item_id, rank, score and source.
+
+        `history`, oldest first, adds to each user's own; with no `users` it is a new visitor's.
+        """
+        if users is None and history is None:
+            raise SettingsError("Name users, or give a history. For every user, call recommend_all.")
+        asked = [""] if users is None else _ids(users)
+        recent = [] if history is None else _ids(history)
+        return pd.concat(self._lists(asked, k, recent, allow, deny), ignore_index=True)
+
+    def recommend_all(
+        self, k: int = 10, *, allow: Ids | None = None, deny: Ids = ()
+    ) -> Iterator[pd.DataFrame]:
+        """Yield every known user's list, a block of users at a time."""
+        return self._lists(self.trained.log.user_ids.tolist(), k, [], allow, deny)
+
+    def _lists(
+        self, users: list[str], k: int, history: list[str], allow: Ids | None, deny: Ids
+    ) -> Iterator[pd.DataFrame]:
+        allowed = None if allow is None else _ids(allow)
+        return tables.recommendations(self.ranker, users, k, history, allowed, _ids(deny))
+
+    def similar(self, items: Ids, k: int = 10) -> pd.DataFrame:
+        """Return the columns similar_to, item_id, rank and score, a cosine. An unknown item has no rows."""
+        return tables.similar_items(self.ranker, _ids(items), k)
+
+    def score(self, users: Ids, items: Ids) -> pd.DataFrame:
+        """Return the columns user_id, item_id, score and known, a row for each pair."""
+        return tables.scores(self.ranker, _ids(users), _ids(items))
+
+    def export(self, base: str | PathLike[str], keep: int | None = None) -> Path:
+        """Publish the next SavedModel version under `base`, and return its folder."""
+        return publish(self.ranker, self.trained.log, Path(base), {"model": self.model.name}, keep)
+
+    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        folder, state = Path(folder), self.state()
+        run_folder.check_ours(folder)
+        with run_folder.locked(folder):
+            if not overwrite and (
+                run_folder.is_finished(folder) or (folder / run_folder.UNFINISHED).exists()
+            ):
+                raise RunError(f"{folder} already holds a run. Name another folder, or pass overwrite=True.")
+            with run_folder.saving(folder, state):
+                pass
+            for stale in (run_folder.REPORT, run_folder.UNFINISHED):
+                files.discard(folder / stale)
+            self.write_results(folder, self.summary())
+
+    def state(self) -> run_folder.State:
+        about = {
+            "model": self.model.name,
+            "settings": self.model.model_dump(),
+            "training": self.training.model_dump(),
+            "seed": self.seed,
+            "facts": self.facts,
+            "epochs_needed": self.trained.epochs_needed,
+            "epochs": self.trained.records,
+        }
+        arrays = self.trained.graph.values() | {VISITORS + name: a for name, a in self._visitors.items()}
+        return run_folder.State(about, arrays, self.trained.log)
+
+    def summary(self) -> dict[str, Any]:
+        """The part of metrics.json that needs no test rows."""
+        return {
+            "model": self.model.name,
+            "settings": {**self.model.model_dump(), **self.training.model_dump(), "seed": self.seed},
+            "data": self.trained.log.summary(),
+            "epochs": list(self.trained.records),
+        }
+
+    def write_results(self, folder: Path, metrics: Mapping[str, Any]) -> None:
+        """Write metrics.json and the TensorBoard logs."""
+        files.write_text(folder / run_folder.METRICS, run_folder.to_json(metrics))
+        log = self.trained.log
+        shown = np.argsort(-np.bincount(log.histories.items), kind="stable")[: board.PROJECTOR_ITEMS]
+        labels = [log.titles.get(item, item) for item in log.item_ids[shown]]
+        with files.replacing(folder / run_folder.BOARD) as path:
+            board.write_run(path, metrics, self.scoring.items[0].numpy()[shown], labels)
+            files.discard(folder / run_folder.BOARD)
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> "Recommender":
+        """Open a run. Only JSON, arrays and Parquet are read, so nothing in it is executed."""
+        about, arrays, log = run_folder.read(Path(folder))
+        try:
+            loaded = cls(model_named(about["model"], **about["settings"]), **about["training"])
+            graph = loaded.model.build(Sizes.of(log.histories), np.random.default_rng(0))
+            graph.assign(arrays)
+            loaded.seed, loaded.facts = about["seed"], about["facts"]
+            loaded.trained = Trained(graph, log, tuple(about["epochs"]), about["epochs_needed"])
+        except (KeyError, ValueError, TypeError) as error:
+            raise RunError(
+                f"The run in {folder} is damaged: its settings and weights disagree ({error})."
+            ) from error
+        loaded._visitors = {n.removeprefix(VISITORS): a for n, a in arrays.items() if n.startswith(VISITORS)}
+        return loaded
+
+
+def evaluate(model: Recommender, test: Interactions, k: int = 10) -> dict[str, Any]:
+    """Return `full` metrics, `sampled` ones under the papers' protocol, and who was `evaluated`."""
+    train = model.trained.log
+    sampled = papers_protocol(train) or bool(test.negatives)
+    repeats = model.training.allow_repeats
+    holdout = Holdout.build(train, test, allow_repeats=repeats, sampled=sampled, seed=model.seed)
+    require_users(holdout)
+    results: dict[str, Any] = {"full": rank_full(model.scoring.scores, holdout, k).means()}
+    if sampled:
+        results["sampled"] = rank_sampled(model.scoring.pair_scores, holdout, k).means()
+    return results | {"evaluated": {"users": len(holdout), "skipped": holdout.skipped}}
+
+
+def require_users(holdout: Holdout) -> None:
+    if not len(holdout):
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in holdout.skipped.items())
+        raise DataError(f"No user can be evaluated ({reasons}). Give events that the model has not learned.")

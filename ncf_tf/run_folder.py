@@ -1,0 +1,132 @@
+"""The run folder on disk. `run.json` names the current state, so replacing that one file is the commit."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from ncf_tf import files
+from ncf_tf.data import Interactions, read_interactions, write_interactions
+from ncf_tf.errors import RunError
+
+FORMAT = 1
+MANIFEST, LOCK, UNFINISHED, STATE = "run.json", ".lock", "unfinished", "state-"
+METRICS, REPORT, BOARD = "metrics.json", "report.html", "tensorboard"
+
+
+class State(NamedTuple):
+    about: Mapping[str, Any]
+    """Settings and training records."""
+    arrays: Mapping[str, np.ndarray]
+    log: Interactions
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / MANIFEST).exists()
+
+
+def check_ours(folder: Path) -> None:
+    """Refuse to write among files that are not a run's."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise RunError(f"{folder} is a file. Name a new or empty folder for the run.")
+    names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+    has_state = any(name.startswith(STATE) and (folder / name / "model.json").exists() for name in names)
+    if names and not has_state and not (folder / UNFINISHED / "job.json").exists():
+        raise RunError(f"{folder} holds other files than a run's. Name a new or empty folder.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder for one writer. The system frees it if the process is killed."""
+    lock = FileLock(folder / LOCK, blocking=False)
+    with files.explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise RunError(
+                f"Another job is writing to {folder}. Wait for it, or use another folder."
+            ) from None
+    try:
+        files.remove_partial(folder)
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def saving(folder: Path, state: State) -> Iterator[None]:
+    """Write a state, and make it the current one if the block ends well. The caller holds the lock."""
+    name = f"{STATE}{uuid.uuid4().hex[:8]}"
+    with files.scratch(folder) as path:
+        path.mkdir()
+        (path / "model.json").write_text(to_json(state.about), encoding="utf-8")
+        np.savez(path / "weights.npz", allow_pickle=False, **state.arrays)
+        write_interactions(state.log, path)
+        digests = {file.name: _digest(file) for file in sorted(path.iterdir())}
+        files.flush(path)
+        yield
+        files.rename(path, folder / name)
+        files.write_text(folder / MANIFEST, to_json({"format": FORMAT, "state": name, "sha256": digests}))
+        for old in folder.glob(STATE + "[0-9a-f]" * 8):
+            if old.name != name:
+                files.discard(old)
+
+
+def read(folder: Path) -> State:
+    manifest = _manifest(folder)
+    try:
+        return _state(folder, manifest)
+    except RunError:
+        # An update may have replaced the state while it was being read.
+        if _manifest(folder) == manifest:
+            raise
+        return read(folder)
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    if not is_finished(folder):
+        if (folder / UNFINISHED).exists():
+            raise RunError(f"The run in {folder} did not finish. Repeat its command with --resume.")
+        raise RunError(f"There is no run in {folder}: it has no {MANIFEST}.")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise RunError(
+                f"The run in {folder} has format {manifest['format']}, and this release reads up to "
+                f"{FORMAT}. Upgrade ncf-tf."
+            )
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise RunError(f"The run in {folder} is damaged: {MANIFEST} cannot be read.") from error
+    return manifest
+
+
+def _state(folder: Path, manifest: Mapping[str, Any]) -> State:
+    try:
+        path = folder / Path(manifest["state"]).name
+        for name, digest in manifest["sha256"].items():
+            if not (path / name).is_file() or _digest(path / name) != digest:
+                raise RunError(f"The run in {folder} is damaged: {path.name}/{name} is missing or changed.")
+        with np.load(path / "weights.npz", allow_pickle=False) as arrays:
+            return State(
+                json.loads((path / "model.json").read_bytes()), dict(arrays), read_interactions(path)
+            )
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise RunError(f"The run in {folder} is damaged: {error}") from error

@@ -1,0 +1,129 @@
+"""Publishes a ranker as the next version under TensorFlow Serving's base path."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+from ncf_tf import files
+from ncf_tf.data import Interactions
+from ncf_tf.errors import RunError, SettingsError
+from ncf_tf.serving.ranker import Ranker
+
+EXPORT_FORMAT = 1
+MARKER = Path("assets.extra", "ncf_tf.json")
+WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")
+ABANDONED_SECONDS = 24 * 3600
+
+Request = tuple[str, dict[str, tf.Tensor]]
+
+
+def check_destination(base: Path, keep: int | None = None) -> None:
+    """Refuse now, and not after training, what `publish` would refuse."""
+    if keep is not None and keep < 1:
+        raise SettingsError(f"--keep must be at least 1, not {keep}.")
+    existing = next(path for path in (base.absolute(), *base.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise RunError(f"Cannot export to {base}: {existing} is not a folder that can be written in.")
+
+
+def publish(
+    ranker: Ranker, log: Interactions, base: Path, about: Mapping[str, Any], keep: int | None
+) -> Path:
+    """Write beside the versions, check the result, and only then give it a number."""
+    check_destination(base, keep)
+    requests = _sample_requests(log)
+    with files.scratch(base) as folder:
+        try:
+            _write(ranker, requests, folder)
+            (folder / MARKER).write_text(json.dumps({"format": EXPORT_FORMAT, **about}), encoding="utf-8")
+            _verify(ranker, requests, folder)
+        except tf.errors.OpError as error:
+            raise RunError(f"Cannot write an export in {base}: {error.message.splitlines()[0]}") from error
+        files.flush(folder)
+        version = _claim(folder, base)
+        _tidy(base, keep)
+    return version
+
+
+def versions(base: Path) -> list[Path]:
+    """The children that the server takes for versions, oldest first."""
+    numbered = [path for path in base.iterdir() if path.name.isascii() and path.name.isdigit()]
+    return sorted(numbered, key=lambda path: int(path.name))
+
+
+def _sample_requests(log: Interactions) -> list[Request]:
+    """They pass through every branch: a known user, a visitor and a stranger, with and without lists."""
+    user, first, last = log.user_ids[0], log.item_ids[0], log.item_ids[-1]
+    none = [[""]]
+    mixed = {
+        "user_id": [user, "", "", log.user_ids[-1]],
+        "k": [10, 5, 3, 10],
+        "history": [[last], [first], [""], [""]],
+        "allow": [["", ""], ["", ""], [first, last], ["", ""]],
+        "deny": [[first], [""], [last], [""]],
+    }
+    requests: list[tuple[str, dict[str, Any]]] = [
+        ("serving_default", {"user_id": [user, ""]}),
+        ("recommend", {"user_id": [user], "k": [10], "history": none, "allow": none, "deny": none}),
+        ("recommend", mixed),
+        ("score", {"user_id": [user, ""], "item_id": [first, last]}),
+        ("similar_items", {"item_id": [first, ""], "k": [10, 10]}),
+    ]
+    return [(name, {key: tf.constant(value) for key, value in inputs.items()}) for name, inputs in requests]
+
+
+def _write(ranker: Ranker, requests: list[Request], folder: Path) -> None:
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(ranker.state, str(folder), ranker.signatures, options)
+    (folder / WARM_UP).parent.mkdir()
+    with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
+        for name, inputs in requests:
+            record = prediction_log_pb2.PredictionLog()
+            record.predict_log.request.model_spec.signature_name = name
+            for key, value in inputs.items():
+                record.predict_log.request.inputs[key].CopyFrom(tf.make_tensor_proto(value))
+            writer.write(record.SerializeToString())
+
+
+def _verify(ranker: Ranker, requests: list[Request], folder: Path) -> None:
+    loaded = tf.saved_model.load(str(folder))
+    for name, inputs in requests:
+        reply = loaded.signatures[name](**inputs)
+        for key, expected in ranker.signatures[name](**inputs).items():
+            same = np.allclose if expected.dtype.is_floating else np.array_equal
+            if not same(reply[key].numpy(), expected.numpy()):
+                raise RunError(
+                    f"The export's {name} gave other {key} than the model, so it was not published."
+                )
+
+
+def _claim(folder: Path, base: Path) -> Path:
+    """Renaming onto a folder that has files fails, so two exports at once end with different numbers."""
+    while True:
+        version = base / str(max((int(path.name) for path in versions(base)), default=0) + 1)
+        try:
+            files.rename(folder, version)
+        except OSError:
+            if not (folder.exists() and version.exists()):
+                raise
+        else:
+            return version
+
+
+def _tidy(base: Path, keep: int | None) -> None:
+    ours = [path for path in versions(base) if not path.is_symlink() and (path / MARKER).is_file()]
+    # Another export may be tidying too, and what is left now goes next time.
+    with suppress(FileNotFoundError, RunError):
+        for old in ours[:-keep] if keep else []:
+            files.discard(old)
+        for left in base.glob(f"{files.PARTIAL}*"):
+            if time.time() - left.stat().st_mtime > ABANDONED_SECONDS:
+                files.remove(left)

@@ -1,0 +1,178 @@
+"""One stage of training: epochs, validation, early stopping and checkpoints."""
+
+import math
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from ncf_tf.errors import TrainingError
+from ncf_tf.models import Model
+from ncf_tf.models.graph import Graph
+from ncf_tf.progress import track
+from ncf_tf.training.checkpoints import Checkpoint, Checkpoints
+from ncf_tf.training.distributed import DistributedSteps, from_chief
+from ncf_tf.training.examples import Examples
+from ncf_tf.training.settings import Training
+from ncf_tf.training.steps import Steps, updates_by_row
+
+Record = dict[str, Any]
+Validate = Callable[[], dict[str, float]]
+
+RATE_CUT = 0.25
+# A smaller relative gain is kept, but does not by itself keep a stage going.
+LEAST_GAIN = 0.001
+
+
+@dataclass(frozen=True)
+class Session:
+    """Where training runs and reports. None of it changes the result, except a deadline."""
+
+    label: str = ""
+    """The model's name in records."""
+    strategy: tf.distribute.Strategy | None = None
+    checkpoints: Checkpoints | None = None
+    on_epoch: Callable[[Record], None] = lambda record: None
+    deadline: float = math.inf
+    """On `time.monotonic`'s clock. A stage ends with the epoch in which it passes."""
+
+    def share(self, part: float) -> "Session":
+        """The same session with this part of the time that is left."""
+        now = time.monotonic()
+        return replace(self, deadline=now + (self.deadline - now) * part)
+
+    def agreed(self, value: float) -> float:
+        """The chief's value. Workers must take the same decisions, or one would wait for ever."""
+        return float(from_chief(self.strategy, np.array(value, np.float64))) if self.strategy else value
+
+
+@dataclass
+class Progress:
+    records: list[Record] = field(default_factory=list)
+    best_score: float | None = None
+    best_epoch: int = 0
+    stalls: int = 0
+    cuts: int = 0
+    done: bool = False
+
+
+@dataclass
+class Stage:
+    name: str
+    model: Model
+    graph: Graph
+    examples: Examples
+    training: Training
+    optimizer: Literal["adam", "sgd"]
+    rate: float
+    seed: int
+    session: Session
+
+    def __post_init__(self) -> None:
+        self.progress = Progress()
+        self._best: Mapping[str, np.ndarray] = {}
+
+    def converge(self, validate: Validate, protocol: str, warm: bool = False) -> Progress:
+        """Train until validation stops improving, and leave the graph with its best weights.
+
+        A `warm` graph is already trained, so the weights that it starts with may prove the best.
+        """
+        grace = 0 if warm else self.examples.grace_steps / self.examples.steps
+        progress = self._resume()
+        if warm and progress.best_score is None:
+            self._judge(validate(), 0, grace)
+        while not progress.done:
+            rate = self.rate * RATE_CUT**progress.cuts
+            record = self._epoch(rate, rate)
+            record |= {"validation": validate(), "protocol": protocol}
+            self._judge(record["validation"], record["epoch"], grace)
+            if progress.stalls >= self.training.patience:
+                progress.done = progress.cuts == self.training.rate_cuts
+                progress.cuts, progress.stalls = progress.cuts + 1, 0
+                self.graph.assign(self._best)
+            late = self.session.agreed(time.monotonic() > self.session.deadline)
+            if late or record["epoch"] == self.training.epochs:
+                progress.done = True
+                self.graph.assign(self._best)
+            self._record(record)
+        return progress
+
+    def anneal(self, epochs: int) -> Progress:
+        """Train for a fixed time, with the rate falling to 0."""
+        progress = self._resume()
+        while not progress.done:
+            left = epochs - len(progress.records)
+            record = self._epoch(self.rate * left / epochs, self.rate * (left - 1) / epochs)
+            progress.done, progress.best_epoch = left == 1, record["epoch"]
+            self._record(record)
+        return progress
+
+    @cached_property
+    def _steps(self) -> Steps | DistributedSteps:
+        by_row = updates_by_row(self.graph, self.examples, self.training.updates)
+        parts = (self.model, self.graph, self.examples, self.optimizer, by_row)
+        return DistributedSteps(self.session.strategy, *parts) if self.session.strategy else Steps(*parts)
+
+    def _epoch(self, first_rate: float, last_rate: float) -> Record:
+        epoch, started, total = len(self.progress.records) + 1, time.perf_counter(), 0.0
+        self.examples.begin(zlib.crc32(f"{self.seed} {self.name}".encode()), epoch)
+        calls = -(-self.examples.steps // self._steps.stride)
+        for loss in track(self._steps.epoch(first_rate, last_rate), f"{self.name} epoch {epoch}", calls):
+            if not math.isfinite(loss):
+                raise TrainingError(
+                    f"The loss became {loss} in epoch {epoch} of {self.name}. "
+                    f"Try a lower --learning-rate than {self.rate:g}."
+                )
+            total += loss
+        return {
+            "model": self.session.label,
+            "stage": self.name,
+            "epoch": epoch,
+            "examples": self.examples.count,
+            "seconds": time.perf_counter() - started,
+            "loss": total / self.examples.count,
+            "validation": {},
+        }
+
+    def _judge(self, metrics: dict[str, float], epoch: int, grace: float) -> None:
+        progress, score = self.progress, self.session.agreed(metrics[f"ndcg@{self.training.k}"])
+        best = -1.0 if progress.best_score is None else progress.best_score
+        progress.stalls = 0 if score > best * (1 + LEAST_GAIN) or epoch < grace else progress.stalls + 1
+        if score > best:
+            progress.best_score, progress.best_epoch, self._best = score, epoch, self.graph.values()
+
+    def _record(self, record: Record) -> None:
+        self.progress.records.append(record)
+        if self.session.checkpoints:
+            self.session.checkpoints.save(self.name, self._checkpoint, always=self.progress.done)
+        self.session.on_epoch(record)
+
+    def _checkpoint(self) -> Checkpoint:
+        arrays = {f"now/{name}": value for name, value in self.graph.values().items()}
+        if not self.progress.done:
+            arrays |= {f"best/{name}": value for name, value in self._best.items()}
+            arrays |= {f"optimizer/{i}": slot.numpy() for i, slot in enumerate(self._steps.state[0])}
+        return Checkpoint(asdict(self.progress), arrays)
+
+    def _resume(self) -> Progress:
+        saved = self.session.checkpoints.load(self.name) if self.session.checkpoints else None
+        epochs = len(saved.progress["records"]) if saved else 0
+        if self.session.agreed(epochs) != epochs:
+            raise TrainingError("To resume on several machines, all must see the same --out folder.")
+        if saved:
+            self.progress = Progress(**saved.progress)
+            self.graph.assign({name: saved.arrays[f"now/{name}"] for name in self.graph.weights})
+            self._best = {
+                n.removeprefix("best/"): a for n, a in saved.arrays.items() if n.startswith("best/")
+            }
+            for slots in [] if self.progress.done else self._steps.state:
+                for i, slot in enumerate(slots):
+                    slot.assign(saved.arrays[f"optimizer/{i}"])
+            for record in self.progress.records:
+                self.session.on_epoch(record)
+        return self.progress

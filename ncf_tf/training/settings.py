@@ -1,0 +1,50 @@
+"""How a model is trained, apart from what the model is."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ncf_tf.errors import SettingsError
+from ncf_tf.models import Model
+from ncf_tf.settings import Settings
+
+PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 4, "epochs": 100, "continuation": 1, "updates": "dense"}
+
+
+class Training(Settings):
+    epochs: int = Field(60, ge=1)
+    """The most in each stage."""
+    batch_size: int | None = Field(None, ge=1, le=2**22)
+    """Positives and negatives together; under a softmax, users. None picks one from the data's size."""
+    negatives: int = Field(4, ge=1, le=1000)
+    """For each positive; under a softmax, for each user in the step, and shared by all of them."""
+    learning_rate: float | None = Field(None, gt=0)
+    """None picks one from the batch size."""
+    patience: int = Field(2, ge=1)
+    """Epochs without a better validation score before the rate is cut, or the stage ends."""
+    rate_cuts: int = Field(2, ge=0)
+    pretrain: bool = True
+    finetune_optimizer: Literal["adam", "sgd"] = "adam"
+    finetune_rate: float = Field(0.25, gt=0)
+    """The rate after fusion, as a share of the learning rate."""
+    continuation: int | None = Field(None, ge=1)
+    """Epochs in which held-out or new rows are learned. None takes a share of what training needed."""
+    updates: Literal["auto", "dense", "rows"] = "auto"
+    """Whether Adam goes over whole tables or a step's rows. `auto` takes rows for large tables."""
+    k: int = Field(10, ge=1, le=1000)
+    allow_repeats: bool = False
+
+
+def resolve(model: Model, preset: str | None, options: Mapping[str, Any]) -> tuple[Model, Training]:
+    """Lay what was asked for over the preset, and that over the model's defaults."""
+    if preset not in (None, "paper"):
+        raise SettingsError(f"There is no preset {preset!r}; the only one is 'paper'.")
+    schedule: dict[str, Any] = {}
+    if preset:
+        if model.paper is None:
+            raise SettingsError(f"The {model.name} model is not from a paper, so it has no 'paper' preset.")
+        own = {key: value for key, value in model.paper.items() if key in type(model).model_fields}
+        schedule = PAPER_SCHEDULE | {key: value for key, value in model.paper.items() if key not in own}
+        model = type(model)(**(own | model.model_dump(exclude_unset=True)))
+    return model, Training(**{**model.training_defaults, **schedule, **options})

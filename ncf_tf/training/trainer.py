@@ -1,0 +1,144 @@
+"""From a log to trained weights: pre-training, fusion, and going on with held-out or new rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ncf_tf.data import Interactions
+from ncf_tf.models import Model
+from ncf_tf.models.graph import Graph, Sizes
+from ncf_tf.models.scoring import Scoring
+from ncf_tf.progress import log as notes
+from ncf_tf.training.divisions import RandomDivider
+from ncf_tf.training.examples import Examples
+from ncf_tf.training.lists import Lists
+from ncf_tf.training.loop import Progress, Record, Session, Stage
+from ncf_tf.training.memory import require_memory
+from ncf_tf.training.pairs import MatrixPairs, Pairs
+from ncf_tf.training.settings import Training
+
+CONTINUATION_SHARE = 0.125
+CONTINUATION_RATE = 0.5
+UNVALIDATED_EPOCHS = 20
+
+
+@dataclass(frozen=True)
+class Validation:
+    protocol: str
+    measure: Callable[[Scoring], dict[str, float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    graph: Graph
+    log: Interactions
+    """The rows that it has learned from."""
+    records: tuple[Record, ...]
+    epochs_needed: int
+    """The most epochs that a stage took to reach its best."""
+
+
+@dataclass(frozen=True)
+class Trainer:
+    model: Model
+    training: Training
+    seed: int
+    session: Session
+
+    def train(self, log: Interactions, validation: Validation | None) -> Trained:
+        """Train from the start. With no validation rows, each stage runs for a fixed time."""
+        require_memory(self.model, self.training, log)
+        if not self._fuses:
+            return self._stage(self.model, log, validation)
+        parts = []
+        for done, part in enumerate(self.model.parts):
+            session = self.session.share(1 / (len(self.model.parts) + 1 - done))
+            parts.append(replace(self, session=session)._stage(part, log, validation))
+        return self.fine_tune(parts, validation)
+
+    def fine_tune(self, parts: list[Trained], validation: Validation | None) -> Trained:
+        """Fuse pre-trained parts, and train the whole."""
+        fused = self._stage(self.model, parts[0].log, validation, [part.graph for part in parts])
+        records = tuple(record for stage in (*parts, fused) for record in stage.records)
+        return replace(fused, records=records, epochs_needed=max(s.epochs_needed for s in (*parts, fused)))
+
+    def go_on(self, trained: Trained, log: Interactions, name: str) -> Trained:
+        """Return a copy that has also learned `log`, which holds the old rows and more."""
+        require_memory(self.model, self.training, log)
+        graph = self._build(self.model, log)
+        graph.assign(_grown(trained, graph, log))
+        stage = self._new_stage(name, self.model, graph, log, fused=self._fuses)
+        stage.rate *= 1 if self._fuses else CONTINUATION_RATE
+        epochs = self.training.continuation or math.ceil(trained.epochs_needed * CONTINUATION_SHARE)
+        progress = stage.anneal(min(max(epochs, 1), self.training.epochs))
+        return Trained(graph, log, (*trained.records, *progress.records), trained.epochs_needed)
+
+    @property
+    def _fuses(self) -> bool:
+        return self.training.pretrain and bool(self.model.parts)
+
+    def _build(self, model: Model, log: Interactions) -> Graph:
+        return model.build(Sizes.of(log.histories), np.random.default_rng([self.seed, *model.name.encode()]))
+
+    def _stage(
+        self, model: Model, log: Interactions, validation: Validation | None, parts: list[Graph] | None = None
+    ) -> Trained:
+        graph = self._build(model, log)
+        stage = self._new_stage(model.name, model, graph, log, fused=bool(parts))
+        fusions = model.fusions(parts) if parts else None
+        progress: Progress
+        if validation is None:
+            if fusions:
+                graph.assign(next(fusions)[1])
+            progress = stage.anneal(min(self.training.epochs, UNVALIDATED_EPOCHS))
+            return Trained(graph, log, tuple(progress.records), progress.best_epoch)
+        scoring = Scoring(graph, log.histories)
+
+        def validate() -> dict[str, float]:
+            scoring.refresh()
+            return validation.measure(scoring)
+
+        if fusions:
+            best = -1.0
+            for label, weights in fusions:
+                graph.assign(weights)
+                score = self.session.agreed(validate()[f"ndcg@{self.training.k}"])
+                if score > best:
+                    best, chosen = score, (label, weights)
+            notes.info("Fused with %s: validation NDCG@%d %.4f", chosen[0], self.training.k, best)
+            graph.assign(chosen[1])
+            del chosen, weights
+        progress = stage.converge(validate, validation.protocol, warm=bool(parts))
+        notes.info("%s: kept epoch %d, the best on validation", model.name, progress.best_epoch)
+        return Trained(graph, log, tuple(progress.records), progress.best_epoch)
+
+    def _new_stage(self, name: str, model: Model, graph: Graph, log: Interactions, fused: bool) -> Stage:
+        training = self.training
+        examples = examples_for(model, graph, log, training)
+        rate = (training.learning_rate or examples.default_rate) * (training.finetune_rate if fused else 1)
+        optimizer = training.finetune_optimizer if fused else "adam"
+        return Stage(name, model, graph, examples, training, optimizer, rate, self.seed, self.session)
+
+
+def examples_for(model: Model, graph: Graph, log: Interactions, training: Training) -> Examples:
+    histories, sizes = log.histories, (training.negatives, training.batch_size)
+    if model.examples == "pairs":
+        return (MatrixPairs if graph.reads_history else Pairs)(histories, *sizes)
+    return Lists(histories, RandomDivider(histories), *sizes, audiences=graph.reads_audience, repeats=False)
+
+
+def _grown(old: Trained, graph: Graph, log: Interactions) -> dict[str, np.ndarray]:
+    """The old weights in the new graph's shapes. A new user or item starts near the average one."""
+    places = {
+        "user": log.user_ids.get_indexer(old.log.user_ids),
+        "item": log.item_ids.get_indexer(old.log.item_ids),
+    }
+    weights = old.graph.values()
+    for name, side in graph.table_sides.items():
+        table = graph.weights[name].numpy()
+        table += weights[name].mean(0)
+        table[places[side]] = weights[name]
+        weights[name] = table
+    return weights
