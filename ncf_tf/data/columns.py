@@ -13,7 +13,7 @@ from ncf_tf.errors import DataError
 
 _REQUIRED = ("user", "item")
 _MOST_LISTED = 30
-_RATING = r"(10|[0-9])([.,][0-9]+)?|"
+_RATING = r"(10|[0-9])([.,][0-9]+)?([eE]\+0+)?|"
 _TIME = r"[0-9]{9,}(\.0)?|[0-9]{1,4}[./-][0-9]{1,2}[./-][0-9]{2,4}.*|[0-9]{4}[./-][0-9]{1,2}[./-][0-9].*"
 
 
@@ -42,7 +42,7 @@ def choose_columns(table: Table, asked: Mapping[str, Column], usual: Mapping[str
         if position is not None:
             roles[role] = position
 
-    if table.header is None and not usual and not roles.keys() & _REQUIRED:
+    if table.header is None and not usual:
         usual = _by_convention(table)
     for role in (role for role in PATTERNS if role not in asked):
         if table.header is None:
@@ -92,7 +92,7 @@ def _by_convention(table: Table) -> dict[str, int]:
     filled = _filled(table)
     roles = {"user": 0, "item": 1}
     for position in filled[2:]:
-        cells = [row[position] for row in table.sample]
+        cells = tidy(pd.Index([row[position] for row in table.sample])).tolist()
         if all(re.fullmatch(_RATING, cell) for cell in cells) and len(roles) == 2:
             roles["rating"] = position
         elif all(re.fullmatch(_TIME, cell) for cell in cells if cell) and "time" not in roles:

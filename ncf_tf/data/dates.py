@@ -12,10 +12,11 @@ from ncf_tf.arrays import Floats
 from ncf_tf.data.numerals import BadValue
 
 _YEAR_LAST = r"^([0-9]{1,2})[./-] ?([0-9]{1,2})[./-] ?([0-9]{4}|[0-9]{2})\b,?"
-_YEAR_FIRST = r"^[0-9]{4}([./-][0-9]|[0-9]{4}[T ])"
+_YEAR_FIRST = r"^[0-9]{4}([./-](0?[1-9]|1[0-2])\b|[0-9]{4}[T ])"
 _MONTH_NAME = r"(?i)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*[0-9]{2}"
 # A date without a year is parsed as one of the year 1.
 _EARLIEST = -3e10
+_DATES_SAMPLED = 30
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 
 
@@ -42,18 +43,19 @@ def parse_dates(text: pd.Series, day_first: bool | None) -> Floats:
     dated = (text.str.contains(_MONTH_NAME) | text.str.match(_YEAR_FIRST)).to_numpy()
     seconds = np.full(len(text), np.nan)
     with warnings.catch_warnings(action="ignore"):
-        # From the quickest way to the slowest; each gets what the others left.
-        for spelling in ("ISO8601", "like the first", "mixed"):
-            left = dated & np.isnan(seconds)
-            if not left.any():
-                break
-            form = guess_datetime_format(text[left].iloc[0]) if spelling == "like the first" else spelling
-            if form:
+        for form in _formats(text[dated]):
+            if (left := dated & np.isnan(seconds)).any():
                 seconds[left] = _seconds(pd.to_datetime(text[left], format=form, utc=True, errors="coerce"))
     unread = (text != "").to_numpy() & ~(seconds > _EARLIEST)
     if unread.any():
         raise BadValue(unread, "is not a date like 2024-01-31 14:30")
     return seconds
+
+
+def _formats(text: pd.Series) -> list[str]:
+    """From the quickest way of parsing to the slowest. Each is tried on what the others left."""
+    sample = text.iloc[:: 1 + len(text) // _DATES_SAMPLED]
+    return ["ISO8601", *filter(None, dict.fromkeys(map(guess_datetime_format, sample))), "mixed"]
 
 
 def _seconds(moments: pd.Series) -> Floats:

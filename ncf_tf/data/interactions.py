@@ -91,12 +91,15 @@ class Interactions:
     def histories(self) -> Histories:
         """The events with repeats merged."""
         order = self.order()
+        # Most logs are in order already, and a copy of a large one would set the peak of memory.
+        rows = slice(None) if (order[1:] > order[:-1]).all() else order
+        del order
         return merge_repeats(
-            self.users[order],
-            self.items[order],
+            self.users[rows],
+            self.items[rows],
             shape=(len(self.user_ids), len(self.item_ids)),
             quantities=self.quantities,
-            **{name: column[order] for name, column in self.values.items()},
+            **{name: column[rows] for name, column in self.values.items()},
         )
 
     def summary(self) -> dict[str, Any]:

@@ -26,9 +26,10 @@ def find_top(name: str, rows: list[list[str]], wanted: Collection[str]) -> Top:
     if not any(map(any, rows)):
         raise DataError(f"{name} is empty.")
     scores = [header_score(row, wanted) for row in rows[:_ROWS_SEARCHED]]
-    first = scores.index(max(scores)) if any(scores) else _first_full_row(rows)
+    # One known word, such as "Book", may as well be a value, so it cannot make a later row the header.
+    first = scores.index(max(scores)) if max(scores) > 1 else _first_full_row(rows)
     below = [row for row in rows[first + 1 :] if any(row)]
-    has_header = any(scores) or _stands_out(rows[first], below)
+    has_header = header_score(rows[first], wanted) > 0 or _stands_out(rows[first], below)
     width = len(rows[first])
     sample = [(row + [""] * width)[:width] for row in (below if has_header else [rows[first], *below])]
     above = sum(map(any, rows[:first]))
@@ -39,8 +40,12 @@ def find_top(name: str, rows: list[list[str]], wanted: Collection[str]) -> Top:
 def header_score(row: list[str], wanted: Collection[str]) -> int:
     """How many expected names a row holds; 0 unless it names a user, an item or a wanted column."""
     asked = len({plain(name) for name in wanted} & {plain(cell) for cell in row if cell})
-    roles = {role for role in PATTERNS if recognise(role, row)}
-    return 2 * asked + len(roles) if asked or roles & {"user", "item"} else 0
+    found = {role: recognise(role, row) for role in PATTERNS}
+    ids_named = bool(found["user"]) + bool(found["item"])
+    ids_needed = 2 if re.search(r"\d", "".join(row)) else 1
+    if sum(map(bool, row)) < 2 or (not asked and ids_named < ids_needed):
+        return 0
+    return 2 * asked + len({places[0] for places in found.values() if places})
 
 
 def _first_full_row(rows: list[list[str]]) -> int:

@@ -18,10 +18,7 @@ def open_workbook(file: File, wanted: Collection[str]) -> Table:
     try:
         with open_bytes(file) as stream:
             book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
-        sheets = {
-            name: [list(map(_text, row)) for row in book.get_sheet_by_name(name).to_python(False)]
-            for name in book.sheet_names
-        }
+        sheets = {name: _rows(book, name) for name in book.sheet_names}
     except CalamineError as error:
         raise DataError(f"{file.name} is not a whole workbook ({error}). Save it again.") from None
     tops = {
@@ -41,6 +38,11 @@ def open_workbook(file: File, wanted: Collection[str]) -> Table:
         return gather(file.name, [{at: [row[at] for row in rows] for at in positions}], positions)
 
     return Table(file.name, top.header, top.sample, read, notes=top.notes + notes)
+
+
+def _rows(book: CalamineWorkbook, name: str) -> list[list[str]]:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    return [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
 
 
 def _text(cell: object) -> str:
