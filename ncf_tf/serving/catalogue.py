@@ -11,10 +11,15 @@ from ncf_tf.errors import TrainingError
 from ncf_tf.models.inputs import history_inputs
 
 
+def check_finite(values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise TrainingError("The model has weights that are not finite. Train with a lower --learning-rate.")
+
+
 def frozen(values: np.ndarray, dtype: tf.DType = tf.float32) -> tf.Variable:
     """A variable, since constants live in the graph's protocol buffer, which cannot pass 2 GiB."""
-    if dtype.is_floating and not np.isfinite(values).all():
-        raise TrainingError("The model has weights that are not finite. Train with a lower --learning-rate.")
+    if dtype.is_floating:
+        check_finite(values)
     return tf.Variable(values, dtype=dtype, trainable=False)
 
 
@@ -63,31 +68,46 @@ class StoredHistories(tf.Module):
         return Owned(rows, rows_of(self._items, entries), entries)
 
     def with_request(self, owned: Owned, request: tf.Tensor) -> dict[str, tf.SparseTensor]:
-        """Tower inputs for the stored items followed by `request` [B, H]: oldest first, -1 for none."""
+        """Tower inputs for the stored items followed by `request` [B, H]: oldest first, -1 for none.
+
+        The entries are distinct, the stored ones first, and not sorted.
+        """
         places = tf.where(request >= 0)
         rows, items = tf.cast(places[:, 0], tf.int32), tf.gather_nd(request, places)
         keys = tf.cast(tf.concat([owned.rows, rows], 0), tf.int64) * self._n_items
         pairs, pair = tf.unique(keys + tf.cast(tf.concat([owned.items, items], 0), tf.int64))
-        size, stored = tf.size(pairs), tf.size(owned.items)
+        size, stored, shape = tf.size(pairs), tf.size(owned.items), tf.shape(request, tf.int64)
 
-        # An item's age is the number of distinct items after it.
-        order = tf.range(tf.size(items))
-        is_last = tf.equal(
-            tf.gather(tf.math.unsorted_segment_max(order, pair[stored:], size), pair[stored:]), order
-        )
-        last = tf.scatter_nd(places, tf.cast(is_last, tf.float32), tf.shape(request, tf.int64))
-        request_ages = tf.gather_nd(tf.cumsum(last, 1, exclusive=True, reverse=True), places)
-        stored_ages = self._column("age", owned, 0) + tf.gather(tf.reduce_sum(last, 1), owned.rows)
-        ages = tf.math.unsorted_segment_min(tf.concat([stored_ages, request_ages], 0), pair, size)
-
-        occasions = tf.concat([self._column("count", owned, 1), tf.ones_like(request_ages)], 0)
+        # A model that learned from a log with no times has seen no age but 0.
+        ages = self._ages(owned, places, pair, size, shape) if "age" in self._columns else tf.zeros([size])
+        occasions = tf.concat([self._column("count", owned), tf.ones_like(items, tf.float32)], 0)
         unrated = tf.fill([size - stored], self._usual_strength)
-        strengths = tf.concat([self._column("strength", owned, 1), unrated], 0)
+        strengths = tf.concat([self._column("strength", owned), unrated], 0)
         indices = tf.stack([pairs // self._n_items, pairs % self._n_items], 1)
-        history = tf.SparseTensor(indices, strengths, [tf.shape(request, tf.int64)[0], self._n_items])
+        history = tf.SparseTensor(indices, strengths, [shape[0], self._n_items])
         return history_inputs(history, ages, tf.math.unsorted_segment_sum(occasions, pair, size))
 
-    def _column(self, name: str, owned: Owned, absent: float) -> tf.Tensor:
+    def _ages(
+        self, owned: Owned, places: tf.Tensor, pair: tf.Tensor, size: tf.Tensor, shape: tf.Tensor
+    ) -> tf.Tensor:
+        """How many distinct items come after each entry. `pair` gives each event's entry, stored first."""
+        stored, order = tf.size(owned.items), tf.range(tf.shape(places)[0])
+        latest = tf.math.unsorted_segment_max(order, pair[stored:], size)
+        is_last = tf.equal(tf.gather(latest, pair[stored:]), order)
+        last = tf.scatter_nd(places, tf.cast(is_last, tf.float32), shape)
+        requested = tf.gather_nd(tf.cumsum(last, 1, exclusive=True, reverse=True), places)
+
+        # A stored item that the request repeats is already counted in the age of older ones; a tie, by half.
+        ages = self._column("age", owned)
+        row_keys = tf.cast(owned.rows, tf.float64) * self._n_items
+        keys = row_keys + tf.cast(ages, tf.float64)
+        repeated = tf.sort(tf.boolean_mask(keys, latest[:stored] >= 0))
+        ranks = tf.searchsorted(repeated, keys, "left") + tf.searchsorted(repeated, keys, "right")
+        counted = tf.cast(ranks - 2 * tf.searchsorted(repeated, row_keys), tf.float32) / 2
+        ages += tf.gather(tf.reduce_sum(last, 1), owned.rows) - counted
+        return tf.math.unsorted_segment_min(tf.concat([ages, requested], 0), pair, size)
+
+    def _column(self, name: str, owned: Owned) -> tf.Tensor:
         if name in self._columns:
             return rows_of(self._columns[name], owned.entries)
-        return tf.fill(tf.shape(owned.entries), float(absent))
+        return tf.ones_like(owned.entries, tf.float32)

@@ -10,7 +10,7 @@ from ncf_tf.data import Interactions
 from ncf_tf.models import Model
 from ncf_tf.models.graph import run
 from ncf_tf.models.scoring import Scoring, score_catalogue
-from ncf_tf.serving.catalogue import Owned, StoredHistories, Vocabulary, frozen, rows_of
+from ncf_tf.serving.catalogue import Owned, StoredHistories, Vocabulary, check_finite, frozen, rows_of
 from ncf_tf.serving.visitors import visitor_tower
 
 Reply = dict[str, tf.Tensor]
@@ -60,6 +60,8 @@ class Ranker:
         state.inverse_lengths = frozen(1 / np.maximum(np.linalg.norm(scoring.items[0], axis=1), 1e-12))
         state.popularity = frozen(np.bincount(histories.items) / histories.n_users)
         state.layers = [weight.value for weight in (*self._head.weights, *self._tower.weights)]
+        for weight in state.layers:
+            check_finite(weight.numpy())
         self.signatures: dict[str, Callable[..., Reply]] = {
             name: tf.function(
                 getattr(self, f"_{name}"),
@@ -106,7 +108,9 @@ class Ranker:
         chosen = [rows_of(part, rows[:, None]) for part in self.state.items]
         personal = self._model.prediction(self._head([*self._stored_vectors(users), *chosen])[:, 0])
         score = tf.where(users >= 0, personal, rows_of(self.state.popularity, rows))
-        return {"score": tf.where(items >= 0, score, 0.0), "known": (users >= 0) & (items >= 0)}
+        # Finite weights can still overflow, and JSON has no NaN.
+        scored = (items >= 0) & tf.math.is_finite(score)
+        return {"score": tf.where(scored, score, 0.0), "known": (users >= 0) & scored}
 
     def _similar_items(self, item_id: tf.Tensor, k: tf.Tensor) -> Reply:
         state = self.state
