@@ -1,5 +1,6 @@
 """Streams tables to a CSV, Parquet or JSON Lines file."""
 
+import csv
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -30,10 +31,18 @@ def write_tables(tables: Iterable[pd.DataFrame], path: Path) -> None:
 
 def stream_csv(tables: Iterable[pd.DataFrame], file: TextIO) -> None:
     for number, table in enumerate(tables):
-        safe = table.assign(
-            **{str(name): _as_text(cells) for name, cells in table.select_dtypes("str").items()}
+        text = {name: _as_text(table[name]) for name in table.columns if table[name].dtype == "str"}
+        # Some Pythons leave a lone carriage return unquoted, and what follows it would begin a row.
+        has_return = any(cells.str.contains("\r", regex=False).any() for cells in text.values())
+        table.assign(**text).to_csv(
+            file,
+            header=number == 0,
+            index=False,
+            lineterminator="\n",
+            quoting=csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL,
         )
-        safe.to_csv(file, header=number == 0, index=False)
+        # A closed pipe is then met here, and not as the interpreter exits.
+        file.flush()
 
 
 def _as_text(cells: pd.Series) -> pd.Series:

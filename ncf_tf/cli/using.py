@@ -1,5 +1,6 @@
 """The commands that use a saved run."""
 
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -26,6 +27,13 @@ def open_run(folder: Path) -> "Recommender":
     from ncf_tf.recommender import Recommender
 
     return Recommender.load(folder)
+
+
+def _ids(arguments: list[str] | None) -> list[str]:
+    """As a log would hold them. An argument that is not UTF-8 has surrogates, which a table cannot hold."""
+    from ncf_tf.data import as_ids
+
+    return as_ids(argument.encode(errors="surrogateescape") for argument in arguments or [])
 
 
 def recommend(
@@ -58,20 +66,22 @@ def recommend(
     if output:
         check_output(output)
     allowed, denied = read_ids(allow) if allow else None, read_ids(deny) if deny else []
-    model = open_run(run)
+    recent, model = _ids(history), open_run(run)
     log = model.trained.log
-    for what, ids in (("--history", history), ("--allow", allowed), ("--deny", denied)):
+    for what, ids in (("--history", recent), ("--allow", allowed), ("--deny", denied)):
         if unknown := [item for item in ids or [] if item not in log.item_ids]:
             notes.info(
                 "%s: the model does not know %d of the ids, such as %r.", what, len(unknown), unknown[0]
             )
-    if everyone:
-        tables = model.recommend_all(k, allow=allowed, deny=denied)
-        return (
-            write_tables(track(tables, "Recommending"), output) if output else stream_csv(tables, sys.stdout)
-        )
-    table = model.recommend(user or None, k, history=history, allow=allowed, deny=denied)
-    return write_tables([table], output) if output else printing.items(table, log.titles)
+    if not everyone:
+        table = model.recommend(_ids(user) or None, k, history=recent, allow=allowed, deny=denied)
+        return write_tables([table], output) if output else printing.items(table, log.titles)
+    tables = model.recommend_all(k, allow=allowed, deny=denied)
+    if output:
+        return write_tables(track(tables, "Recommending"), output)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may not hold every id.
+    return stream_csv(tables, sys.stdout)
 
 
 def similar(
@@ -81,16 +91,17 @@ def similar(
     output: Output = None,
 ) -> None:
     """List the items nearest to an item."""
-    from ncf_tf.data import as_ids
-    from ncf_tf.output import write_tables
+    from ncf_tf.output import check_output, write_tables
 
-    model = open_run(run)
+    if output:
+        check_output(output)
+    items, model = _ids(item), open_run(run)
     log = model.trained.log
-    for unknown in (asked for asked in as_ids(item) if asked not in log.item_ids):
+    if unknown := [asked for asked in items if asked not in log.item_ids]:
         raise DataError(
-            f"The model does not know the item {unknown!r}. Its ids look like {log.item_ids[0]!r}."
+            f"The model does not know the item {unknown[0]!r}. Its ids look like {log.item_ids[0]!r}."
         )
-    table = model.similar(item, k)
+    table = model.similar(items, k)
     return write_tables([table], output) if output else printing.items(table, log.titles)
 
 

@@ -121,7 +121,7 @@ def _claim(folder: Path, base: Path) -> Path:
 def _tidy(base: Path, keep: int | None) -> None:
     ours = [path for path in versions(base) if not path.is_symlink() and (path / MARKER).is_file()]
     # Another export may be tidying too, and what is left now goes next time.
-    with suppress(FileNotFoundError, RunError):
+    with suppress(OSError, RunError):
         for old in ours[:-keep] if keep else []:
             files.discard(old)
         for left in base.glob(f"{files.PARTIAL}*"):

@@ -1,6 +1,7 @@
 """Turns lists of ids into requests, and replies into tables."""
 
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from ncf_tf.errors import SettingsError
 from ncf_tf.serving.ranker import Ranker, Reply
 
 SCORES_PER_BLOCK = 2**22
+PAIRS_PER_BLOCK = 2**16
 
 
 def _strings(ids: Sequence[str]) -> tf.Tensor:
@@ -17,12 +19,14 @@ def _strings(ids: Sequence[str]) -> tf.Tensor:
 
 
 def _blocks(ids: Sequence[str], k: int, n_items: int) -> Iterator[tuple[Sequence[str], tf.Tensor]]:
-    if k < 1:
-        raise SettingsError(f"k must be at least 1, not {k}.")
-    size = max(1, SCORES_PER_BLOCK // (n_items + 16 * min(k, n_items)))
+    if not isinstance(k, Integral) or k < 1:
+        raise SettingsError(f"k must be a whole number of at least 1, not {k!r}.")
+    k = min(int(k), n_items)
+    # A row of a table takes about the memory of 16 scores.
+    size = max(1, SCORES_PER_BLOCK // (n_items + 16 * k))
     for start in range(0, max(len(ids), 1), size):
         block = ids[start : start + size]
-        yield block, tf.fill([len(block)], min(k, n_items))
+        yield block, tf.fill([len(block)], k)
 
 
 def _table(key: str, name: str, ids: Sequence[str], reply: Reply) -> pd.DataFrame:
@@ -72,7 +76,7 @@ def similar_items(ranker: Ranker, items: Sequence[str], k: int) -> pd.DataFrame:
 def scores(ranker: Ranker, users: Sequence[str], items: Sequence[str]) -> pd.DataFrame:
     if len(users) != len(items):
         raise SettingsError(f"Scores are for pairs, but there are {len(users)} users and {len(items)} items.")
-    reply = ranker.signatures["score"](_strings(users), _strings(items))
-    return pd.DataFrame(
-        {"user_id": users, "item_id": items, **{n: reply[n].numpy() for n in ("score", "known")}}
-    )
+    blocks = [slice(start, start + PAIRS_PER_BLOCK) for start in range(0, len(users) or 1, PAIRS_PER_BLOCK)]
+    replies = [ranker.signatures["score"](_strings(users[part]), _strings(items[part])) for part in blocks]
+    columns = {name: np.concatenate([reply[name] for reply in replies]) for name in ("score", "known")}
+    return pd.DataFrame({"user_id": users, "item_id": items}, dtype="str").assign(**columns)
