@@ -1,0 +1,88 @@
+"""What a reply should hold, worked out for one user at a time with nothing from ncf_tf.serving."""
+
+import numpy as np
+import tensorflow as tf
+from serving.exports import ITEMS, LOG, USERS
+
+from ncf_tf.models.graph import run
+
+EVENTS = LOG.to_frame()
+POPULARITY = EVENTS.groupby("item_id")["user_id"].nunique()[ITEMS].to_numpy() / len(USERS)
+TIMES = {
+    user: {item: set(times) for item, times in events.groupby("item_id")["time"]}
+    for user, events in EVENTS.groupby("user_id")
+}
+
+
+def entries(user, history):
+    """{item: its strength, age and count}, had the history happened after everything in the log."""
+    times = {item: set(stored) for item, stored in TIMES.get(user, {}).items()}
+    for place, item in enumerate(history):
+        if item in ITEMS:
+            times.setdefault(item, set()).add(EVENTS["time"].max() + 1 + place)
+    latest = np.array([max(occasions) for occasions in times.values()])
+    strengths = LOG.histories.matrix(LOG.histories.strengths).toarray()
+    stored = strengths[USERS.index(user)] if user in USERS else np.zeros(len(ITEMS))
+    return {
+        item: {
+            "history": stored[ITEMS.index(item)] or LOG.histories.strengths.mean(),
+            "age": (latest > time).sum() + ((latest == time).sum() - 1) / 2,
+            "count": len(times[item]),
+        }
+        for item, time in zip(times, latest, strict=True)
+    }
+
+
+def _read_history(model, owned):
+    items = sorted(owned)
+    indices = [[0, ITEMS.index(item)] for item in items]
+    inputs = {
+        name: tf.SparseTensor(indices, np.float32([owned[item][name] for item in items]), [1, len(ITEMS)])
+        for name in ("history", "age", "count")
+    }
+    return run(model.trained.graph.user_tower, inputs)
+
+
+def _regress(model, user, owned):
+    weights = model.state().arrays
+
+    def estimate(items):
+        rows = weights["visitors/table"][[ITEMS.index(item) for item in items]]
+        return rows.sum(0) / len(items) ** 0.5 + weights["visitors/bias"]
+
+    learned = run(model.trained.graph.user_tower, {"user": tf.constant([max(_row(user), 0)])})
+    vector = estimate(owned)
+    if user in USERS:
+        vector = np.hstack(learned)[0] + (vector - estimate(TIMES[user]))
+    return np.split(vector[None], np.cumsum([part.shape[1] for part in learned])[:-1], axis=1)
+
+
+def _row(user):
+    return LOG.user_ids.get_indexer([user])[0]
+
+
+def scores(model, user, history=()):
+    """The score that a reply shows for every item, and its source."""
+    owned, graph = entries(user, history), model.trained.graph
+    if not owned:
+        return POPULARITY, "popular"
+    vectors = _read_history(model, owned) if graph.reads_history else _regress(model, user, owned)
+    raw = graph.head([*map(tf.constant, vectors), *(part[None] for part in model.scoring.items)])
+    return model.model.prediction(raw).numpy()[0], "model" if user in USERS else "history"
+
+
+def eligible(model, user, history=(), allow=(), deny=()):
+    items = set(ITEMS) & set(allow) if any(allow) else set(ITEMS)
+    return items - set(deny) - (set() if model.training.allow_repeats else set(entries(user, history)))
+
+
+def assert_best(ids, shown, expected, candidates, k):
+    """The row is the k best candidates, then padding. Scores within rounding may come in either order."""
+    best = sorted((expected[ITEMS.index(item)] for item in candidates), reverse=True)[: max(k, 0)]
+    listed = ids[: len(best)].tolist()
+    assert len(set(listed)) == len(best)
+    assert set(listed) <= candidates
+    np.testing.assert_allclose([expected[ITEMS.index(item)] for item in listed], best, atol=1e-5)
+    np.testing.assert_allclose(shown[: len(best)], best, atol=1e-5)
+    assert set(ids[len(best) :]) <= {""}
+    assert not shown[len(best) :].any()

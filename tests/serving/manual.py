@@ -1,0 +1,50 @@
+"""The examples in docs/serving.md, and the server's rules for turning them into tensors."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+TEXT = (Path(__file__).parents[2] / "docs" / "serving.md").read_text(encoding="utf-8")
+JSON_TYPES = {tf.string: str, tf.int32: int}
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", TEXT, re.DOTALL | re.MULTILINE)
+
+
+BODIES = [json.loads(body) for body in re.findall(r":predict -d '(.*?)'", TEXT, re.DOTALL)]
+BATCHING_CONFIG, MODELS_CONFIG, PINNED_POLICY = blocks("protobuf")
+
+
+def parse(served, body):
+    """Return a REST body's signature and inputs, and fail on what the server refuses."""
+    signature = body.get("signature_name", "serving_default")
+    declared = served.meta_graph.signature_def[signature].inputs
+    if "inputs" in body:
+        inputs = body["inputs"]
+    elif isinstance(body["instances"][0], dict):
+        assert all(row.keys() == set(declared) for row in body["instances"])
+        inputs = {name: [row[name] for row in body["instances"]] for name in declared}
+    else:
+        (only,) = declared
+        inputs = {only: body["instances"]}
+    assert inputs.keys() == set(declared)
+    for name, info in declared.items():
+        values = np.array(inputs[name], object)  # Ragged lists give too few dimensions.
+        assert values.ndim == len(info.tensor_shape.dim)
+        assert {type(value) for value in values.flat} == {JSON_TYPES[tf.as_dtype(info.dtype)]}
+    return signature, inputs
+
+
+def run_grpc_example(port, folder):
+    """Return what the example has as `inputs`, and the items in its reply."""
+    (code,) = blocks("python")
+    assert code.count("127.0.0.1:8500") == 1
+    script = folder / "client.py"
+    script.write_text(code.replace("127.0.0.1:8500", f"127.0.0.1:{port}"), encoding="utf-8")
+    names = runpy.run_path(str(script))
+    return names["inputs"], [item.decode() for item in names["reply"].outputs["item_ids"].string_val]
