@@ -1,0 +1,1 @@
+"""The parts of the speed benchmarks. A side's module runs in that side's own environment."""
