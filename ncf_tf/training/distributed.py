@@ -2,33 +2,120 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+import re
+import socket
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
+from tensorflow.python.eager.context import context
 
-from ncf_tf.errors import SettingsError
+from ncf_tf.errors import RunError, SettingsError
 from ncf_tf.models import Model
 from ncf_tf.models.base import Batch
 from ncf_tf.models.graph import Graph
+from ncf_tf.progress import log as notes
 from ncf_tf.training.examples import Examples, Shard
 from ncf_tf.training.optimizer import Gradient, Optimizer
 from ncf_tf.training.pairs import Pairs
 from ncf_tf.training.steps import gradients, trainable
+
+# Workers join once they have read their data, which some do sooner than others.
+JOIN_SECONDS = 600
+LOST_WORKER = (tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.UnavailableError)
 
 
 @cache
 def default_strategy() -> tf.distribute.Strategy | None:
     """All workers in TF_CONFIG, or else all local GPUs; None for one device. Call it before any op."""
     try:
-        cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
-        if sum(map(len, cluster.values())) > 1:
-            return tf.distribute.MultiWorkerMirroredStrategy()
+        resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+        tasks = resolver.cluster_spec().as_dict() if os.environ.get("TF_CONFIG") else {}
+        if sum(map(len, tasks.values())) > 1:
+            return _join(resolver, tasks)
     except (ValueError, AttributeError, TypeError) as error:
         raise SettingsError(f"TF_CONFIG does not describe a cluster and this task in it: {error}") from None
     return tf.distribute.MirroredStrategy() if len(tf.config.list_logical_devices("GPU")) > 1 else None
+
+
+def _join(resolver: Any, tasks: Mapping[str, Sequence[str]]) -> tf.distribute.Strategy:
+    if not set(tasks) <= {"chief", "worker"}:
+        raise ValueError("its jobs may only be 'chief' and 'worker'.")
+    cluster, leader = resolver.cluster_spec(), "chief" if "chief" in tasks else "worker"
+    own = cluster.task_address(resolver.task_type, resolver.task_id)
+    others = [address for addresses in tasks.values() for address in addresses if address != own]
+    notes.info("This is %s, waiting for %s", own, ", ".join(others))
+    # Left to itself, the strategy would wait for an hour on a worker, and for ever on the chief.
+    if own == cluster.task_address(leader, 0):
+        _wait_for(others)
+    context().configure_coordination_service(
+        "standalone",
+        f"/job:{leader}/replica:0/task:0",
+        cluster_register_timeout_in_ms=1000 * JOIN_SECONDS,
+        coordinated_jobs=[CoordinatedJob(name=job, num_tasks=len(tasks[job])) for job in tasks],
+    )
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    except tf.errors.OpError as error:
+        raise RunError(
+            f"The workers in TF_CONFIG did not meet ({error.message.splitlines()[0]}). Check that the port "
+            f"of {own} is free, and that the chief starts within {JOIN_SECONDS} seconds and can be reached."
+        ) from None
+
+
+def _wait_for(addresses: Sequence[str]) -> None:
+    deadline = time.monotonic() + JOIN_SECONDS
+    for address in addresses:
+        while not _listens(address):
+            if time.monotonic() > deadline:
+                raise RunError(
+                    f"The worker at {address} did not join within {JOIN_SECONDS} seconds. "
+                    "Check its output, and that it can be reached."
+                )
+            time.sleep(0.2)
+
+
+def _listens(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), timeout=5):
+        return True
+    return False
+
+
+@contextmanager
+def together(strategy: tf.distribute.Strategy | None) -> Iterator[None]:
+    """No worker leaves this block before the chief has finished it, and if one fails in it they all do."""
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        yield
+        return
+    try:
+        yield
+        from_chief(strategy, np.zeros(()))
+    except LOST_WORKER as error:
+        told = re.search(r"/job:(\w+)/task:(\d+): stopped: (.*)", error.message)
+        if told:
+            raise RunError("Stopped by {} {}: {}".format(*told.groups())) from None
+        raise RunError("Another worker has gone. Start them all again with --resume.") from None
+    except BaseException as error:
+        # This fails if another worker has reported first.
+        with suppress(tf.errors.OpError):
+            context().report_error_to_cluster(tf.errors.ABORTED, f"stopped: {str(error) or 'interrupted.'}")
+        raise
+
+
+def require_same(strategy: tf.distribute.Strategy | None, job: Mapping[str, Any]) -> None:
+    """Workers with different jobs would wait for each other, or add up gradients that do not belong."""
+    if strategy is None:
+        return
+    mine = np.array(zlib.crc32(json.dumps(job, sort_keys=True).encode()), np.float64)
+    if from_chief(strategy, mine) != mine:
+        raise RunError("Every worker must be given the same data and settings as the chief.")
 
 
 def is_chief(strategy: tf.distribute.Strategy | None) -> bool:

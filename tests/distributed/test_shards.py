@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from ncf_tf import DMF, GMF
+from ncf_tf.data import demo
+from ncf_tf.models.graph import Sizes
+from ncf_tf.training.examples import Shard
+from ncf_tf.training.settings import Training
+from ncf_tf.training.trainer import examples_for
+
+
+def pairs(batch):
+    rows = np.column_stack([batch["user"], batch["item"]])
+    return rows[batch["weight"].numpy().any(1)].tolist()
+
+
+def lists(batch):
+    rows = np.hstack([tf.sparse.to_dense(tf.sparse.reorder(batch["history"])), batch["target"]])
+    return rows[batch["weight"].numpy() > 0].tolist()
+
+
+@pytest.mark.parametrize(("model", "batch_size", "rows_of"), [(GMF(), 55, pairs), (DMF(), 11, lists)])
+def test_each_example_of_a_batch_goes_to_exactly_one_shard(model, batch_size, rows_of):
+    log = demo(users=40, items=30, events=400)
+    graph = model.build(Sizes.of(log.histories), np.random.default_rng(0))
+    examples = examples_for(model, graph, log, Training(batch_size=batch_size))
+    examples.begin(1, 1)
+    whole = [rows_of(batch) for batch in examples.batches(Shard())]
+    shards = [[rows_of(batch) for batch in examples.batches(Shard(number, 3))] for number in range(3)]
+
+    assert all(shard[0] for shard in shards)
+    assert [first + second + third for first, second, third in zip(*shards, strict=True)] == whole

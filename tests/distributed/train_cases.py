@@ -1,0 +1,41 @@
+"""Trains each case on this process's devices, and saves the weights and losses in the working folder."""
+
+import sys
+
+import numpy as np
+import tensorflow as tf
+
+from ncf_tf import DMF, NeuMF
+from ncf_tf.data import demo
+from ncf_tf.training.distributed import default_strategy
+from ncf_tf.training.loop import Session
+from ncf_tf.training.settings import Training
+from ncf_tf.training.trainer import Trainer
+
+NEUMF = NeuMF(factors=4, layers=1)
+WIDTHS = {"factors": 8, "user_width": 8, "item_width": 8}
+# Each batch has an odd number of rows, so that one shard is padded.
+CASES = {
+    # SGD, unlike Adam, would show a gradient of the wrong scale.
+    "pretrained-rows": (NEUMF, {"batch_size": 255, "updates": "rows", "finetune_optimizer": "sgd"}),
+    "neumf-dense": (NEUMF, {"batch_size": 255, "updates": "dense", "pretrain": False}),
+    "dmf-pairs": (DMF(loss="squared", **WIDTHS), {"batch_size": 255}),
+    "dmf-softmax": (DMF(**WIDTHS), {"batch_size": 15}),
+}
+
+
+def mirrored():
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+if __name__ == "__main__":
+    strategy = mirrored() if "mirrored" in sys.argv else default_strategy()
+    log = demo(users=40, items=30, events=400)
+    for name, (model, options) in CASES.items():
+        training = Training(epochs=2, learning_rate=0.01, finetune_rate=50, **options)
+        trained = Trainer(model, training, 0, Session(strategy=strategy)).train(log, None)
+        losses = [record["loss"] for record in trained.records]
+        replicas = strategy.num_replicas_in_sync if strategy else 1
+        np.savez(name, losses=losses, replicas=replicas, **trained.graph.values())
