@@ -8,7 +8,7 @@ from ncf_tf.quiet import import_tensorflow
 
 if TYPE_CHECKING:
     from ncf_tf.data import Interactions, load, split
-    from ncf_tf.models import DMF, GMF, MLP, NeuMF
+    from ncf_tf.models import DMF, GMF, MLP, HistoryMF, NeuMF
     from ncf_tf.recommender import Recommender, evaluate
 
 __version__ = "0.1.0"
@@ -17,6 +17,7 @@ __all__ = [
     "GMF",
     "MLP",
     "DataError",
+    "HistoryMF",
     "Interactions",
     "NcfError",
     "NeuMF",

@@ -1,6 +1,7 @@
 """Streams tables to a CSV, Parquet or JSON Lines file."""
 
 import csv
+import json
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -31,6 +32,8 @@ def write_tables(tables: Iterable[pd.DataFrame], path: Path) -> None:
 
 def stream_csv(tables: Iterable[pd.DataFrame], file: TextIO) -> None:
     for number, table in enumerate(tables):
+        if "because" in table:
+            table = table.assign(because=[json.dumps(own, ensure_ascii=False) for own in table["because"]])
         text = {name: _as_text(table[name]) for name in table.columns if table[name].dtype == "str"}
         # Some Pythons leave a lone carriage return unquoted, and what follows it would begin a row.
         has_return = any(cells.str.contains("\r", regex=False).any() for cells in text.values())

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ncf_tf import files, run_folder
 from ncf_tf.arrays import Floats
-from ncf_tf.data import Interactions, as_ids, check_trainable
+from ncf_tf.data import Interactions, as_ids, check_trainable, combine
 from ncf_tf.errors import DataError, RunError, SettingsError, TrainingError
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled
 from ncf_tf.models import Model, model_named
@@ -22,6 +22,7 @@ from ncf_tf.models.scoring import Scoring
 from ncf_tf.serving import tables
 from ncf_tf.serving.publish import publish
 from ncf_tf.serving.ranker import Ranker
+from ncf_tf.serving.reasons import reasons
 from ncf_tf.serving.visitors import fit_visitors
 from ncf_tf.training import board
 from ncf_tf.training.loop import Session
@@ -31,10 +32,6 @@ from ncf_tf.validation import Carved, papers_protocol
 
 Ids = Iterable[Any] | str | int
 VISITORS = "visitors/"
-
-
-def _ids(values: Ids) -> list[str]:
-    return as_ids(list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values])
 
 
 class Recommender:
@@ -72,6 +69,10 @@ class Recommender:
         if len(log) > len(self.trained.log):
             self.trained = self._trainer(session).go_on(self.trained, log, stage)
         return self
+
+    def update(self, events: Interactions) -> "Recommender":
+        """Learn new events, users and items included. Unlike `ncf-tf update`, this has no gate."""
+        return self.learn(combine(self.trained.log, events), f"update-{len(self.trained.records)}")
 
     def _trainer(self, session: Session | None) -> Trainer:
         return Trainer(
@@ -114,16 +115,25 @@ class Recommender:
         history: Ids | None = None,
         allow: Ids | None = None,
         deny: Ids = (),
+        explain: bool = False,
     ) -> pd.DataFrame:
         """Return the columns user_id, item_id, rank, score and source.
 
         `history`, oldest first, adds to each user's own; with no `users` it is a new visitor's.
+        `explain` adds `because`: the user's own items that raise each score most.
         """
         if users is None and history is None:
             raise SettingsError("Name users, or give a history. For every user, call recommend_all.")
-        asked = [""] if users is None else _ids(users)
-        recent = [] if history is None else _ids(history)
-        return pd.concat(self._lists(asked, k, recent, allow, deny), ignore_index=True)
+        asked = [""] if users is None else self._users(users)
+        recent = [] if history is None else self._items(history)
+        if explain and not self.trained.graph.reads_history:
+            raise SettingsError(
+                f"{self.model.name} does not read histories, so it cannot explain. Use history or dmf."
+            )
+        table = pd.concat(self._lists(asked, k, recent, allow, deny), ignore_index=True)
+        if explain:
+            table["because"] = reasons(self.ranker, self.scoring, self.trained.log.item_ids, table, recent)
+        return table
 
     def recommend_all(
         self, k: int = 10, *, allow: Ids | None = None, deny: Ids = ()
@@ -134,16 +144,22 @@ class Recommender:
     def _lists(
         self, users: list[str], k: int, history: list[str], allow: Ids | None, deny: Ids
     ) -> Iterator[pd.DataFrame]:
-        allowed = None if allow is None else _ids(allow)
-        return tables.recommendations(self.ranker, users, k, history, allowed, _ids(deny))
+        allowed = None if allow is None else self._items(allow)
+        return tables.recommendations(self.ranker, users, k, history, allowed, self._items(deny))
+
+    def _users(self, values: Ids) -> list[str]:
+        return as_ids(values, self.trained.log.user_ids)
+
+    def _items(self, values: Ids) -> list[str]:
+        return as_ids(values, self.trained.log.item_ids)
 
     def similar(self, items: Ids, k: int = 10) -> pd.DataFrame:
         """Return the columns similar_to, item_id, rank and score, a cosine. An unknown item has no rows."""
-        return tables.similar_items(self.ranker, _ids(items), k)
+        return tables.similar_items(self.ranker, self._items(items), k)
 
     def score(self, users: Ids, items: Ids) -> pd.DataFrame:
         """Return the columns user_id, item_id, score and known, a row for each pair."""
-        return tables.scores(self.ranker, _ids(users), _ids(items))
+        return tables.scores(self.ranker, self._users(users), self._items(items))
 
     def export(self, base: str | PathLike[str], keep: int | None = None) -> Path:
         """Publish the next SavedModel version under `base`, and return its folder."""
@@ -201,7 +217,9 @@ class Recommender:
         about, arrays, log = run_folder.read(Path(folder))
         try:
             loaded = cls(model_named(about["model"], **about["settings"]), **about["training"])
-            graph = loaded.model.build(Sizes.of(log.histories), np.random.default_rng(0))
+            graph = loaded.model.build(
+                Sizes.of(log.histories, loaded.training.allow_repeats), np.random.default_rng(0)
+            )
             graph.assign(arrays)
             loaded.seed, loaded.facts = about["seed"], about["facts"]
             loaded.trained = Trained(graph, log, tuple(about["epochs"]), about["epochs_needed"])

@@ -91,31 +91,32 @@ def saving(folder: Path, state: State) -> Iterator[None]:
 
 
 def read(folder: Path) -> State:
-    manifest = _manifest(folder)
+    current = manifest(folder)
     try:
-        return _state(folder, manifest)
+        return _state(folder, current)
     except RunError:
         # An update may have replaced the state while it was being read.
-        if _manifest(folder) == manifest:
+        if manifest(folder) == current:
             raise
         return read(folder)
 
 
-def _manifest(folder: Path) -> dict[str, Any]:
+def manifest(folder: Path) -> dict[str, Any]:
+    """Read `run.json`, or say why the folder is no run that can be opened."""
     if not is_finished(folder):
         if (folder / UNFINISHED).exists():
             raise RunError(f"The run in {folder} did not finish. Repeat its command with --resume.")
         raise RunError(f"There is no run in {folder}: it has no {MANIFEST}.")
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format"] > FORMAT:
+        found = json.loads((folder / MANIFEST).read_bytes())
+        if found["format"] > FORMAT:
             raise RunError(
-                f"The run in {folder} has format {manifest['format']}, and this release reads up to "
+                f"The run in {folder} has format {found['format']}, and this release reads up to "
                 f"{FORMAT}. Upgrade ncf-tf."
             )
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RunError(f"The run in {folder} is damaged: {MANIFEST} cannot be read.") from error
-    return manifest
+    return found
 
 
 def _state(folder: Path, manifest: Mapping[str, Any]) -> State:

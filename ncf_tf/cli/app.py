@@ -16,7 +16,16 @@ from ncf_tf.progress import console, log
 MISTAKE = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (training.train, using.evaluate, using.recommend, using.similar, using.export):
+COMMANDS = (
+    training.train,
+    training.compare,
+    using.evaluate,
+    using.recommend,
+    using.similar,
+    using.export,
+    training.update,
+)
+for command in COMMANDS:
     app.command()(with_groups(command))
 
 

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from ncf_tf.data import Interactions
 
 
+Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each dataclass parameter as options, and pass the command the dataclass."""
     parameters = inspect.signature(command).parameters
@@ -63,7 +66,7 @@ def _pairs(option: str, texts: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def _given(values: dict[str, Any]) -> dict[str, Any]:
+def given(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
@@ -81,6 +84,9 @@ class Reading:
     min_rating: Annotated[float | None, _reading(help="Drop rows rated lower.")] = None
     titles: Annotated[Path | None, _reading(help="A file of item ids and titles.")] = None
     encoding: Annotated[str | None, _reading(help="For text that is not UTF-8, such as cp1252.")] = None
+    decimal: Annotated[
+        Literal[".", ","] | None, _reading(help="The decimal mark, for a number such as 1,250.")
+    ] = None
     day_first: Annotated[
         bool | None, _reading("--day-first/--month-first", help="How to read a date such as 01/02/2024.")
     ] = None
@@ -94,8 +100,8 @@ class Reading:
         except ValueError as error:
             raise SettingsError(f"--event-weight takes TYPE=NUMBER, not {self.event_weight}.") from error
         columns = {role: getattr(self, f"{role}_col") for role in ("user", "item", "time", "rating", "event")}
-        others = {"min_rating": self.min_rating, "encoding": self.encoding, "day_first": self.day_first}
-        return _given(columns | others | {"event_weights": weights or None})
+        others = {name: getattr(self, name) for name in ("min_rating", "encoding", "decimal", "day_first")}
+        return given(columns | others | {"event_weights": weights or None})
 
     def load(self, source: str, **defaults: Any) -> "Interactions":
         from ncf_tf.data import load
@@ -147,7 +153,7 @@ class Learning:
     ] = None
 
     def settings(self) -> dict[str, Any]:
-        named = _given(
+        named = given(
             {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("preset", "set")}
         )
         others = _pairs("--set", self.set).items()

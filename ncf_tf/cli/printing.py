@@ -75,7 +75,19 @@ def results(metrics: Mapping[str, Any]) -> None:
     _show(
         "", *(f"{name}: {note}" for name, result in metrics["baselines"].items() for note in result["notes"])
     )
+    if len(metrics["models"]) > 1:
+        _comparison(metrics)
     _show(metrics["verdict"]["text"])
+
+
+def _comparison(metrics: Mapping[str, Any]) -> None:
+    ndcg, models, baseline = f"ndcg@{metrics['k']}", metrics["models"], metrics["verdict"]["baseline"]
+    scores = ", ".join(f"{name} {result['validation'][ndcg]:.4f}" for name, result in models.items())
+    _show(f"Kept {metrics['model']}, the best by full NDCG@{metrics['k']} on validation: {scores}.")
+    if metrics["baselines"][baseline]["full"].get(ndcg, 0) > max(
+        m["full"].get(ndcg, 0) for m in models.values()
+    ):
+        _show(f"The baseline {baseline} beat every model on the test rows.")
 
 
 def places(run: Path, version: Path) -> None:
@@ -92,6 +104,8 @@ def items(frame: "pd.DataFrame", titles: Mapping[str, str]) -> None:
     frame = frame.assign(score=[f"{score:.4f}" for score in frame["score"]])
     if titles:
         frame["title"] = [titles.get(item, "") for item in frame["item_id"]]
+    if "because" in frame:
+        frame["because"] = ["; ".join(titles.get(item, item) for item in own) for own in frame.pop("because")]
     table = _table(list(frame.columns), {"rank", "score"})
     for row in frame.itertuples(index=False):
         table.add_row(*map(plain, row))

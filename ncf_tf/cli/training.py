@@ -1,8 +1,7 @@
 """The commands that train."""
 
-import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -11,13 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ncf_tf.cli import printing
-from ncf_tf.cli.options import Learning, Publishing, Reading, Saving, Source, Testing
+from ncf_tf.cli.options import Learning, Publishing, Reading, Run, Saving, Source, Testing, given
 from ncf_tf.errors import SettingsError
 from ncf_tf.progress import log as notes
 from ncf_tf.quiet import import_tensorflow
 
 if TYPE_CHECKING:
+    from ncf_tf.data import Interactions
     from ncf_tf.recommender import Recommender
+
+REJECTED = 3
 
 
 def train(
@@ -27,21 +29,82 @@ def train(
     testing: Testing,
     saving: Saving,
     publishing: Publishing,
-    model: Annotated[str, typer.Option(help="gmf, mlp, neumf or dmf.")] = "neumf",
+    model: Annotated[str, typer.Option(help="gmf, mlp, neumf, dmf or history.")] = "neumf",
 ) -> None:
     """Read data, train a model, test it against baselines, save the run and export it."""
-    _run([model], math.inf, source, reading, learning, testing, saving, publishing)
+    _run([model], source, reading, learning, testing, saving, publishing)
 
 
-def _run(
-    models: Sequence[str],
-    minutes: float,
+def compare(
     source: Source,
     reading: Reading,
     learning: Learning,
     testing: Testing,
     saving: Saving,
     publishing: Publishing,
+    models: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="Only these, with commas between.")
+    ] = None,
+    minutes: Annotated[
+        float, typer.Option(min=0, help="The time for training. A stage that runs out ends with its epoch.")
+    ] = 20,
+    trials: Annotated[
+        int, typer.Option(min=0, help="Tune the best model this many times. Needs Optuna.")
+    ] = 0,
+) -> None:
+    """Train every model on one split, then save and export the best on validation."""
+    chosen = names(models) if models else None
+    _run(chosen, source, reading, learning, testing, saving, publishing, minutes=minutes, trials=trials)
+
+
+def update(
+    run: Run,
+    reading: Reading,
+    publishing: Publishing,
+    data: Annotated[str, typer.Option(metavar="FILE", help="New events. Those already known are skipped.")],
+    epochs: Annotated[
+        int | None, typer.Option(min=1, help="By default a share of what training took.")
+    ] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="By default the run's.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="By default the run's.")] = None,
+) -> None:
+    """Continue a run with new events, and publish it only if it is no worse. If it is, exit with 3."""
+    import_tensorflow()
+    from ncf_tf.jobs import update as job
+
+    def read(saved: Mapping[str, Any]) -> "Interactions":
+        log = reading.load(data, **saved)
+        printing.data_summary(log.summary())
+        return log
+
+    asked = {
+        "continuation": epochs,
+        "epochs": epochs,
+        "learning_rate": learning_rate,
+        "batch_size": batch_size,
+    }
+    try:
+        outcome = job.update(run, read, publishing.base, publishing.keep, given(asked))
+    except KeyboardInterrupt:
+        notes.info("Stopped. The run is whole; repeat the command to update it.")
+        raise
+    typer.echo(outcome.text)
+    if not outcome.passed:
+        typer.echo("Not published. The run and the live version are as they were.")
+        raise typer.Exit(REJECTED)
+    if outcome.version:
+        typer.echo(f"Export:  {outcome.version}")
+
+
+def _run(
+    models: Sequence[str] | None,
+    source: Source,
+    reading: Reading,
+    learning: Learning,
+    testing: Testing,
+    saving: Saving,
+    publishing: Publishing,
+    **budget: Any,
 ) -> None:
     if saving.resume and not saving.out:
         raise SettingsError("--resume needs --out, the folder of the interrupted run.")
@@ -51,15 +114,17 @@ def _run(
     import_tensorflow()
     from ncf_tf.jobs import train as job
     from ncf_tf.jobs.workspace import Destination
+    from ncf_tf.models import MODELS
 
+    models = models or [name for name, model in MODELS.items() if model.paper or not learning.preset]
     settings = {"k": testing.k, "allow_repeats": testing.allow_repeats} | learning.settings()
     candidates = [_recommender(name, learning.preset, settings) for name in models]
     plan = job.Plan(
         split=testing.split or ("leave-one-out" if learning.preset and not log.given_test else None),
         seed=testing.seed,
         baselines=names(testing.baselines) if testing.baselines else None,
-        minutes=minutes,
         reading=reading.options(),
+        **budget,
     )
     out = saving.out or _new_folder(candidates[0].model.name if len(candidates) == 1 else "compare")
     destination = Destination(out, publishing.base, saving.resume, saving.overwrite, publishing.keep)

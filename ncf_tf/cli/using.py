@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ncf_tf.cli import printing
-from ncf_tf.cli.options import Publishing, Reading
+from ncf_tf.cli.options import Publishing, Reading, Run
 from ncf_tf.errors import DataError, SettingsError
 from ncf_tf.progress import log as notes
 from ncf_tf.progress import track
@@ -17,7 +17,6 @@ from ncf_tf.quiet import import_tensorflow
 if TYPE_CHECKING:
     from ncf_tf.recommender import Recommender
 
-Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 K = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
 Output = Annotated[Path | None, typer.Option(help="Write to this .csv, .parquet or .jsonl file.")]
 
@@ -27,13 +26,6 @@ def open_run(folder: Path) -> "Recommender":
     from ncf_tf.recommender import Recommender
 
     return Recommender.load(folder)
-
-
-def _ids(arguments: list[str] | None) -> list[str]:
-    """As a log would hold them. An argument that is not UTF-8 has surrogates, which a table cannot hold."""
-    from ncf_tf.data import as_ids
-
-    return as_ids(argument.encode(errors="surrogateescape") for argument in arguments or [])
 
 
 def recommend(
@@ -55,26 +47,32 @@ def recommend(
     deny: Annotated[
         Path | None, typer.Option(help="Never these items: a file with an id on each line.")
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add the user's own items that count most. For dmf and history.")
+    ] = False,
+    encoding: Annotated[str | None, typer.Option(help="Of the id files, if not UTF-8.")] = None,
     output: Output = None,
 ) -> None:
     """Recommend items to users, or to a visitor with a history."""
-    from ncf_tf.data import read_ids
+    from ncf_tf.data import as_ids, read_ids
     from ncf_tf.output import check_output, stream_csv, write_tables
 
     if everyone == bool(user or history):
         raise SettingsError("Say whom to recommend to: --user or --history, or else --all.")
+    if everyone and explain:
+        raise SettingsError("--explain is for named users, not --all.")
     if output:
         check_output(output)
-    allowed, denied = read_ids(allow) if allow else None, read_ids(deny) if deny else []
-    recent, model = _ids(history), open_run(run)
+    allowed, denied = read_ids(allow, encoding) if allow else None, read_ids(deny, encoding) if deny else []
+    model = open_run(run)
     log = model.trained.log
-    for what, ids in (("--history", recent), ("--allow", allowed), ("--deny", denied)):
-        if unknown := [item for item in ids or [] if item not in log.item_ids]:
+    for what, ids in (("--history", history), ("--allow", allowed), ("--deny", denied)):
+        if unknown := [item for item in as_ids(ids or [], log.item_ids) if item not in log.item_ids]:
             notes.info(
                 "%s: the model does not know %d of the ids, such as %r.", what, len(unknown), unknown[0]
             )
     if not everyone:
-        table = model.recommend(_ids(user) or None, k, history=recent, allow=allowed, deny=denied)
+        table = model.recommend(user or None, k, history=history, allow=allowed, deny=denied, explain=explain)
         return write_tables([table], output) if output else printing.items(table, log.titles)
     tables = model.recommend_all(k, allow=allowed, deny=denied)
     if output:
@@ -91,12 +89,14 @@ def similar(
     output: Output = None,
 ) -> None:
     """List the items nearest to an item."""
+    from ncf_tf.data import as_ids
     from ncf_tf.output import check_output, write_tables
 
     if output:
         check_output(output)
-    items, model = _ids(item), open_run(run)
+    model = open_run(run)
     log = model.trained.log
+    items = as_ids(item, log.item_ids)
     if unknown := [asked for asked in items if asked not in log.item_ids]:
         raise DataError(
             f"The model does not know the item {unknown[0]!r}. Its ids look like {log.item_ids[0]!r}."

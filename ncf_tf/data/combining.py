@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ncf_tf.arrays import Floats
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.ordering import event_order, run_starts
 from ncf_tf.data.vocabulary import sort_ids
@@ -24,6 +24,29 @@ def combine(old: Interactions, new: Interactions) -> Interactions:
     Events are the same if they agree in every column that both logs have. One that occurs m times in
     `old` and n times in `new` occurs max(m, n) times in the result. `old` decides whether there are ratings.
     """
+    both, kept = _side_by_side(old, new)
+    titles = {**old.titles, **new.titles}
+    if len(kept) == len(old):
+        return replace(old, titles=titles)
+    dropped = Counter(old.origin.rows_dropped) + Counter(new.origin.rows_dropped)
+    dropped += Counter({"already known": len(both) - len(kept)})
+    origin = replace(
+        old.origin,
+        synthetic=old.origin.synthetic or new.origin.synthetic,
+        rows_read=old.origin.rows_read + new.origin.rows_read,
+        rows_dropped=dict(dropped),
+    )
+    return replace(both.take(kept), origin=origin, titles=titles, given_test=old.given_test)
+
+
+def unknown_events(old: Interactions, new: Interactions) -> Interactions:
+    """The events that `combine` would add to `old`."""
+    both, kept = _side_by_side(old, new)
+    return both.take(kept[kept >= len(old)])
+
+
+def _side_by_side(old: Interactions, new: Interactions) -> tuple[Interactions, Ints]:
+    """Return the old events followed by the new ones, and the numbers of those that their union keeps."""
     _check_times(old, new)
     user_ids, users = sort_ids(
         old.user_ids.append(new.user_ids), np.concatenate([old.users, new.users + len(old.user_ids)])
@@ -45,22 +68,7 @@ def combine(old: Interactions, new: Interactions) -> Interactions:
     sizes = np.diff(starts, append=len(order))
     known = np.add.reduceat(~is_new[order], starts, dtype=np.int64)
     kept = order[~is_new[order] | (np.arange(len(order)) >= np.repeat(starts + 2 * known, sizes))]
-
-    titles = {**old.titles, **new.titles}
-    if len(kept) == len(old):
-        return replace(old, titles=titles)
-    dropped = Counter(old.origin.rows_dropped) + Counter(new.origin.rows_dropped)
-    dropped += Counter({"already known": len(order) - len(kept)})
-    origin = replace(
-        old.origin,
-        synthetic=old.origin.synthetic or new.origin.synthetic,
-        rows_read=old.origin.rows_read + new.origin.rows_read,
-        rows_dropped=dict(dropped),
-    )
-    both = replace(
-        old, user_ids=user_ids, item_ids=item_ids, users=users, items=items, titles=titles, **values
-    )
-    return replace(both.take(kept), origin=origin, given_test=old.given_test)
+    return replace(old, user_ids=user_ids, item_ids=item_ids, users=users, items=items, **values), kept
 
 
 def _column(log: Interactions, name: str) -> Floats:

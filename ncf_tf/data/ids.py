@@ -8,11 +8,22 @@ import pandas as pd
 
 from ncf_tf.errors import DataError
 
+_POINT_ZERO = r"(-?[0-9]+\.0)?"
 
-def as_ids(values: Iterable[object]) -> list[str]:
-    """Return ids as a log would hold them: 17, 17.0 and " 17 " are all "17". A missing id is ""."""
-    listed = [values] if isinstance(values, str | bytes) else list(values)
-    return without_point_zero(as_text(pd.Index(listed, dtype=object, tupleize_cols=False))).tolist()
+
+def as_ids(values: object, known: pd.Index | None = None) -> list[str]:
+    """Return one id, or several, as a log would hold them: 17, 17.0 and " 17 " are all "17".
+
+    The text "17.0" is "17" too, unless it is among the `known` ids or, without those, other values are
+    written differently. A missing id is "".
+    """
+    several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    listed = list(values) if several else [values]  # type: ignore[call-overload]
+    ids = as_text(pd.Index(listed, dtype=object, tupleize_cols=False))
+    if known is None:
+        return without_point_zero(ids).tolist()
+    floats = ids.str.fullmatch(_POINT_ZERO) & (known.get_indexer(ids) < 0)
+    return ids.where(~floats, ids.str.removesuffix(".0")).tolist()
 
 
 def as_text(values: pd.Index) -> pd.Index:
@@ -24,12 +35,15 @@ def as_text(values: pd.Index) -> pd.Index:
 
 def without_point_zero(ids: pd.Index) -> pd.Index:
     """Undo what a tool did when it stored a column of whole numbers, some missing, as floats."""
-    if np.all(ids.str.fullmatch(r"(-?[0-9]+\.0)?")):
+    if np.all(ids.str.fullmatch(_POINT_ZERO)):
         return ids.str.removesuffix(".0")
     return ids
 
 
 def _text(value: object) -> str:
+    if isinstance(value, str):
+        # A command-line argument that is not UTF-8 has surrogates, which a table cannot hold.
+        value = value.encode(errors="surrogatepass")
     if isinstance(value, bytes):
         try:
             return value.decode()

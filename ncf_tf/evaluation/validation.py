@@ -10,6 +10,10 @@ _FEWEST_USERS = 1_000
 _MOST_SCORES = 200_000_000
 
 
+def most_validation_users(log: Interactions) -> int:
+    return min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(log.item_ids)))
+
+
 def validation_holdout(
     train: Interactions, *, seed: int, allow_repeats: bool, sampled: bool = False
 ) -> tuple[Interactions, Holdout] | None:
@@ -21,7 +25,7 @@ def validation_holdout(
         fit, held = data.split(train, seed=seed, allow_repeats=allow_repeats)
     except DataError:
         return None
-    max_users = min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(train.item_ids)))
+    max_users = most_validation_users(train)
     holdout = Holdout.build(
         fit, held, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
     )

@@ -1,5 +1,7 @@
 """A few users' histories and recommendations, for the report."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ncf_tf.evaluation import Example
@@ -14,17 +16,22 @@ def sample_users(recommender: Recommender) -> list[Example]:
     log = recommender.trained.log
     histories = log.histories
     by_length = np.argsort(histories.lengths, kind="stable")
-    examples = []
+    examples, explains = [], recommender.trained.graph.reads_history
+
+    def titles(items: Iterable[str]) -> list[str]:
+        return [log.titles.get(item, item) for item in items]
+
     for user in dict.fromkeys(by_length[int(q * len(by_length))] for q in LENGTH_QUANTILES):
         own = np.arange(histories.indptr[user], histories.indptr[user + 1])
         newest = own if histories.ages is None else own[np.argsort(histories.ages[own], kind="stable")]
         history = log.item_ids[histories.items[newest[:HISTORY_SHOWN]]]
-        recommended = recommender.recommend(log.user_ids[user], RECOMMENDED)["item_id"]
+        recommended = recommender.recommend(log.user_ids[user], RECOMMENDED, explain=explains)
+        reasons = recommended["because"] if explains else [[]] * len(recommended)
         examples.append(
             Example(
                 log.user_ids[user],
-                [log.titles.get(item, item) for item in history],
-                [(log.titles.get(item, item), []) for item in recommended],
+                titles(history),
+                list(zip(titles(recommended["item_id"]), map(titles, reasons), strict=True)),
             )
         )
     return examples

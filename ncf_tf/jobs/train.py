@@ -1,8 +1,7 @@
 """Trains models on one split, tests them beside the baselines, and saves and exports the best."""
 
 import math
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,13 +11,14 @@ from ncf_tf import data, files, run_folder
 from ncf_tf.data import Interactions, SplitName
 from ncf_tf.evaluation import assess, check_baselines, fit_baselines, render_report
 from ncf_tf.jobs.examples import sample_users
+from ncf_tf.jobs.search import Search, check_trials
 from ncf_tf.jobs.workspace import Destination, workspace
 from ncf_tf.progress import log as notes
 from ncf_tf.recommender import Recommender
 from ncf_tf.serving.publish import check_destination
 from ncf_tf.training import board
 from ncf_tf.training.checkpoints import Checkpoints
-from ncf_tf.training.distributed import default_strategy, is_chief
+from ncf_tf.training.distributed import default_strategy, is_chief, require_same, together
 from ncf_tf.training.loop import Record, Session
 from ncf_tf.training.memory import require_memory
 from ncf_tf.validation import Carved, papers_protocol
@@ -31,6 +31,7 @@ class Plan:
     baselines: Sequence[str] | None = None
     minutes: float = math.inf
     """For the search on validation rows, over all the models."""
+    trials: int = 0
     reading: Mapping[str, Any] = field(default_factory=dict)
     """How the data was read, so that later files can be read in the same way."""
 
@@ -47,16 +48,20 @@ def train(
     first = candidates[0].training
     data.check_trainable(log)
     check_baselines(plan.baselines or ())
-    check_destination(to.base(candidates[0].model.name), to.keep)
-    strategy = default_strategy()
-    for candidate in candidates:
-        require_memory(candidate.model, candidate.training, log)
+    check_trials(plan.trials)
     rows, test = data.split(log, plan.split, seed=plan.seed, allow_repeats=first.allow_repeats)
     data.check_trainable(rows)
+    strategy = default_strategy()
     chief = is_chief(strategy)
-    with ExitStack() as stack:
+    with together(strategy), ExitStack() as stack:
         if chief:
-            work = stack.enter_context(workspace(to, _describe(log, test, candidates, plan)))
+            check_destination(to.base(candidates[0].model.name), to.keep)
+        for candidate in candidates:
+            require_memory(candidate.model, candidate.training, log)
+        job = _describe(log, test, candidates, plan)
+        require_same(strategy, job)
+        if chief:
+            work = stack.enter_context(workspace(to, job))
             files.discard(work / run_folder.BOARD)
         else:
             work = to.out / run_folder.UNFINISHED
@@ -71,7 +76,12 @@ def train(
             checkpoints = Checkpoints(work / name, writes=chief, reads=to.resume)
             return Session(strategy=strategy, checkpoints=checkpoints, on_epoch=on_epoch)
 
-        ranked, validation = _fit(candidates, rows, plan, session)
+        search = Search(Carved.from_log(rows, plan.seed, first.allow_repeats), plan.seed, session)
+        ranked = search.run(candidates, plan.minutes, plan.trials)
+        scores, trials = search.scores, search.trials
+        del search  # A large log's carved copy is not worth keeping.
+        for candidate in ranked:
+            candidate.learn(rows, "with-validation", session(candidate.model.name))
         best = ranked[0]
         tested = _test(ranked, rows, test, plan) if chief else {}
         others = [record for other in ranked[1:] for record in other.trained.records]
@@ -83,8 +93,10 @@ def train(
             best.summary() | {"data": log.summary(), "split": rows.split, "k": first.k} | tested
         )
         metrics["epochs"] += others
-        for name, ndcg in validation.items():
+        for name, ndcg in scores.items():
             metrics["models"][name]["validation"] = {f"ndcg@{first.k}": ndcg}
+        if trials:
+            metrics["trials"] = trials
         report = render_report(metrics, sample_users(best))
         with run_folder.saving(to.out, best.state()):
             version = best.export(to.base(best.model.name), to.keep)
@@ -104,27 +116,12 @@ def _describe(
     log: Interactions, test: Interactions, candidates: Sequence[Recommender], plan: Plan
 ) -> dict[str, Any]:
     job: dict[str, Any] = {"data": log.fingerprint(), "seed": plan.seed, "test rows": test.fingerprint()}
+    job["trials"] = plan.trials
     job["models"] = [candidate.model.name for candidate in candidates]
     for candidate in candidates:
         settings = candidate.model.model_dump() | candidate.training.model_dump()
         job |= {f"{candidate.model.name} {key}": value for key, value in settings.items()}
     return job
-
-
-def _fit(
-    candidates: Sequence[Recommender], rows: Interactions, plan: Plan, session: Callable[[str], Session]
-) -> tuple[list[Recommender], dict[str, float]]:
-    """Return the candidates, best on validation first, and their scores there if there was a choice."""
-    first, deadline = candidates[0].training, time.monotonic() + 60 * plan.minutes
-    carved = Carved.from_log(rows, plan.seed, first.allow_repeats)
-    scores = {}
-    for done, candidate in enumerate(candidates):
-        own = replace(session(candidate.model.name), deadline=deadline).share(1 / (len(candidates) - done))
-        candidate.search(carved, plan.seed, own)
-        if len(candidates) > 1:
-            scores[candidate.model.name] = own.agreed(carved.full_ndcg(candidate.scoring, first.k))
-        candidate.learn(rows, "with-validation", own)
-    return sorted(candidates, key=lambda candidate: -scores.get(candidate.model.name, 0)), scores
 
 
 def _test(

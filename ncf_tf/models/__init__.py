@@ -6,10 +6,11 @@ from ncf_tf.errors import SettingsError
 from ncf_tf.models.base import Model
 from ncf_tf.models.dmf import DMF
 from ncf_tf.models.gmf import GMF
+from ncf_tf.models.history import HistoryMF
 from ncf_tf.models.mlp import MLP
 from ncf_tf.models.neumf import NeuMF
 
-MODELS: dict[str, type[Model]] = {model.name: model for model in (GMF, MLP, NeuMF, DMF)}
+MODELS: dict[str, type[Model]] = {model.name: model for model in (GMF, MLP, NeuMF, DMF, HistoryMF)}
 
 
 def model_named(name: str, **settings: Any) -> Model:

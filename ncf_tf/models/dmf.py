@@ -32,7 +32,11 @@ class DMF(Model):
         "item_width": 1024,
         "negatives": 7,
         "batch_size": 256,
-        "learning_rate": 0.0001,
+        "base_rate": 0.0001,
+    }
+    search_space: ClassVar[Mapping[str, tuple[float, float]]] = {
+        "factors": (16, 256),
+        "temperature": (0.04, 0.3),
     }
 
     factors: int = Field(64, ge=1, le=1024)
@@ -54,7 +58,7 @@ class DMF(Model):
 
     @property
     def training_defaults(self) -> Mapping[str, Any]:
-        return {} if self.loss == "softmax" else {"learning_rate": 0.0005, "negatives": 7}
+        return {} if self.loss == "softmax" else {"base_rate": 0.0002, "negatives": 7}
 
     def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
         history = keras.Input((sizes.items,), sparse=True, name="history")

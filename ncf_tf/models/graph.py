@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from ncf_tf.data import Histories
+from ncf_tf.models.layers import AddOwn
 
 Side = Literal["user", "item"]
 Tensors = Sequence[keras.KerasTensor]
@@ -18,10 +19,12 @@ class Sizes:
     users: int
     items: int
     top_rating: float = 1.0
+    repeats: bool = False
+    """Whether a user's own items may be recommended."""
 
     @classmethod
-    def of(cls, histories: Histories) -> "Sizes":
-        return cls(histories.n_users, histories.n_items, histories.top_rating)
+    def of(cls, histories: Histories, repeats: bool = False) -> "Sizes":
+        return cls(histories.n_users, histories.n_items, histories.top_rating, repeats)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,8 @@ class Graph:
     """The user's vectors, then the items' as [B or 1, G, D] -> scores [B, G]."""
     probe: keras.Model
     """`network`, giving the scores and then the embeddings that L2 applies to."""
+    bonus: keras.Model | None
+    """Sparse inputs -> what `network` adds to the head's scores for the user's own items, if anything."""
     tables: Mapping[str, Side]
     """Layers whose first weight has a row for each user or item."""
 
@@ -55,19 +60,23 @@ class Graph:
         tables: Mapping[str, Side],
         head: Tensors | None = None,
         embeddings: Tensors = (),
+        bonus: tuple[Tensors, keras.KerasTensor] | None = None,
     ) -> "Graph":
         """Cut a graph at its towers, each given as (inputs, outputs)."""
 
         def named(tensors: Tensors) -> dict[str, keras.KerasTensor]:
             return {tensor.name: tensor for tensor in tensors}
 
+        whole = AddOwn(name="own_items")(scores, bonus[1], item[0][0]) if bonus else scores
+        every_input = named([*inputs, *(bonus[0] if bonus else ())])
         return cls(
             sizes=sizes,
-            network=keras.Model(named(inputs), scores, name=name),
+            network=keras.Model(every_input, whole, name=name),
             user_tower=keras.Model(named(user[0]), list(user[1]), name="user_tower"),
             item_tower=keras.Model(named(item[0]), list(item[1]), name="item_tower"),
             head=keras.Model(list(head or [*user[1], *item[1]]), scores, name="head"),
-            probe=keras.Model(named(inputs), [scores, *embeddings], name="probe"),
+            probe=keras.Model(every_input, [whole, *embeddings], name="probe"),
+            bonus=keras.Model(named(bonus[0]), bonus[1], name="bonus") if bonus else None,
             tables=tables,
         )
 

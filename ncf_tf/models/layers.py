@@ -145,3 +145,17 @@ def sparse_product(
     if kernel is not None:
         weights = tf.matmul(weights, kernel)
     return tf.ensure_shape(tf.sparse.sparse_dense_matmul(rows, weights), [None, weights.shape[1]])
+
+
+class AddOwn(keras.Layer):
+    """Adds a sparse bonus [B, I] to the scores [B, C] of distinct candidates [1, C] that all users share."""
+
+    def call(self, scores: tf.Tensor, bonus: tf.SparseTensor, candidates: tf.Tensor) -> tf.Tensor:
+        places = tf.range(1, tf.size(candidates, tf.int64) + 1)
+        slots = tf.scatter_nd(tf.cast(tf.transpose(candidates), tf.int64), places, bonus.dense_shape[1:]) - 1
+        indices = tf.stack([bonus.indices[:, 0], tf.gather(slots, bonus.indices[:, 1])], 1)
+        listed = tf.cast(indices[:, 1] >= 0, tf.float32)
+        return tf.tensor_scatter_nd_add(scores, tf.maximum(indices, 0), bonus.values * listed)
+
+    def compute_output_spec(self, scores: keras.KerasTensor, *others: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(scores.shape)

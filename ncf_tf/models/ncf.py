@@ -8,10 +8,12 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
+from ncf_tf.errors import SettingsError
 from ncf_tf.models.base import Batch, Model
 from ncf_tf.models.graph import Graph, Sizes, Tensors, run
 from ncf_tf.models.layers import FlatDense, Lookup, WeightedDot, gaussian, next_seed
 
+WIDEST_TOWER = 4096
 NCF_PAPER: Mapping[str, Any] = {
     "factors": 8,
     "l2": 0.0,
@@ -72,7 +74,13 @@ def split_layer(
 
 def tower_width(factors: int, layers: int) -> int:
     """The width of the MLP's embeddings: factors * 2^(layers - 1)."""
-    return max(1, factors * 2**layers // 2)
+    width = max(1, factors * 2**layers // 2)
+    if width > WIDEST_TOWER:
+        raise SettingsError(
+            f"{factors} factors and {layers} layers make a tower {width:,} wide, and the limit is "
+            f"{WIDEST_TOWER:,}. Lower --factors or --layers."
+        )
+    return width
 
 
 def tower(
@@ -98,6 +106,7 @@ def tower(
 
 class NcfModel(Model):
     paper: ClassVar[Mapping[str, Any]] = NCF_PAPER
+    search_space: ClassVar[Mapping[str, tuple[float, float]]] = {"factors": (8, 96), "l2": (1e-4, 0.02)}
 
     factors: int = Field(32, ge=1, le=1024)
     l2: float = Field(0.002, ge=0)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
 from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Histories
@@ -79,7 +80,15 @@ class Scoring:
 
     def scores(self, users: Ints) -> Floats:
         """[B] -> [B, items]."""
-        return self._catalogue(self.user_vectors(users), self.items).numpy()
+        scores = self._catalogue(self.user_vectors(users), self.items).numpy()
+        if self.graph.bonus:
+            bonus = self.bonus_matrix(stored_histories(self.histories, users)).tocoo()
+            scores[bonus.coords] += bonus.data
+        return scores
+
+    def bonus_matrix(self, inputs: dict[str, tf.SparseTensor]) -> sparse.csr_array:
+        (bonus,) = run(self.graph.bonus, inputs)
+        return sparse.csr_array((bonus.values.numpy(), tuple(bonus.indices.numpy().T)), tuple(bonus.shape))
 
     def pair_scores(self, users: Ints, items: Ints) -> Floats:
         """[B], [B, G] -> [B, G]."""
@@ -89,7 +98,11 @@ class Scoring:
             self._pairs([part[i : i + block] for part in vectors], self.items, items[i : i + block])
             for i in range(0, len(users), block)
         ]
-        return np.concatenate(blocks)
+        scores = np.concatenate(blocks)
+        if self.graph.bonus:
+            bonus = self.bonus_matrix(stored_histories(self.histories, users))
+            scores += bonus[np.arange(len(users))[:, None], items].toarray()
+        return scores
 
     @tf.function(reduce_retracing=True, autograph=False)
     def _pairs(self, users: list[tf.Tensor], catalogue: list[tf.Tensor], items: tf.Tensor) -> tf.Tensor:

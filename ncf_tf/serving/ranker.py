@@ -1,6 +1,6 @@
 """The one ranking routine. The library calls these functions, and an export is these functions saved."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -53,13 +53,15 @@ class Ranker:
         self.state = state = tf.Module()
         state.user_rows, state.item_rows = Vocabulary(log.user_ids), Vocabulary(log.item_ids)
         state.item_ids = frozen(np.append(log.item_ids.to_numpy(object), ""), tf.string)
-        needed = {"strength", *self._tower.input} if graph.reads_history else set()
+        self._bonus = graph.bonus
+        readers = [self._tower, *([graph.bonus] if graph.bonus else [])]
+        needed = {name for reader in readers for name in ("strength", *reader.input) if graph.reads_history}
         state.histories = StoredHistories(histories, needed)
         state.users = [frozen(part) for part in users]
         state.items = [frozen(part.numpy()) for part in scoring.items]
         state.inverse_lengths = frozen(1 / np.maximum(np.linalg.norm(scoring.items[0], axis=1), 1e-12))
         state.popularity = frozen(np.bincount(histories.items) / histories.n_users)
-        state.layers = [weight.value for weight in (*self._head.weights, *self._tower.weights)]
+        state.layers = [weight.value for part in (self._head, *readers) for weight in part.weights]
         for weight in state.layers:
             check_finite(weight.numpy())
         self.signatures: dict[str, Callable[..., Reply]] = {
@@ -74,8 +76,9 @@ class Ranker:
     def _serving_default(self, user_id: tf.Tensor) -> Reply:
         users = self.state.user_rows.rows(user_id)
         scores = self._scores(self._stored_vectors(users), users >= 0)
+        owned = self.state.histories.owned(users)
+        scores = self._with_bonus(scores, owned, users[:, None][:, :0])
         if not self._allow_repeats:
-            owned = self.state.histories.owned(users)
             scores = _without(scores, tf.stack([owned.rows, owned.items], 1))
         reply = self._top(scores, DEFAULT_K, lambda best: self._shown(best, users[:, None] >= 0))
         return reply | {"source": tf.where(users >= 0, "model", "popular")}
@@ -96,7 +99,9 @@ class Ranker:
         removed = [_listed(state.item_rows.rows(deny))]
         if not self._allow_repeats:
             removed += [tf.stack([owned.rows, owned.items], 1), _listed(recent)]
-        scores = _without(self._scores(vectors, personal), tf.concat(removed, 0))
+        scores = _without(
+            self._with_bonus(self._scores(vectors, personal), owned, recent), tf.concat(removed, 0)
+        )
         limited = tf.reduce_any(tf.not_equal(allow, ""), 1)
         scores = tf.cond(tf.reduce_any(limited), lambda: self._only(scores, allow, limited), lambda: scores)
         source = tf.where(users >= 0, "model", tf.where(has_history, "history", "popular"))
@@ -106,8 +111,13 @@ class Ranker:
         users, items = self.state.user_rows.rows(user_id), self.state.item_rows.rows(item_id)
         rows = tf.maximum(items, 0)
         chosen = [rows_of(part, rows[:, None]) for part in self.state.items]
-        personal = self._model.prediction(self._head([*self._stored_vectors(users), *chosen])[:, 0])
-        score = tf.where(users >= 0, personal, rows_of(self.state.popularity, rows))
+        raw = self._head([*self._stored_vectors(users), *chosen])[:, 0]
+        if self._bonus:
+            owned = self.state.histories.owned(users)
+            (bonus,) = run(self._bonus, self.state.histories.with_request(owned, users[:, None][:, :0]))
+            asked = tf.where(tf.equal(owned.items, tf.gather(items, owned.rows)), bonus.values, 0.0)
+            raw += tf.math.unsorted_segment_sum(asked, owned.rows, tf.size(users))
+        score = tf.where(users >= 0, self._model.prediction(raw), rows_of(self.state.popularity, rows))
         # Finite weights can still overflow, and JSON has no NaN.
         scored = (items >= 0) & tf.math.is_finite(score)
         return {"score": tf.where(scored, score, 0.0), "known": (users >= 0) & scored}
@@ -143,6 +153,19 @@ class Ranker:
     def _scores(self, users: list[tf.Tensor], personal: tf.Tensor) -> tf.Tensor:
         scores = score_catalogue(self._head, users, [part.read_value() for part in self.state.items])
         return tf.where(personal[:, None], scores, self.state.popularity)
+
+    def _with_bonus(self, scores: tf.Tensor, owned: Owned, recent: tf.Tensor) -> tf.Tensor:
+        if not self._bonus:
+            return scores
+        (bonus,) = run(self._bonus, self.state.histories.with_request(owned, recent))
+        return tf.tensor_scatter_nd_add(scores, bonus.indices, bonus.values)
+
+    def tower_inputs(self, user: str, history: Sequence[str]) -> dict[str, tf.SparseTensor]:
+        """What the user tower reads for one request."""
+        owned = self.state.histories.owned(self.state.user_rows.rows(tf.constant([user])))
+        return self.state.histories.with_request(
+            owned, self.state.item_rows.rows(tf.constant([["", *history]]))
+        )
 
     def _shown(self, scores: tf.Tensor, personal: tf.Tensor) -> tf.Tensor:
         return tf.where(personal, self._model.prediction(scores), scores)

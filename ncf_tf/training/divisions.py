@@ -5,9 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ncf_tf.arrays import Floats, Ints, row_entries
-from ncf_tf.data import Histories
+from ncf_tf.data import Histories, Interactions
+from ncf_tf.data.ordering import run_starts
 
 HIDDEN_SHARE = 0.4
+DROPOUT = 0.2
+HORIZON = 3.0
+"""A target this many items past the cut counts half."""
+TREND = 0.0
+"""Where the future is what counts, examples lose half their weight this many times over the log's length."""
+NEGLIGIBLE = 2.0**-6
 
 
 class Entries(NamedTuple):
@@ -30,6 +37,8 @@ class Division(NamedTuple):
     """Values are relative weights."""
     hidden: Ints | None = None
     """The entries of the histories that item towers may not see."""
+    weights: Floats | None = None
+    """How much each user's example counts, if not all alike."""
 
 
 class RandomDivider:
@@ -52,3 +61,76 @@ class RandomDivider:
         counts = histories.counts[entries[~hide]].astype(np.float32)
         equal = targets._replace(values=np.ones_like(targets.values))
         return Division(whole.where(~hide), np.zeros_like(counts), counts, equal, entries[hide])
+
+
+class TimeDivider:
+    """Cuts each history at a random moment, shows what came before and asks for what came next."""
+
+    def __init__(self, log: Interactions, repeats: bool) -> None:
+        assert log.times is not None
+        self._repeats = repeats
+        # A log that is judged on a cut in time never has a basket divided, so neither do its examples.
+        self._whole_baskets = log.split == "time"
+        order = log.order()
+        order = order[run_starts(log.users[order], log.items[order], log.times[order])]
+        users, items, times = log.users[order], log.items[order], log.times[order]
+        firsts = run_starts(users, items)
+        pair = _run_numbers(firsts, len(order))
+        by_time = np.lexsort((times, users))
+        place = np.empty(len(order), np.int32)
+        place[by_time] = np.arange(len(order))
+        again = np.append(pair[1:] == pair[:-1], False)
+        self._to_next = np.where(again, np.roll(place, -1) - place, 0)[by_time]
+        """How many of the user's occasions later the same item comes again; 0 for never."""
+        self._count = (np.arange(len(order)) - firsts[pair] + 1).astype(np.float32)[by_time]
+        self._items, self._strengths = items[by_time], log.histories.strengths[pair[by_time]]
+        self._moment = _run_numbers(run_starts(users[by_time], times[by_time]), len(order))
+        self._indptr = np.searchsorted(users, np.arange(len(log.user_ids) + 1))
+        later = 1 - np.searchsorted(np.sort(times), times[by_time]) / len(times)
+        self._freshness = np.exp2(-later * TREND * self._whole_baskets).astype(np.float32)
+
+    def __call__(self, users: Ints, rng: np.random.Generator) -> Division:
+        rows, events = row_entries(self._indptr, users)
+        starts, ends = self._indptr[users], self._indptr[users + 1]
+        pivots = np.minimum(starts + rng.integers(1, np.maximum(ends - starts, 2)), ends - 1)
+        moments, cut = self._moment[events], self._moment[pivots]
+        at_first = cut == self._moment[starts]
+        tied_before = rng.random(len(users)) * (at_first | (not self._whole_baskets))
+        coins = rng.random(len(events), np.float32) < tied_before[rows]
+        before = (moments < cut[rows]) | ((moments == cut[rows]) & coins)
+        before[np.flatnonzero(events == starts[rows])] = True
+        before[events == pivots[rows]] = False
+
+        to_next = self._to_next[events]
+        following = np.arange(len(events)) + to_next
+        shown = before & ((to_next == 0) | ~before[following])
+        asked = ~before & (self._count[events] == 1)
+        if self._repeats:
+            asked[following[shown & (to_next > 0)]] = True
+
+        _, ties, newer = _places(rows[shown], moments[shown])
+        distance = _places(rows[asked], moments[asked])[0]
+        weights = np.exp2(-distance / HORIZON)
+        targets = Entries(rows[asked], self._items[events[asked]], weights).where(weights > NEGLIGIBLE)
+        strengths = self._strengths[events[shown]] * (rng.random(len(ties), np.float32) >= DROPOUT)
+        return Division(
+            Entries(rows[shown], self._items[events[shown]], strengths),
+            (newer + (ties - 1) / 2).astype(np.float32),
+            self._count[events[shown]],
+            targets,
+            weights=self._freshness[pivots],
+        )
+
+
+def _run_numbers(starts: Ints, length: int) -> Ints:
+    return np.repeat(np.arange(len(starts), dtype=np.int32), np.diff(starts, append=length))
+
+
+def _places(rows: Ints, moments: Ints) -> tuple[Ints, Ints, Ints]:
+    """For entries in order, how many in the same row are earlier, at the same moment, and later."""
+    starts = run_starts(rows, moments)
+    sizes = np.diff(starts, append=len(rows))
+    in_row = np.bincount(rows)
+    earlier = np.repeat(starts - (np.cumsum(in_row) - in_row)[rows[starts]], sizes)
+    ties = np.repeat(sizes, sizes)
+    return earlier, ties, in_row[rows] - earlier - ties

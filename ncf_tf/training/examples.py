@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ncf_tf.data import Histories
+from ncf_tf.training.xla import tune_xla
 
 
 class Shard(NamedTuple):
@@ -29,13 +30,15 @@ class Examples(ABC):
     """Examples in an epoch."""
     steps: int
     batch_size: int
-    default_rate: float
+    rate_scale: float
+    """What the base learning rate is multiplied by at this batch size."""
     grace_steps: int
     """Steps before a flat validation score means anything: every model first learns popularity alone."""
     table_rows: dict[str, int]
     """About how many rows of a user table and of an item table one step touches."""
 
     def __init__(self) -> None:
+        tune_xla()
         with tf.device("CPU"):
             self._seed = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
 

@@ -48,7 +48,7 @@ class Lists(Examples):
         self._audiences = Audiences(histories) if audiences else None
         users = histories.n_users
         self.batch_size = min(batch_size or int(np.clip(users // 8, 32, 512)), users)
-        self.default_rate = 0.004 * math.sqrt(min(self.batch_size, 512) / 512)
+        self.rate_scale = math.sqrt(np.clip(self.batch_size / 32, 1, 16))
         self._steps_per_pass = -(-users // self.batch_size)
         passes = -(-len(histories.items) // (users * PAIRS_PER_DRAW))
         self.steps = self._steps_per_pass * max(passes, -(-40 // self._steps_per_pass))
@@ -114,6 +114,9 @@ class Lists(Examples):
             return SparseRows.of(entries.rows - places[0], slots[entries.items], entries.values, shape)
 
         totals = np.bincount(targets.rows, targets.values, places[-1] + 1)
+        shares = targets.values / totals[targets.rows]
+        if division.weights is not None:
+            shares *= division.weights[targets.rows]
         excluded = [] if self._repeats else [(division.shown, EXCLUDED), (left_out, EXCLUDED)]
         keep = mine(division.shown)
         shown = division.shown.where(keep)
@@ -125,7 +128,7 @@ class Lists(Examples):
             "audience": self._audiences and self._audiences.of(candidates, division.hidden),
             "item": candidates[None].astype(np.int32),
             "correction": correction.astype(np.float32),
-            "target": as_candidates((targets, targets.values / totals[targets.rows])),
+            "target": as_candidates((targets, shares)),
             "own": as_candidates(*excluded, (targets, 0.0)),
             "weight": (totals[places] > 0).astype(np.float32),
         }

@@ -112,6 +112,10 @@ class Stage:
             self._record(record)
         return progress
 
+    @property
+    def _key(self) -> str:
+        return f"{self.model.name}.{self.name}"
+
     @cached_property
     def _steps(self) -> Steps | DistributedSteps:
         by_row = updates_by_row(self.graph, self.examples, self.training.updates)
@@ -149,7 +153,7 @@ class Stage:
     def _record(self, record: Record) -> None:
         self.progress.records.append(record)
         if self.session.checkpoints:
-            self.session.checkpoints.save(self.name, self._checkpoint, always=self.progress.done)
+            self.session.checkpoints.save(self._key, self._checkpoint, always=self.progress.done)
         self.session.on_epoch(record)
 
     def _checkpoint(self) -> Checkpoint:
@@ -160,7 +164,7 @@ class Stage:
         return Checkpoint(asdict(self.progress), arrays)
 
     def _resume(self) -> Progress:
-        saved = self.session.checkpoints.load(self.name) if self.session.checkpoints else None
+        saved = self.session.checkpoints.load(self._key) if self.session.checkpoints else None
         epochs = len(saved.progress["records"]) if saved else 0
         if self.session.agreed(epochs) != epochs:
             raise TrainingError("To resume on several machines, all must see the same --out folder.")

@@ -46,6 +46,7 @@ def require_memory(model: Model, training: Training, log: Interactions) -> None:
     if needed > free:
         raise TrainingError(
             f"Training {model.name} on {len(log.user_ids):,} users and {len(log.item_ids):,} items needs "
-            f"about {needed / GIB:.1f} GiB of memory, and {free / GIB:.1f} GiB is free. Lower --factors, --layers "
-            "or --batch-size, or leave out rare ids with --min-user-events and --min-item-events."
+            f"about {needed / GIB:.1f} GiB of memory, and {free / GIB:.1f} GiB is free. "
+            "Lower --factors, --layers or --batch-size, or leave out rare ids with --min-user-events "
+            "and --min-item-events."
         )

@@ -63,7 +63,7 @@ class Pairs(Examples):
         wanted = batch_size or int(np.clip(2 ** round(math.log2(self.count / 256)), 256, 4096))
         self._positives = int(np.clip(round(wanted / (1 + negatives)), 1, self._rows))
         self.batch_size = self._positives * (1 + negatives)
-        self.default_rate = 0.001 * math.sqrt(np.clip(wanted / 256, 1, 64))
+        self.rate_scale = math.sqrt(np.clip(wanted / 256, 1, 64))
         self.steps = -(-self._rows // self._positives)
         self.table_rows = {"user": self._positives, "item": self.batch_size}
         calls = -(-self.count // max(EXAMPLES_PER_CALL, self.batch_size))

@@ -9,7 +9,7 @@ from ncf_tf.errors import SettingsError
 from ncf_tf.models import Model
 from ncf_tf.settings import Settings
 
-PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 4, "epochs": 100, "continuation": 1, "updates": "dense"}
+PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 3, "epochs": 100, "continuation": 1, "updates": "dense"}
 
 
 class Training(Settings):
@@ -20,7 +20,9 @@ class Training(Settings):
     negatives: int = Field(4, ge=1, le=1000)
     """For each positive; under a softmax, for each user in the step, and shared by all of them."""
     learning_rate: float | None = Field(None, gt=0)
-    """None picks one from the batch size."""
+    """None scales `base_rate` by the square root of the batch size."""
+    base_rate: float = Field(0.001, gt=0)
+    """The rate at the papers' batch of 256 examples; under a softmax, at 32 users."""
     patience: int = Field(2, ge=1)
     """Epochs without a better validation score before the rate is cut, or the stage ends."""
     rate_cuts: int = Field(2, ge=0)

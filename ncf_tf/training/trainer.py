@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ncf_tf.data import Interactions
+from ncf_tf.data.splitting import times_differ
 from ncf_tf.models import Model
 from ncf_tf.models.graph import Graph, Sizes
 from ncf_tf.models.scoring import Scoring
 from ncf_tf.progress import log as notes
-from ncf_tf.training.divisions import RandomDivider
+from ncf_tf.training.divisions import RandomDivider, TimeDivider
 from ncf_tf.training.examples import Examples
 from ncf_tf.training.lists import Lists
 from ncf_tf.training.loop import Progress, Record, Session, Stage
@@ -80,7 +81,8 @@ class Trainer:
         return self.training.pretrain and bool(self.model.parts)
 
     def _build(self, model: Model, log: Interactions) -> Graph:
-        return model.build(Sizes.of(log.histories), np.random.default_rng([self.seed, *model.name.encode()]))
+        sizes = Sizes.of(log.histories, self.training.allow_repeats)
+        return model.build(sizes, np.random.default_rng([self.seed, *model.name.encode()]))
 
     def _stage(
         self, model: Model, log: Interactions, validation: Validation | None, parts: list[Graph] | None = None
@@ -117,7 +119,8 @@ class Trainer:
     def _new_stage(self, name: str, model: Model, graph: Graph, log: Interactions, fused: bool) -> Stage:
         training = self.training
         examples = examples_for(model, graph, log, training)
-        rate = (training.learning_rate or examples.default_rate) * (training.finetune_rate if fused else 1)
+        rate = training.learning_rate or training.base_rate * examples.rate_scale
+        rate *= training.finetune_rate if fused else 1
         optimizer = training.finetune_optimizer if fused else "adam"
         return Stage(name, model, graph, examples, training, optimizer, rate, self.seed, self.session)
 
@@ -126,6 +129,9 @@ def examples_for(model: Model, graph: Graph, log: Interactions, training: Traini
     histories, sizes = log.histories, (training.negatives, training.batch_size)
     if model.examples == "pairs":
         return (MatrixPairs if graph.reads_history else Pairs)(histories, *sizes)
+    if model.examples == "next" and times_differ(log.times):
+        divider = TimeDivider(log, training.allow_repeats)
+        return Lists(histories, divider, *sizes, audiences=False, repeats=training.allow_repeats)
     return Lists(histories, RandomDivider(histories), *sizes, audiences=graph.reads_audience, repeats=False)
 
 

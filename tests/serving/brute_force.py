@@ -33,14 +33,14 @@ def entries(user, history):
     }
 
 
-def _read_history(model, owned):
+def _read_history(network, owned):
     items = sorted(owned)
     indices = [[0, ITEMS.index(item)] for item in items]
     inputs = {
         name: tf.SparseTensor(indices, np.float32([owned[item][name] for item in items]), [1, len(ITEMS)])
         for name in ("history", "age", "count")
     }
-    return run(model.trained.graph.user_tower, inputs)
+    return run(network, inputs)
 
 
 def _regress(model, user, owned):
@@ -66,8 +66,10 @@ def scores(model, user, history=()):
     owned, graph = entries(user, history), model.trained.graph
     if not owned:
         return POPULARITY, "popular"
-    vectors = _read_history(model, owned) if graph.reads_history else _regress(model, user, owned)
+    vectors = _read_history(graph.user_tower, owned) if graph.reads_history else _regress(model, user, owned)
     raw = graph.head([*map(tf.constant, vectors), *(part[None] for part in model.scoring.items)])
+    if graph.bonus:
+        raw += tf.sparse.to_dense(_read_history(graph.bonus, owned)[0])
     return model.model.prediction(raw).numpy()[0], "model" if user in USERS else "history"
 
 

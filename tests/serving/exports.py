@@ -32,7 +32,7 @@ USERS, ITEMS = LOG.user_ids.tolist(), LOG.item_ids.tolist()
 def untrained(name, log=LOG, **training):
     """Every weight is drawn, biases too, and large enough for scores to differ."""
     model, rng = Recommender(MODELS[name](), **training), np.random.default_rng(1)
-    graph = model.model.build(Sizes.of(log.histories), rng)
+    graph = model.model.build(Sizes.of(log.histories, model.training.allow_repeats), rng)
     for key, weight in graph.weights.items():
         is_kernel = len(weight.shape) == 2 and key not in graph.table_sides
         weight.assign(rng.normal(0, weight.shape[0] ** -0.5 if is_kernel else 0.3, weight.shape))

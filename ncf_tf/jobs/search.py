@@ -1,0 +1,81 @@
+"""Trains candidates on the same rows, tunes the best, and orders them by validation."""
+
+import importlib.util
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ncf_tf.errors import SettingsError, TrainingError
+from ncf_tf.progress import log as notes
+from ncf_tf.recommender import Recommender
+from ncf_tf.training.loop import Session
+from ncf_tf.validation import Carved
+
+RATES = (0.00025, 0.004)
+
+
+def check_trials(trials: int) -> None:
+    if trials and not importlib.util.find_spec("optuna"):
+        raise SettingsError("--trials needs Optuna. Install it with: pip install optuna")
+
+
+@dataclass
+class Search:
+    carved: Carved
+    seed: int
+    session: Callable[[str], Session]
+    """Gives each piece of work, by name, a session with its own checkpoints."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """Each model's full NDCG on validation, where there was a choice to make."""
+    trials: list[dict[str, Any]] = field(default_factory=list)
+
+    def run(self, candidates: Sequence[Recommender], minutes: float, trials: int) -> list[Recommender]:
+        """Return the candidates, trained, best first. Trials get half of the time."""
+        started = time.monotonic()
+        for done, candidate in enumerate(candidates):
+            name = candidate.model.name
+            session = replace(self.session(name), deadline=started + minutes * (30 if trials else 60))
+            candidate.search(self.carved, self.seed, session.share(1 / (len(candidates) - done)))
+            if trials or len(candidates) > 1:
+                self.scores[name] = self._score(candidate, session)
+        best, *others = sorted(candidates, key=lambda candidate: -self.scores.get(candidate.model.name, 0))
+        return [self._tune(best, trials, started + minutes * 60) if trials else best, *others]
+
+    def _score(self, candidate: Recommender, session: Session) -> float:
+        return session.agreed(self.carved.full_ndcg(candidate.scoring, candidate.training.k))
+
+    def _tune(self, start: Recommender, trials: int, deadline: float) -> Recommender:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(seed=self.seed, n_startup_trials=5)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        best, name = start, start.model.name
+        for number in range(1, trials + 1):
+            session = replace(self.session(f"trial-{number}"), deadline=deadline)
+            if session.agreed(time.monotonic() > deadline):
+                notes.info("The time ran out after %d of %d trials.", number - 1, trials)
+                break
+            trial = study.ask()
+            candidate = _suggest(start, trial)
+            try:
+                score = self._score(candidate.search(self.carved, self.seed, session), session)
+            except TrainingError as error:
+                notes.info("Trial %d failed. %s", number, error)
+                score = 0.0
+            study.tell(trial, score)
+            self.trials.append({"model": name, "settings": trial.params, "validation": score})
+            notes.info("Trial %d of %s: %s gave %.4f on validation", number, name, trial.params, score)
+            if score > self.scores[name]:
+                best, self.scores[name] = candidate, score
+        return best
+
+
+def _suggest(start: Recommender, trial: Any) -> Recommender:
+    settings = start.model.model_dump()
+    for key, (low, high) in start.model.search_space.items():
+        suggest = trial.suggest_int if isinstance(low, int) else trial.suggest_float
+        settings[key] = suggest(key, low, high, log=True)
+    rate = {"base_rate": trial.suggest_float("base_rate", *RATES, log=True), "learning_rate": None}
+    return Recommender(type(start.model)(**settings), **start.training.model_dump() | rate)

@@ -1,0 +1,76 @@
+"""Continues a run with new events, and publishes the result only if it passes the gate."""
+
+import copy
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ncf_tf import run_folder
+from ncf_tf.data import Interactions, combine, unknown_events
+from ncf_tf.errors import RunError
+from ncf_tf.jobs import gate
+from ncf_tf.jobs.train import describe_epoch
+from ncf_tf.progress import log as notes
+from ncf_tf.recommender import Recommender
+from ncf_tf.serving.publish import check_destination
+from ncf_tf.training.loop import Session
+from ncf_tf.training.settings import Training
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    text: str
+    version: Path | None = None
+
+
+def update(
+    folder: Path,
+    read: Callable[[Mapping[str, Any]], Interactions],
+    base: Callable[[str], Path],
+    keep: int | None = None,
+    training: Mapping[str, Any] | None = None,
+) -> Outcome:
+    """`read` takes the options that the run's data was read with. `training` holds for this update alone."""
+    run_folder.manifest(folder)
+    with run_folder.locked(folder):
+        if (folder / run_folder.UNFINISHED).exists():
+            raise RunError(f"Training in {folder} was interrupted. First finish it with --resume.")
+        live = Recommender.load(folder)
+        check_destination(base(live.model.name), keep)
+        extract = read(live.facts.get("reading", {}))
+        fresh = unknown_events(live.trained.log, extract)
+        if not len(fresh):
+            return Outcome(True, "The run already has all of these events, so nothing changed.")
+        settings = Training(**live.training.model_dump() | dict(training or {}))
+        earlier = live.facts.get("updates", [])
+        session = Session(on_epoch=lambda record: notes.info("%s", describe_epoch(record)))
+
+        def learn(log: Interactions) -> Recommender:
+            candidate = copy.copy(live)
+            candidate.training = settings
+            candidate.learn(log, f"update-{len(earlier) + 1}", session)
+            candidate.training = live.training
+            return candidate
+
+        verdict = gate.judge(live, fresh, learn)
+        if not verdict["passed"]:
+            return Outcome(False, verdict["text"])
+        updated = learn(combine(live.trained.log, extract))
+        entry = {"data": extract.origin.name, "new_events": len(fresh), "gate": verdict}
+        updated.facts = live.facts | {"updates": [*earlier, entry]}
+        # The version comes first: were the job killed between the two, running it again would finish it.
+        with run_folder.saving(folder, updated.state()):
+            version = updated.export(base(live.model.name), keep)
+        updated.write_results(
+            folder, _tested(folder) | updated.summary() | {"updates": updated.facts["updates"]}
+        )
+        return Outcome(True, verdict["text"], version)
+
+
+def _tested(folder: Path) -> dict[str, Any]:
+    """The figures of the first training, if the user has not removed them."""
+    with suppress(OSError, ValueError):
+        return json.loads((folder / run_folder.METRICS).read_bytes())
+    return {}

@@ -1,0 +1,81 @@
+"""Every experiment, as a cell: a data set, a model and what differs from the paper's preset."""
+
+from dataclasses import dataclass
+from typing import Any
+
+FACTORS = (8, 16, 32, 64)
+SEEDS = (0, 1, 2)
+DEPTHS = range(5)
+NEGATIVES = range(1, 11)
+SOURCES = {"ml-1m": "ncf/ml-1m", "ml-100k": "ml-100k/u.data", "AMusic": "ncf/AMusic"}
+BASELINES = ("popularity", "item-knn", "bpr", "als")
+BATCH = 4096
+DMF_VARIANTS: dict[str, dict[str, Any]] = {
+    "The preset": {},
+    "0/1 cross-entropy": {"loss": "binary"},
+    "Squared error": {"loss": "squared"},
+    "0/1 input": {"inputs": "binary"},
+    "1 layer": {"layers": 1},
+    "3 layers": {"layers": 3},
+    "1 negative": {"negatives": 1},
+    "4 negatives": {"negatives": 4},
+    "10 negatives": {"negatives": 10},
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    data: str
+    model: str
+    seed: int
+    options: tuple[tuple[str, Any], ...]
+
+    @property
+    def group(self) -> str:
+        """Cells of one group share checkpoints, so NeuMF is fused from the GMF and MLP beside it."""
+        return ",".join([self.data, f"seed={self.seed}", *(f"{key}={value}" for key, value in self.options)])
+
+    @property
+    def key(self) -> str:
+        return f"{self.model},{self.group}"
+
+
+def cell(data: str, model: str, seed: int = 0, **options: Any) -> Cell:
+    return Cell(data, model, seed, tuple(sorted(options.items())))
+
+
+def ncf(model: str, factors: int = 8, seed: int = 0, **options: Any) -> Cell:
+    """`scratch` is NeuMF without pre-training."""
+    usual = {"layers": 3, "negatives": 4}
+    options = {key: value for key, value in options.items() if usual.get(key) != value}
+    if model == "scratch":
+        model, options = "neumf", options | {"pretrain": False}
+    return cell("ml-1m", model, seed, **{"factors": factors, "batch_size": BATCH, **options})
+
+
+def dmf(data: str, **options: Any) -> Cell:
+    # A step runs the towers over most of the matrix whatever the batch, so a larger one is nearly free.
+    return cell(data, "dmf", batch_size=4 * BATCH if data == "ml-1m" else BATCH, **options)
+
+
+NCF_MODELS = ("gmf", "mlp", "neumf", "scratch")
+PAPER_BATCH = ncf("gmf", 32, batch_size=256)
+SHARED = ncf("scratch", shared_embeddings=True)
+DMF_REPLICATION = dmf("ml-1m", inputs="binary", loss="binary")
+
+CELLS = list(
+    dict.fromkeys(
+        [
+            *(ncf(model, factors) for factors in FACTORS for model in NCF_MODELS),
+            *(ncf(model, seed=seed) for seed in SEEDS for model in NCF_MODELS),
+            *(ncf("mlp", layers=depth) for depth in DEPTHS),
+            *(ncf("gmf", negatives=count) for count in NEGATIVES),
+            SHARED,
+            PAPER_BATCH,
+            dmf("ml-1m"),
+            DMF_REPLICATION,
+            *(dmf(data, **options) for data in ("ml-100k", "AMusic") for options in DMF_VARIANTS.values()),
+            *(cell(data, name) for data in SOURCES for name in BASELINES),
+        ]
+    )
+)

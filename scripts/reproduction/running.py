@@ -1,0 +1,47 @@
+"""Runs a cell, and keeps each test user's result so that cells can be compared in pairs."""
+
+import json
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ncf_tf
+from ncf_tf import files
+from ncf_tf.data import Interactions
+from ncf_tf.evaluation import Holdout, PairScorer, fit_baselines, rank_sampled
+from ncf_tf.models import MODELS
+from ncf_tf.training.checkpoints import Checkpoints
+from ncf_tf.training.loop import Session
+from reproduction.cells import SOURCES, Cell
+
+
+@cache
+def _data(path: Path) -> tuple[Interactions, Holdout]:
+    train, test = ncf_tf.split(ncf_tf.load(path), "leave-one-out")
+    return train, Holdout.build(train, test, sampled=True)
+
+
+def _fit(cell: Cell, train: Interactions, folder: Path) -> tuple[PairScorer, list[dict[str, Any]]]:
+    if cell.model not in MODELS:
+        baselines = fit_baselines(train, k=10, seed=cell.seed, allow_repeats=False, names=[cell.model])
+        scorer = next(baseline.scorer for baseline in baselines if baseline.name == cell.model)
+        return (lambda users, items: np.take_along_axis(scorer(users), items, 1)), []
+    kind, options = MODELS[cell.model], dict(cell.options)
+    model = kind(**{key: options.pop(key) for key in list(options) if key in kind.model_fields})
+    session = Session(checkpoints=Checkpoints(folder / "checkpoints" / cell.group))
+    recommender = ncf_tf.Recommender(model, "paper", **options).fit(train, cell.seed, session)
+    return recommender.scoring.pair_scores, list(recommender.trained.records)
+
+
+def run(cell: Cell, data: Path, folder: Path) -> dict[str, Any]:
+    train, holdout = _data(data / SOURCES[cell.data])
+    started = time.perf_counter()
+    scorer, epochs = _fit(cell, train, folder)
+    per_user = rank_sampled(scorer, holdout, 10).per_user
+    result = {name: per_user[f"{name}@10"].tolist() for name in ("hr", "ndcg")}
+    result |= {"epochs": epochs, "seconds": time.perf_counter() - started}
+    files.write_text(folder / f"{cell.key}.json", json.dumps(result))
+    return result

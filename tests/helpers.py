@@ -1,0 +1,40 @@
+"""Small logs, and a way to run the command line in this process."""
+
+import numpy as np
+import pandas as pd
+
+import ncf_tf
+from ncf_tf.cli.app import main
+
+
+def log_of(pairs, **columns):
+    frame = pd.DataFrame(pairs, columns=["user_id", "item_id"]).assign(**columns)
+    return ncf_tf.load(frame)
+
+
+def clubs(users=120, items=40, events=8, seed=0):
+    """Each user belongs to one of four clubs, and takes items of that club alone, at random times."""
+    rng = np.random.default_rng(seed)
+    rows = [
+        (f"u{user}", f"i{item}", rng.integers(1, 6), rng.integers(1_000_000))
+        for user in range(users)
+        for item in rng.choice(np.arange(user % 4, items, 4), events, replace=False)
+    ]
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "rating", "timestamp"])
+
+
+def command(*arguments):
+    """Run `ncf-tf`, and return its exit status."""
+    try:
+        main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code
+    raise AssertionError("the command line always exits")
+
+
+def same_weights(a, b, tolerance=0):
+    first, second = a.trained.graph.values(), b.trained.graph.values()
+    return first.keys() == second.keys() and all(
+        first[n].shape == second[n].shape and np.allclose(first[n], second[n], rtol=0, atol=tolerance)
+        for n in first
+    )

@@ -1,0 +1,169 @@
+"""Forward passes and losses against the papers' formulas, written out in NumPy."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy.special import expit, log_softmax
+
+from ncf_tf import DMF, GMF, MLP, NeuMF, SettingsError
+from ncf_tf.models import layers
+from ncf_tf.models.graph import Sizes, run
+
+SIZES = Sizes(users=5, items=7, top_rating=5)
+USERS, ITEMS = np.array([0, 3, 3], np.int32), np.array([[1, 6, 2], [0, 1, 1], [5, 4, 3]], np.int32)
+WEIGHT = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.float32)
+LABELS = np.array([1, 0, 0])
+BATCH = {"user": tf.constant(USERS), "item": tf.constant(ITEMS), "weight": tf.constant(WEIGHT)}
+
+
+def random_graph(model, seed=0):
+    rng = np.random.default_rng(seed)
+    graph = model.build(SIZES, rng)
+    graph.assign({name: rng.normal(0.1, 0.5, value.shape) for name, value in graph.values().items()})
+    return graph, graph.values()
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def embeddings(w):
+    q = w["item_embedding/embeddings"][ITEMS]
+    return np.broadcast_to(w["user_embedding/embeddings"][USERS][:, None], q.shape), q
+
+
+def first_layer(w, p, q):
+    kernel = np.vstack([w["mlp_0_user/kernel"], w["mlp_0_item/kernel"]])
+    return np.concatenate([p, q], -1) @ kernel + w["mlp_0_user/bias"]
+
+
+def tower(w, p, q, depth):
+    hidden = first_layer(w, p, q)
+    for layer in range(1, depth + 1):
+        hidden = relu(hidden) @ w[f"mlp_{layer}/kernel"] + w[f"mlp_{layer}/bias"]
+    return hidden[..., 0]
+
+
+def ncf_logits(model, w):
+    p, q = embeddings(w)
+    if isinstance(model, GMF):
+        return (p * q) @ w["gmf/h"] + w["gmf/bias"]
+    if isinstance(model, MLP):
+        return tower(w, p, q, model.layers)
+    if model.shared_embeddings:
+        return (relu(p * q + first_layer(w, p, q)) @ w["mlp_1/kernel"] + w["mlp_1/bias"])[..., 0]
+    f = model.factors
+    return (p * q)[..., :f] @ w["gmf/h"] + tower(w, p[..., f:], q[..., f:], model.layers)
+
+
+L2 = {"factors": 4, "l2": 0.03, "weight_l2": 0.002}
+NCF = [
+    GMF(**L2, learn_h=True),
+    *(MLP(**L2, layers=depth) for depth in range(6)),
+    NeuMF(**L2, learn_h=True),
+    NeuMF(**L2, learn_h=True, layers=0),
+    NeuMF(**L2, shared_embeddings=True),
+]
+
+
+@pytest.mark.parametrize("model", NCF, ids=repr)
+def test_ncf_logits_and_loss(model):
+    graph, w = random_graph(model)
+    logits = ncf_logits(model, {name: value.astype(float) for name, value in w.items()})
+    assert isinstance(graph.network, keras.src.models.Functional)
+    np.testing.assert_allclose(run(graph.network, BATCH)[0], logits, rtol=1e-4, atol=1e-4)
+
+    p, q = embeddings(w)
+    entropy = np.where(LABELS, np.logaddexp(0, -logits), np.logaddexp(0, logits))
+    kernels = sum((value**2).sum() for name, value in w.items() if name.endswith(("/kernel", "/h")))
+    expected = WEIGHT * (entropy + 0.03 * ((p**2).sum(-1) + (q**2).sum(-1)) + 0.002 * kernels)
+    assert float(model.total_loss(graph, BATCH)) == pytest.approx(expected.sum(), rel=1e-4)
+    np.testing.assert_allclose(model.prediction(tf.constant(logits)), expit(logits))
+
+
+def test_the_default_tower_at_8_factors_is_the_authors():
+    shapes = {
+        name: w.shape for name, w in MLP(factors=8).build(SIZES, np.random.default_rng(0)).values().items()
+    }
+    assert shapes["user_embedding/embeddings"] == (5, 32)
+    kernels = [shapes[f"mlp_{layer}/kernel"] for layer in ("0_user", "0_item", 1, 2, 3)]
+    assert kernels == [(32, 32), (32, 32), (32, 16), (16, 8), (8, 1)]
+
+
+@pytest.mark.parametrize("depth", [0, 1, 3])
+@pytest.mark.parametrize("alpha", [0.0, 0.3, 0.5])
+def test_a_fused_logit_is_the_weighted_sum_of_its_halves(depth, alpha):
+    model = NeuMF(factors=4, layers=depth, alpha=alpha)
+    gmf, mlp = (random_graph(part, seed)[0] for seed, part in enumerate(model.parts))
+    fused = random_graph(model)[0]
+    ((_, weights),) = model.fusions([gmf, mlp])
+    fused.assign(weights)
+    whole, first, second = (run(graph.network, BATCH)[0].numpy() for graph in (fused, gmf, mlp))
+    np.testing.assert_allclose(whole, alpha * first + (1 - alpha) * second, rtol=1e-4, atol=1e-4)
+
+
+RATINGS = np.random.default_rng(1).integers(1, 6, (5, 7)) * (np.indices((5, 7)).sum(0) % 3 > 0)
+STRENGTH = np.array([0.8, 0.2, 1], np.float32)
+
+
+def dmf_batch():
+    strengths = (RATINGS / 5).astype(np.float32)
+    sparse = {"history": tf.sparse.from_dense(strengths), "audience": tf.sparse.from_dense(strengths.T)}
+    return (
+        BATCH
+        | sparse
+        | {"user_slot": BATCH["user"], "item_slot": BATCH["item"], "strength": tf.constant(STRENGTH)}
+    )
+
+
+def dmf_cosines(model, w):
+    def side(name, rows):
+        rows = rows if model.inputs == "ratings" else rows > 0
+        if model.loss == "softmax":
+            rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        hidden = rows @ w[f"{name}_0/table"]
+        for depth in range(1, model.layers):
+            layer = f"{name}_{depth if depth > 1 else 0}"
+            hidden = hidden @ w[f"{layer}/kernel"] + w[f"{layer}/bias"]
+            if depth < model.layers - 1 or model.loss != "softmax":
+                hidden = relu(hidden)
+        return hidden / np.linalg.norm(hidden, axis=1, keepdims=True)
+
+    return np.take_along_axis((side("user", RATINGS) @ side("item", RATINGS.T).T)[USERS], ITEMS, 1)
+
+
+@pytest.mark.parametrize("whole_table_rows", [2, 100])
+@pytest.mark.parametrize(("depth", "inputs"), [(1, "binary"), (2, "ratings"), (3, "ratings")])
+@pytest.mark.parametrize("loss", ["normalized", "binary", "squared", "softmax"])
+def test_dmf_cosines_and_losses(loss, depth, inputs, whole_table_rows, monkeypatch):
+    monkeypatch.setattr(layers, "WHOLE_TABLE_ROWS", whole_table_rows)
+    model = DMF(factors=8, user_width=16, item_width=20, layers=depth, loss=loss, inputs=inputs, l2=0.001)
+    graph, w = random_graph(model)
+    batch, cosines = dmf_batch(), dmf_cosines(model, w)
+    np.testing.assert_allclose(run(graph.network, batch)[0], cosines, atol=1e-5)
+    (served,), (trained,) = run(model.serving_tower(graph), batch), run(graph.user_tower, batch)
+    np.testing.assert_allclose(served, trained, atol=1e-5)
+
+    y, predicted = LABELS * (1 if loss == "binary" else STRENGTH[:, None]), np.maximum(cosines, 1e-6)
+    if loss == "softmax":
+        offset, target = (
+            np.array([[0, 0.7, -1e9]] * 3, np.float32),
+            np.array([[0.25, 0.75, 0]] * 3, np.float32),
+        )
+        batch |= {"offset": offset, "target": target}
+        expected = -(target * log_softmax(cosines / 0.1 + offset, axis=1)).sum()
+    elif loss == "squared":
+        expected = (WEIGHT * (y - predicted) ** 2).sum()
+    else:
+        expected = -(WEIGHT * (y * np.log(predicted) + (1 - y) * np.log(1 - predicted))).sum()
+    expected += 0.001 * WEIGHT.sum() * sum((v**2).sum() for name, v in w.items() if not name.endswith("bias"))
+    assert float(model.total_loss(graph, batch)) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"), [({"factor": 8}, "no setting 'factor'"), ({"factors": 0}, "factors cannot be 0")]
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(SettingsError, match=message):
+        GMF(**settings)

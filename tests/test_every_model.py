@@ -1,0 +1,77 @@
+"""One suite for every registered model."""
+
+import copy
+import shutil
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from helpers import clubs, same_weights
+
+import ncf_tf
+from ncf_tf.models import MODELS
+
+VARIANTS = {name: (kind(factors=8), {}) for name, kind in MODELS.items()} | {
+    "neumf-shared": (ncf_tf.NeuMF(factors=8, shared_embeddings=True), {}),
+    "gmf-by-row": (ncf_tf.GMF(factors=8), {"updates": "rows"}),
+    "dmf-paper-loss": (ncf_tf.DMF(factors=8, loss="normalized", inputs="ratings"), {}),
+}
+
+
+def club(name):
+    return int(name[1:]) % 4
+
+
+@pytest.fixture(scope="module")
+def parts():
+    return ncf_tf.split(ncf_tf.load(clubs(users=300, items=60)), "leave-one-out")
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def model(request, parts):
+    settings, training = VARIANTS[request.param]
+    return ncf_tf.Recommender(settings, epochs=6, learning_rate=0.01, **training).fit(parts[0])
+
+
+def test_it_learns_planted_tastes(model, parts):
+    # Eight of a club's items are left to a user, and a guess among all 53 would hit 19% of the time.
+    assert ncf_tf.evaluate(model, parts[1], k=10)["full"]["hr@10"] > 0.8
+    assert isinstance(model.network, keras.Model) and model.network.inputs
+
+
+def test_it_serves_a_visitor_from_the_history_alone(model):
+    listed = model.recommend(history=["i1", "i5", "i9"], k=5)
+    assert set(listed["source"]) == {"history"}
+    assert sum(club(item) == 1 for item in listed["item_id"]) >= 4
+    assert not {"i1", "i5", "i9"} & set(listed["item_id"])
+
+
+def test_it_survives_saving_moving_and_export(model, tmp_path):
+    users = ["u1", "u2", "stranger"]
+    expected = model.recommend(users)
+    model.save(tmp_path / "run")
+    loaded = ncf_tf.Recommender.load(shutil.move(tmp_path / "run", tmp_path / "moved"))
+    assert same_weights(loaded, model)
+    pd.testing.assert_frame_equal(loaded.recommend(users), expected)
+    pd.testing.assert_frame_equal(loaded.recommend(history=["i3"]), model.recommend(history=["i3"]))
+
+    exported = tf.saved_model.load(str(loaded.export(tmp_path / "served")))
+    reply = exported.signatures["serving_default"](user_id=tf.constant(users))
+    assert [item.decode() for item in reply["item_ids"].numpy().ravel()] == expected["item_id"].tolist()
+    np.testing.assert_allclose(reply["scores"].numpy().ravel(), expected["score"], atol=1e-6)
+
+
+def test_new_users_and_items_join_and_old_ones_keep_what_they_learned(model, parts):
+    events = [("newcomer", f"i{item}") for item in range(2, 30, 4)] + [
+        (f"u{u}", "novelty") for u in range(2, 99, 4)
+    ]
+    news = ncf_tf.load(
+        pd.DataFrame(events, columns=["user_id", "item_id"]).assign(rating=4, timestamp=1_000_001)
+    )
+    updated = copy.copy(model).update(news)
+    assert ncf_tf.evaluate(updated, parts[1], k=10)["full"]["hr@10"] > 0.8
+    assert updated.score(["newcomer"], ["novelty"])["known"].all()
+    assert not model.score(["newcomer"], ["i1"])["known"].any()
+    assert same_weights(copy.copy(updated).update(news), updated)

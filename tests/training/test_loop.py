@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from helpers import clubs
+
+import ncf_tf
+from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError
+from ncf_tf.training import memory
+from ncf_tf.training.loop import Session
+from ncf_tf.training.pairs import Pairs
+from ncf_tf.training.settings import Training
+from ncf_tf.training.trainer import Trainer, Validation
+
+
+@pytest.fixture(scope="module")
+def log():
+    return ncf_tf.load(clubs())
+
+
+def test_early_stopping_keeps_the_best_epochs_weights(log, monkeypatch):
+    monkeypatch.setattr(Pairs, "grace_steps", 0)
+    scores, seen = iter([0.1, 0.3, 0.2, 0.25, 0.2, 0.1, 0.9]), []
+
+    def measure(scoring):
+        seen.append(scoring.graph.values())
+        return {"ndcg@10": next(scores)}
+
+    trainer = Trainer(GMF(factors=4), Training(patience=2, rate_cuts=1), 0, Session())
+    trained = trainer.train(log, Validation("full", measure))
+    assert (len(trained.records), trained.epochs_needed) == (6, 2)
+    for name, value in trained.graph.values().items():
+        np.testing.assert_array_equal(value, seen[1][name])
+    assert (seen[1]["gmf/bias"] != seen[-1]["gmf/bias"]).all()
+
+
+def test_a_loss_that_is_not_finite_stops_with_advice(log):
+    with pytest.raises(TrainingError, match="lower --learning-rate"):
+        Recommender(GMF(factors=4), learning_rate=1e30).fit(log)
+
+
+def test_a_job_too_large_for_memory_is_refused_with_an_estimate(log, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 2**29)
+    with pytest.raises(TrainingError, match=r"needs about \d+\.\d GiB of memory, and 0.5 GiB is free"):
+        Recommender(ncf_tf.MLP(factors=1024, layers=3)).fit(log)
+
+
+def test_options_override_the_preset_and_the_preset_the_defaults():
+    paper = Recommender(NeuMF(factors=16), "paper", batch_size=512)
+    assert (paper.model.factors, paper.model.l2, paper.model.alpha, paper.model.learn_h) == (16, 0, 0.5, True)
+    assert (paper.training.batch_size, paper.training.negatives) == (512, 4)
+    assert paper.training.finetune_optimizer == "sgd"
+    dmf = Recommender(ncf_tf.DMF(), "paper")
+    assert (dmf.model.loss, dmf.model.item_width, dmf.training.negatives) == ("normalized", 1024, 7)
+    with pytest.raises(SettingsError, match="no setting 'epoch'"):
+        Recommender(GMF(), epoch=3)
+
+
+def test_a_log_too_small_for_validation_still_trains():
+    tiny = ncf_tf.load(clubs(users=4, items=8, events=1)[["user_id", "item_id"]])
+    model = Recommender(GMF(factors=2), epochs=2).fit(tiny)
+    assert [record["validation"] for record in model.trained.records] == [{}, {}]
+    assert len(model.recommend("u0")) == 3
