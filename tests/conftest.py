@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# Tests spend their time compiling steps, not running them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -10,3 +13,9 @@ def real_data():
     if not folder:
         pytest.skip("NCF_TF_DATA does not name a folder of real data sets")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    """Default run and export folders are relative."""
+    monkeypatch.chdir(tmp_path)

@@ -84,11 +84,12 @@ class DMF(Model):
         self, side: str, rows: keras.KerasTensor, width: int, scale: float | None, rng: np.random.Generator
     ) -> keras.KerasTensor:
         widths = [max(self.factors, width >> depth) for depth in range(self.layers - 1)] + [self.factors]
+        stddev = 0.1 if self.loss == "softmax" else 0.01
         # This one layer holds the first two, since it multiplies the linear first into the second.
         hidden = SparseLinear(
             widths[0],
             widths[1] if self.layers > 1 else None,
-            (gaussian(rng), gaussian(rng)),
+            (gaussian(rng, stddev), gaussian(rng, stddev)),
             use_bias=self.layers > 1,
             scale=scale,
             unit_length=self.loss == "softmax",
@@ -96,7 +97,7 @@ class DMF(Model):
         )(rows)
         for depth in range(2, self.layers):
             layer = keras.layers.Dense(
-                widths[depth], kernel_initializer=gaussian(rng), name=f"{side}_{depth}"
+                widths[depth], kernel_initializer=gaussian(rng, stddev), name=f"{side}_{depth}"
             )
             hidden = layer(keras.ops.relu(hidden))
         if self.layers > 1 and self.loss != "softmax":

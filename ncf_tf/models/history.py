@@ -20,7 +20,7 @@ NEGLIGIBLE = 2.0**-6
 
 
 class TimeScales(keras.Layer):
-    """Histories [B, I] -> [B * SCALES, I]: unit-length rows weighted 2^(-age / half-life).
+    """Histories [B, I] -> [SCALES * B, I]: unit-length rows weighted 2^(-age / half-life).
 
     An entry whose strength is 0 is absent.
     """
@@ -36,13 +36,12 @@ class TimeScales(keras.Layer):
         )
         since = tf.maximum(age.values - tf.gather(newest, users), 0)
         lasting = tf.maximum(history.values, NEGLIGIBLE) if self.by_strength else tf.ones_like(since)
-        weights = tf.stack([*(2 ** (-since / half_life) for half_life in HALF_LIVES), lasting], 1)
-        kept = tf.where(present[:, None] & (weights >= NEGLIGIBLE))
-        entry, scale = kept[:, 0], kept[:, 1]
-        indices = tf.stack([tf.gather(users, entry) * SCALES + scale, tf.gather(items, entry)], 1)
-        return unit_rows(
-            tf.SparseTensor(indices, tf.gather_nd(weights, kept), history.dense_shape * [SCALES, 1])
-        )
+        weights = tf.stack([*(2 ** (-since / half_life) for half_life in HALF_LIVES), lasting])
+        kept = tf.where(present & (weights >= NEGLIGIBLE))
+        scale, entry, n_users = kept[:, 0], kept[:, 1], history.dense_shape[0]
+        indices = tf.stack([scale * n_users + tf.gather(users, entry), tf.gather(items, entry)], 1)
+        shape = history.dense_shape * [SCALES, 1]
+        return unit_rows(tf.SparseTensor(indices, tf.gather_nd(weights, kept), shape))
 
     def compute_output_spec(self, history: keras.KerasTensor, age: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor(history.shape, sparse=True)
@@ -54,9 +53,10 @@ class ItemVectors(Lookup):
     def __init__(self, items: int, width: int, rng: np.random.Generator, name: str) -> None:
         super().__init__(items, width, gaussian(rng, 0.05), name=name)
 
-    def call(self, inputs: tf.Tensor | tf.SparseTensor) -> tf.Tensor:
+    def call(self, inputs: tf.Tensor | tf.SparseTensor, training: bool = False) -> tf.Tensor:
         if isinstance(inputs, tf.SparseTensor):
-            return tf.reshape(sparse_product(inputs, self.embeddings), [-1, SCALES, self.output_dim])
+            sums = sparse_product(inputs, self.embeddings, None, training)
+            return tf.transpose(tf.reshape(sums, [SCALES, -1, self.output_dim]), [1, 0, 2])
         return super().call(inputs)
 
     def compute_output_spec(self, inputs: keras.KerasTensor) -> keras.KerasTensor:

@@ -1,5 +1,7 @@
 """Users and items in the form that a tower takes."""
 
+import copy
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -52,17 +54,32 @@ class Audiences:
     """The matrix by column: each item's users."""
 
     def __init__(self, histories: Histories) -> None:
-        numbered = (np.arange(len(histories.items), dtype=np.int32), histories.items, histories.indptr)
-        self._columns = sparse.csr_array(numbered, (histories.n_users, histories.n_items)).tocsc()
-        self._strengths = histories.strengths[self._columns.data]
+        entries = np.arange(len(histories.items), dtype=np.int32)
+        numbered = sparse.csr_array(
+            (entries, histories.items, histories.indptr), (histories.n_users, histories.n_items)
+        )
+        self._columns = numbered.T.tocsr()
+        self._places = np.empty_like(entries)
+        """Where each entry of the histories stands in the columns."""
+        self._places[self._columns.data] = entries
+        self._columns.data = histories.strengths[self._columns.data]
 
     def of(self, items: Ints, hidden: Ints | None = None) -> SparseRows:
-        """Return the items' columns, less the `hidden` entries of the histories."""
-        rows, entries = row_entries(self._columns.indptr, items)
+        """Return the items' columns, with 0 for the `hidden` entries of the histories."""
+        columns = self._columns
         if hidden is not None:
-            visible = np.ones(len(self._strengths), bool)
-            visible[hidden] = False
-            keep = visible[self._columns.data[entries]]
-            rows, entries = rows[keep], entries[keep]
-        shape = (len(items), self._columns.shape[0])
-        return SparseRows.of(rows, self._columns.indices[entries], self._strengths[entries], shape)
+            columns = copy.copy(columns)
+            columns.data = columns.data.copy()
+            columns.data[self._places[hidden]] = 0
+        if len(items) == columns.shape[0] and (np.diff(items) > 0).all():
+            return self._whole._replace(values=columns.data)
+        return _as_rows(columns[items])
+
+    @cached_property
+    def _whole(self) -> SparseRows:
+        return _as_rows(self._columns)
+
+
+def _as_rows(matrix: sparse.csr_array) -> SparseRows:
+    rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+    return SparseRows.of(rows, matrix.indices, matrix.data, matrix.shape)

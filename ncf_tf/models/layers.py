@@ -4,6 +4,7 @@ B is users, G items for each user, D a vector's width. Items come as [B, G, D], 
 every user is scored against the same ones.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -83,7 +84,7 @@ class SparseLinear(keras.Layer):
     """Sparse rows [B, N] times a table [N, width], times a kernel [width, units] if there are `units`.
 
     The table is multiplied into the kernel first, so the sparse product is only `units` wide.
-    An entry counts as its value times `scale`, or as 1 when `scale` is None.
+    An entry counts as its value times `scale`, or as its sign when `scale` is None.
     """
 
     def __init__(
@@ -108,11 +109,11 @@ class SparseLinear(keras.Layer):
         if self.use_bias:
             self.bias = self.add_weight((self.units or self.width,), "zeros", name="bias")
 
-    def call(self, rows: tf.SparseTensor) -> tf.Tensor:
-        rows = rows.with_values(tf.ones_like(rows.values) if self.scale is None else rows.values * self.scale)
+    def call(self, rows: tf.SparseTensor, training: bool = False) -> tf.Tensor:
+        rows = rows.with_values(tf.sign(rows.values) if self.scale is None else rows.values * self.scale)
         if self.unit_length:
             rows = unit_rows(rows)
-        outputs = sparse_product(rows, self.table, self.kernel if self.units else None)
+        outputs = sparse_product(rows, self.table, self.kernel if self.units else None, training)
         return outputs + self.bias if self.use_bias else outputs
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -132,7 +133,7 @@ class SparseLinear(keras.Layer):
 
 
 def sparse_product(
-    rows: tf.SparseTensor, table: keras.Variable, kernel: keras.Variable | None = None
+    rows: tf.SparseTensor, table: keras.Variable, kernel: keras.Variable | None, training: bool
 ) -> tf.Tensor:
     """rows @ table @ kernel. Of a large table, only the rows in use are read and given a gradient."""
     if table.shape[0] <= WHOLE_TABLE_ROWS:
@@ -144,7 +145,26 @@ def sparse_product(
         weights = tf.gather(table.value, used)
     if kernel is not None:
         weights = tf.matmul(weights, kernel)
-    return tf.ensure_shape(tf.sparse.sparse_dense_matmul(rows, weights), [None, weights.shape[1]])
+    product = _compressed_product(rows, weights) if training else tf.sparse.sparse_dense_matmul(rows, weights)
+    return tf.ensure_shape(product, [None, weights.shape[1]])
+
+
+def _compressed_product(rows: tf.SparseTensor, dense: tf.Tensor) -> tf.Tensor:
+    """The same product many times faster, for entries in the order of their rows, as pipelines give them."""
+    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=rows.indices, values=rows.values, dense_shape=rows.dense_shape
+    )
+
+    @tf.custom_gradient
+    def multiply(dense: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            return tf.ensure_shape(
+                tf.raw_ops.SparseMatrixMatMul(a=matrix, b=upstream, transpose_a=True), dense.shape
+            )
+
+        return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=dense), gradient
+
+    return multiply(dense)
 
 
 class AddOwn(keras.Layer):

@@ -20,7 +20,7 @@ NCF_PAPER: Mapping[str, Any] = {
     "weight_l2": 0.0,
     "negatives": 4,
     "batch_size": 256,
-    "learning_rate": 0.001,
+    "base_rate": 0.001,
 }
 
 

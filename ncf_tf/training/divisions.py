@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncf_tf.arrays import Floats, Ints, row_entries
+from ncf_tf.arrays import Bools, Floats, Ints, row_entries
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.ordering import run_starts
 
 HIDDEN_SHARE = 0.4
 DROPOUT = 0.2
-HORIZON = 3.0
-"""A target this many items past the cut counts half."""
-TREND = 0.0
+NEXT_ITEM, NEXT_PERIOD = 3.0, 30.0
+"""A target this many items past the cut counts half: for a log judged on the next item, or on a period."""
+TREND = 6.0
 """Where the future is what counts, examples lose half their weight this many times over the log's length."""
 NEGLIGIBLE = 2.0**-6
 
@@ -39,6 +39,8 @@ class Division(NamedTuple):
     """The entries of the histories that item towers may not see."""
     weights: Floats | None = None
     """How much each user's example counts, if not all alike."""
+    may_repeat: Bools | None = None
+    """The users whose shown items may be targets too, if there are any."""
 
 
 class RandomDivider:
@@ -110,7 +112,7 @@ class TimeDivider:
 
         _, ties, newer = _places(rows[shown], moments[shown])
         distance = _places(rows[asked], moments[asked])[0]
-        weights = np.exp2(-distance / HORIZON)
+        weights = np.exp2(-distance / (NEXT_PERIOD if self._whole_baskets else NEXT_ITEM))
         targets = Entries(rows[asked], self._items[events[asked]], weights).where(weights > NEGLIGIBLE)
         strengths = self._strengths[events[shown]] * (rng.random(len(ties), np.float32) >= DROPOUT)
         return Division(
@@ -119,6 +121,8 @@ class TimeDivider:
             self._count[events[shown]],
             targets,
             weights=self._freshness[pivots],
+            # Within a first basket nothing can come again, which says nothing about later baskets.
+            may_repeat=~at_first if self._repeats else None,
         )
 
 

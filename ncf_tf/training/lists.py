@@ -41,10 +41,9 @@ class Lists(Examples):
         batch_size: int | None,
         *,
         audiences: bool,
-        repeats: bool,
     ) -> None:
         super().__init__()
-        self._histories, self._divide, self._repeats = histories, divide, repeats
+        self._histories, self._divide = histories, divide
         self._audiences = Audiences(histories) if audiences else None
         users = histories.n_users
         self.batch_size = min(batch_size or int(np.clip(users // 8, 32, 512)), users)
@@ -117,7 +116,9 @@ class Lists(Examples):
         shares = targets.values / totals[targets.rows]
         if division.weights is not None:
             shares *= division.weights[targets.rows]
-        excluded = [] if self._repeats else [(division.shown, EXCLUDED), (left_out, EXCLUDED)]
+        owned = division.shown
+        if division.may_repeat is not None:
+            owned = owned.where(~division.may_repeat[owned.rows])
         keep = mine(division.shown)
         shown = division.shown.where(keep)
         shape = (len(places), self._histories.n_items)
@@ -129,7 +130,7 @@ class Lists(Examples):
             "item": candidates[None].astype(np.int32),
             "correction": correction.astype(np.float32),
             "target": as_candidates((targets, shares)),
-            "own": as_candidates(*excluded, (targets, 0.0)),
+            "own": as_candidates((owned, EXCLUDED), (left_out, EXCLUDED), (targets, 0.0)),
             "weight": (totals[places] > 0).astype(np.float32),
         }
 

@@ -11,6 +11,7 @@ from ncf_tf.models.inputs import Audiences, SparseRows, history_rows
 from ncf_tf.training.examples import Examples, Shard, from_numpy, matrix_reach, prefetched
 
 EXAMPLES_PER_CALL = 2**17
+NONE = np.empty(0, np.int64)
 
 
 class UnseenSampler:
@@ -56,9 +57,12 @@ class Pairs(Examples):
     compiles = True
     """Whether XLA can compile a step on these batches. It has no sparse product."""
 
-    def __init__(self, histories: Histories, negatives: int, batch_size: int | None) -> None:
+    def __init__(
+        self, histories: Histories, negatives: int, batch_size: int | None, again: Ints = NONE
+    ) -> None:
+        """An epoch holds every pair once, and the entries listed in `again` once more for each listing."""
         super().__init__()
-        self._rows, self._negatives = len(histories.items), negatives
+        self._rows, self._negatives = len(histories.items) + len(again), negatives
         self.count = self._rows * (1 + negatives)
         wanted = batch_size or int(np.clip(2 ** round(math.log2(self.count / 256)), 256, 4096))
         self._positives = int(np.clip(round(wanted / (1 + negatives)), 1, self._rows))
@@ -72,7 +76,7 @@ class Pairs(Examples):
             self._sampler = UnseenSampler(histories)
             # Side by side, so that fetching a shuffled row misses the cache once.
             columns = [histories.users, histories.items, histories.strengths.view(np.int32)]
-            self._pairs = tf.constant(np.stack(columns, 1), tf.int32)
+            self._pairs = tf.constant(np.stack([np.append(c, c[again]) for c in columns], 1), tf.int32)
 
     def stacks(self) -> tf.data.Dataset:
         """`steps_per_call` batches at a time."""
@@ -120,15 +124,19 @@ class MatrixPairs(Pairs):
 
     compiles = False
 
-    def __init__(self, histories: Histories, negatives: int, batch_size: int | None) -> None:
-        super().__init__(histories, negatives, batch_size)
+    def __init__(
+        self, histories: Histories, negatives: int, batch_size: int | None, again: Ints = NONE
+    ) -> None:
+        super().__init__(histories, negatives, batch_size, again)
         self._histories, self._audiences = histories, Audiences(histories)
         self.table_rows = matrix_reach(histories, self._positives, self.batch_size)
 
     def batches(self, shard: Shard) -> tf.data.Dataset:
         def with_matrix(batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             users, user_slot = tf.unique(batch["user"])
-            items, item_slot = tf.unique(tf.reshape(batch["item"], [-1]))
+            flat = tf.reshape(batch["item"], [-1])
+            items = tf.sort(tf.unique(flat)[0])  # In order, the columns are read from memory in order.
+            item_slot = tf.searchsorted(items, flat)
             shapes = {"history": self._histories.n_items, "audience": self._histories.n_users}
             read = from_numpy(self._read, [users, items], sparse=shapes)
             slots = {"user_slot": user_slot, "item_slot": tf.reshape(item_slot, batch["item"].shape)}

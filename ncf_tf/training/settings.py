@@ -9,7 +9,7 @@ from ncf_tf.errors import SettingsError
 from ncf_tf.models import Model
 from ncf_tf.settings import Settings
 
-PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 3, "epochs": 100, "continuation": 1, "updates": "dense"}
+PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 4, "epochs": 100, "updates": "dense"}
 
 
 class Training(Settings):

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
+from ncf_tf.arrays import Ints
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.models import Model
@@ -14,14 +16,16 @@ from ncf_tf.models.scoring import Scoring
 from ncf_tf.progress import log as notes
 from ncf_tf.training.divisions import RandomDivider, TimeDivider
 from ncf_tf.training.examples import Examples
+from ncf_tf.training.growing import catch_up, grown_weights
 from ncf_tf.training.lists import Lists
-from ncf_tf.training.loop import Progress, Record, Session, Stage
+from ncf_tf.training.loop import Record, Session, Stage
 from ncf_tf.training.memory import require_memory
-from ncf_tf.training.pairs import MatrixPairs, Pairs
+from ncf_tf.training.pairs import NONE, MatrixPairs, Pairs
 from ncf_tf.training.settings import Training
 
 CONTINUATION_SHARE = 0.125
 CONTINUATION_RATE = 0.5
+"""Of the learning rate; half of this for a fused model. Always with Adam: SGD barely moves a new row."""
 UNVALIDATED_EPOCHS = 20
 
 
@@ -57,11 +61,7 @@ class Trainer:
         for done, part in enumerate(self.model.parts):
             session = self.session.share(1 / (len(self.model.parts) + 1 - done))
             parts.append(replace(self, session=session)._stage(part, log, validation))
-        return self.fine_tune(parts, validation)
-
-    def fine_tune(self, parts: list[Trained], validation: Validation | None) -> Trained:
-        """Fuse pre-trained parts, and train the whole."""
-        fused = self._stage(self.model, parts[0].log, validation, [part.graph for part in parts])
+        fused = self._stage(self.model, log, validation, [part.graph for part in parts])
         records = tuple(record for stage in (*parts, fused) for record in stage.records)
         return replace(fused, records=records, epochs_needed=max(s.epochs_needed for s in (*parts, fused)))
 
@@ -69,9 +69,10 @@ class Trainer:
         """Return a copy that has also learned `log`, which holds the old rows and more."""
         require_memory(self.model, self.training, log)
         graph = self._build(self.model, log)
-        graph.assign(_grown(trained, graph, log))
-        stage = self._new_stage(name, self.model, graph, log, fused=self._fuses)
-        stage.rate *= 1 if self._fuses else CONTINUATION_RATE
+        graph.assign(grown_weights(trained.graph, trained.log, graph, log))
+        examples = examples_for(self.model, graph, log, self.training, catch_up(trained.log, log))
+        rate_share = CONTINUATION_RATE / (2 if self._fuses else 1)
+        stage = self._new_stage(name, self.model, graph, examples, "adam", rate_share)
         epochs = self.training.continuation or math.ceil(trained.epochs_needed * CONTINUATION_SHARE)
         progress = stage.anneal(min(max(epochs, 1), self.training.epochs))
         return Trained(graph, log, (*trained.records, *progress.records), trained.epochs_needed)
@@ -88,9 +89,11 @@ class Trainer:
         self, model: Model, log: Interactions, validation: Validation | None, parts: list[Graph] | None = None
     ) -> Trained:
         graph = self._build(model, log)
-        stage = self._new_stage(model.name, model, graph, log, fused=bool(parts))
+        examples = examples_for(model, graph, log, self.training)
+        optimizer = self.training.finetune_optimizer if parts else "adam"
+        rate_share = self.training.finetune_rate if parts else 1
+        stage = self._new_stage(model.name, model, graph, examples, optimizer, rate_share)
         fusions = model.fusions(parts) if parts else None
-        progress: Progress
         if validation is None:
             if fusions:
                 graph.assign(next(fusions)[1])
@@ -116,35 +119,29 @@ class Trainer:
         notes.info("%s: kept epoch %d, the best on validation", model.name, progress.best_epoch)
         return Trained(graph, log, tuple(progress.records), progress.best_epoch)
 
-    def _new_stage(self, name: str, model: Model, graph: Graph, log: Interactions, fused: bool) -> Stage:
+    def _new_stage(
+        self,
+        name: str,
+        model: Model,
+        graph: Graph,
+        examples: Examples,
+        optimizer: Literal["adam", "sgd"],
+        share: float,
+    ) -> Stage:
         training = self.training
-        examples = examples_for(model, graph, log, training)
-        rate = training.learning_rate or training.base_rate * examples.rate_scale
-        rate *= training.finetune_rate if fused else 1
-        optimizer = training.finetune_optimizer if fused else "adam"
-        return Stage(name, model, graph, examples, training, optimizer, rate, self.seed, self.session)
+        # To match a smaller batch, Adam's rate grows with the square root of the size, and SGD's in proportion.
+        scale = examples.rate_scale ** (2 if optimizer == "sgd" else 1)
+        rate = training.learning_rate or training.base_rate * scale
+        return Stage(name, model, graph, examples, training, optimizer, rate * share, self.seed, self.session)
 
 
-def examples_for(model: Model, graph: Graph, log: Interactions, training: Training) -> Examples:
+def examples_for(
+    model: Model, graph: Graph, log: Interactions, training: Training, again: Ints = NONE
+) -> Examples:
     histories, sizes = log.histories, (training.negatives, training.batch_size)
     if model.examples == "pairs":
-        return (MatrixPairs if graph.reads_history else Pairs)(histories, *sizes)
+        return (MatrixPairs if graph.reads_history else Pairs)(histories, *sizes, again)
     if model.examples == "next" and times_differ(log.times):
         divider = TimeDivider(log, training.allow_repeats)
-        return Lists(histories, divider, *sizes, audiences=False, repeats=training.allow_repeats)
-    return Lists(histories, RandomDivider(histories), *sizes, audiences=graph.reads_audience, repeats=False)
-
-
-def _grown(old: Trained, graph: Graph, log: Interactions) -> dict[str, np.ndarray]:
-    """The old weights in the new graph's shapes. A new user or item starts near the average one."""
-    places = {
-        "user": log.user_ids.get_indexer(old.log.user_ids),
-        "item": log.item_ids.get_indexer(old.log.item_ids),
-    }
-    weights = old.graph.values()
-    for name, side in graph.table_sides.items():
-        table = graph.weights[name].numpy()
-        table += weights[name].mean(0)
-        table[places[side]] = weights[name]
-        weights[name] = table
-    return weights
+        return Lists(histories, divider, *sizes, audiences=False)
+    return Lists(histories, RandomDivider(histories), *sizes, audiences=graph.reads_audience)

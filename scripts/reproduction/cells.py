@@ -9,6 +9,7 @@ DEPTHS = range(5)
 NEGATIVES = range(1, 11)
 SOURCES = {"ml-1m": "ncf/ml-1m", "ml-100k": "ml-100k/u.data", "AMusic": "ncf/AMusic"}
 BASELINES = ("popularity", "item-knn", "bpr", "als")
+SMALL = ("ml-100k", "AMusic")
 BATCH = 4096
 DMF_VARIANTS: dict[str, dict[str, Any]] = {
     "The preset": {},
@@ -72,10 +73,10 @@ CELLS = list(
             *(ncf("gmf", negatives=count) for count in NEGATIVES),
             SHARED,
             PAPER_BATCH,
-            dmf("ml-1m"),
             DMF_REPLICATION,
-            *(dmf(data, **options) for data in ("ml-100k", "AMusic") for options in DMF_VARIANTS.values()),
-            *(cell(data, name) for data in SOURCES for name in BASELINES),
+            *(dmf(data, **options) for data in SMALL for options in DMF_VARIANTS.values()),
+            *(cell("ml-1m", name) for name in BASELINES),
+            *(cell(data, name) for data in SMALL for name in BASELINES[:2]),
         ]
     )
 )

@@ -66,7 +66,7 @@ def test_dmf_gets_each_distinct_row_and_column_once():
 def test_what_is_predicted_is_hidden_from_both_towers():
     histories = ncf_tf.load(clubs()).histories
     whole = histories.matrix().toarray() > 0
-    examples = Lists(histories, RandomDivider(histories), 4, 120, audiences=True, repeats=False)
+    examples = Lists(histories, RandomDivider(histories), 4, 120, audiences=True)
     batch = epoch(examples)[0]
     shown, asked, audience = (
         as_dense(batch["history"]) > 0,
@@ -81,8 +81,8 @@ def test_what_is_predicted_is_hidden_from_both_towers():
 
 def test_a_sampled_softmax_estimates_the_whole_one():
     histories = ncf_tf.data.demo(users=400, items=600, events=6000).histories
-    examples = Lists(histories, RandomDivider(histories), 4, 16, audiences=False, repeats=True)
-    logits = 0.5 * np.log(np.bincount(histories.items))
+    examples = Lists(histories, RandomDivider(histories), 4, 16, audiences=False)
+    logits = 0.2 * np.log(np.bincount(histories.items))
     batches = epoch(examples)
     assert batches[0]["item"].shape == (1, 160)
     estimates = [np.exp(logsumexp(logits[b["item"][0]] + b["offset"], axis=1)).mean() for b in batches]

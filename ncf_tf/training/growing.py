@@ -1,0 +1,37 @@
+"""Carries a trained model over to a log that holds its rows and more."""
+
+import numpy as np
+
+from ncf_tf.arrays import Ints
+from ncf_tf.data import Interactions
+from ncf_tf.models.graph import Graph
+
+CATCH_UP = 2
+
+
+def _places(old: Interactions, new: Interactions) -> dict[str, Ints]:
+    return {"user": new.user_ids.get_indexer(old.user_ids), "item": new.item_ids.get_indexer(old.item_ids)}
+
+
+def grown_weights(
+    old: Graph, old_log: Interactions, new: Graph, new_log: Interactions
+) -> dict[str, np.ndarray]:
+    """The old weights in the new graph's shapes. A new user or item starts near the average one."""
+    places, weights = _places(old_log, new_log), old.values()
+    for name, side in new.table_sides.items():
+        table = new.weights[name].numpy()
+        table += weights[name].mean(0)
+        table[places[side]] = weights[name]
+        weights[name] = table
+    return weights
+
+
+def catch_up(old: Interactions, new: Interactions) -> Ints:
+    """The new log's new pairs, CATCH_UP times over: they missed every epoch that the old ones had."""
+    places, width = _places(old, new), len(new.item_ids)
+    # Vocabularies are sorted, so the old pairs are still in order.
+    before = places["user"][old.histories.users] * width + places["item"][old.histories.items]
+    after = new.histories.users.astype(np.int64) * width + new.histories.items
+    is_new = np.ones(len(after), bool)
+    is_new[np.searchsorted(after, before)] = False
+    return np.tile(np.flatnonzero(is_new), CATCH_UP)

@@ -1,0 +1,74 @@
+"""Replays a log's last weeks as updates, and sets them against a full retrain and a scrambled extract.
+
+The final week is kept for the test. The four weeks before it arrive as updates.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from benchmarks.tables import table
+
+import ncf_tf
+
+WEEK, UPDATES = 7 * 24 * 3600, 4
+
+
+def _command(folder: Path, *arguments: str) -> tuple[int, float]:
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-m", "ncf_tf", *arguments], cwd=folder, capture_output=True, text=True
+    )
+    if done.returncode not in (0, 3):
+        sys.exit(done.stderr)
+    return done.returncode, time.perf_counter() - started
+
+
+def main(
+    data: Annotated[Path, typer.Option(help="A log with dates.")],
+    model: Annotated[str, typer.Option(help="The model to train.")] = "neumf",
+) -> None:
+    events = ncf_tf.load(data).to_frame()
+    events = events.rename(columns={"rating": "quantity"}) if ncf_tf.load(data).quantities else events
+    weeks_ago = (events["time"].max() - events["time"]) // WEEK
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        events[weeks_ago > UPDATES].to_parquet(folder / "start.parquet")
+        events[weeks_ago > 0].to_parquet(folder / "all.parquet")
+        _command(folder, "train", "--model", model, "--data", "start.parquet", "--out", "updated")
+        _, retrain = _command(
+            folder, "train", "--model", model, "--data", "all.parquet", "--out", "retrained"
+        )
+        rows = [["Full retrain", "published", f"{retrain:.0f} s", ""]]
+
+        def update(label: str, run: str) -> None:
+            status, seconds = _command(folder, "update", run, "--data", "week.parquet")
+            rows.append(
+                [label, "refused" if status else "published", f"{seconds:.0f} s", f"{seconds / retrain:.0%}"]
+            )
+
+        for number in range(1, UPDATES + 1):
+            week = events[weeks_ago == UPDATES + 1 - number]
+            shutil.copytree(folder / "updated", folder / f"copy-{number}")
+            scrambled = np.random.default_rng(number).permutation(week["item_id"])
+            week.assign(item_id=scrambled).to_parquet(folder / "week.parquet")
+            update(f"Week {number}, items shuffled among users", f"copy-{number}")
+            week.to_parquet(folder / "week.parquet")
+            update(f"Week {number}", "updated")
+        test = ncf_tf.load(events[weeks_ago == 0])
+        typer.echo(table(["Job", "Outcome", "Time", "Of the retrain's"], rows))
+        for run in ("updated", "retrained"):
+            result = ncf_tf.evaluate(ncf_tf.Recommender.load(folder / run), test)
+            typer.echo(
+                f"\n{run}: NDCG@10 {result['full']['ndcg@10']:.4f}, {result['evaluated']['users']} users"
+            )
+
+
+if __name__ == "__main__":
+    typer.run(main)

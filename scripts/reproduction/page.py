@@ -1,0 +1,166 @@
+"""Writes the page of tables, and its plot."""
+
+from pathlib import Path
+
+import numpy as np
+from benchmarks.tables import table
+from matplotlib.figure import Figure
+
+from reproduction import cells, published
+from reproduction.cells import DEPTHS, FACTORS, NEGATIVES, SEEDS, SMALL, cell, dmf, ncf
+from reproduction.results import Results, pair
+
+NAMES = {"gmf": "GMF", "mlp": "MLP", "neumf": "NeuMF, pre-trained", "scratch": "NeuMF, from scratch"}
+
+PAGE = """# The papers' experiments
+
+`python scripts/reproduce.py --data DATA` runs everything here and writes this page. It can be stopped and
+continued. `DATA` holds `ncf/ml-1m.*`, `ncf/AMusic.*` and `ml-100k/u.data`; ALS and BPR need the `implicit` extra.
+
+A figure is HR@10/NDCG@10 among 99 negatives, with the published one in brackets. Models use `--preset paper`
+at batch 4,096 (16,384 for DMF on MovieLens-1M), and epochs are chosen on validation. One HR on MovieLens-1M has
+a standard error of about 0.006. [papers.md](papers.md) lists our departures and discusses the gaps.
+
+Data: MovieLens (Harper and Konstan 2015) in the split of He et al. 2017; AMusic (Deng et al. 2019).
+
+## NCF on MovieLens-1M
+
+Published figures are from He et al. 2017. GMF's are read from their plot.
+
+{sizes}
+
+![HR@10 by factors, depth and negatives](images/reproduction.png)
+
+Three seeds at 8 factors, as the mean and the range of HR:
+
+{seeds}
+
+Hidden layers of the MLP, at 8 factors:
+
+{depths}
+
+Negatives for each positive, for GMF at 8 factors:
+
+{negatives}
+
+Other comparisons. The baselines are tuned on validation. BPR and ALS have 64 factors, and the published figures
+beside them are BPR's and eALS's from He et al. 2018.
+
+{others}
+
+## DMF
+
+The published figure is the replication by Deng et al. 2019.
+
+{dmf}
+
+One change at a time from the preset, which has the normalised loss, ratings as input, 2 layers and 7 negatives:
+
+{variants}
+
+## The papers' claims
+
+A difference is in NDCG@10, with a 95% interval paired over test users. The interval does not cover the training
+seed; the table of seeds shows how much that adds.
+
+{claims}
+"""
+
+
+def _beside(results: Results, ours: cells.Cell, theirs: published.Figures) -> str:
+    return f"{results.text(ours)} ({pair(theirs)})"
+
+
+def _seeds(results: Results, model: str) -> list[str]:
+    runs = [ncf(model, seed=seed) for seed in SEEDS]
+    hits = [results.figures(run)[0] for run in runs]
+    return [NAMES[model], pair(results.figures(*runs)), f"{min(hits):.3f} to {max(hits):.3f}"]
+
+
+def _claims(results: Results) -> list[list[str]]:
+    def runs(model: str, factors: int) -> list[cells.Cell]:
+        return [ncf(model, factors, seed) for seed in (SEEDS if factors == 8 else SEEDS[:1])]
+
+    contests = {
+        f"Pre-training helps, at {f} factors": (runs("neumf", f), runs("scratch", f)) for f in FACTORS
+    }
+    single = {
+        "Depth helps: MLP-2 over MLP-1": (ncf("mlp", layers=2), ncf("mlp", layers=1)),
+        "Depth helps: MLP-4 over MLP-2": (ncf("mlp", layers=4), ncf("mlp", layers=2)),
+        "One negative is too few: 4 over 1": (ncf("gmf"), ncf("gmf", negatives=1)),
+        "Too many negatives hurt: 4 over 10": (ncf("gmf"), ncf("gmf", negatives=10)),
+        "Separate embeddings beat shared ones": (ncf("scratch"), cells.SHARED),
+        **{f"NeuMF at 64 factors beats {b}": (ncf("neumf", 64), cell("ml-1m", b)) for b in cells.BASELINES},
+        "The papers' batch of 256 beats ours (GMF, 32 factors)": (cells.PAPER_BATCH, ncf("gmf", 32)),
+    }
+    for data in SMALL:
+        single |= {
+            f"The normalised loss beats 0/1 cross-entropy, {data}": (dmf(data), dmf(data, loss="binary")),
+            f"The normalised loss beats squared error, {data}": (dmf(data), dmf(data, loss="squared")),
+            f"Ratings beat 0/1 input, {data}": (dmf(data), dmf(data, inputs="binary")),
+            f"DMF's second layer helps, {data}": (dmf(data), dmf(data, layers=1)),
+        }
+    contests |= {claim: ([ahead], [behind]) for claim, (ahead, behind) in single.items()}
+    return [[claim, *results.claim(*sides)] for claim, sides in contests.items()]
+
+
+def _tables(results: Results) -> dict[str, str]:
+    sizes = [
+        [
+            name,
+            *(_beside(results, ncf(model, f), p) for f, p in zip(FACTORS, published.NCF[model], strict=True)),
+        ]
+        for model, name in NAMES.items()
+    ]
+    others = [
+        ["NeuMF from scratch, 8 factors, separate embeddings", results.text(ncf("scratch"))],
+        ["The same, shared embeddings", results.text(cells.SHARED)],
+        ["GMF, 32 factors, batch 4,096", results.text(ncf("gmf", 32))],
+        ["The same at the papers' batch of 256", results.text(cells.PAPER_BATCH)],
+        *(
+            [name, _beside(results, cell("ml-1m", name), theirs)]
+            for name, theirs in published.BASELINES.items()
+        ),
+    ]
+    on_1m = [
+        ["0/1 input and labels", _beside(results, cells.DMF_REPLICATION, published.DMF)],
+    ]
+    variants = [[n, *(results.text(dmf(data, **o)) for data in SMALL)] for n, o in cells.DMF_VARIANTS.items()]
+    variants += [[name, *(results.text(cell(data, name)) for data in SMALL)] for name in cells.BASELINES[:2]]
+    depths = [_beside(results, ncf("mlp", layers=depth), published.DEPTHS[depth]) for depth in DEPTHS]
+    return {
+        "sizes": table(["Model", *(f"{f} factors" for f in FACTORS)], sizes),
+        "seeds": table(["Model", "Mean", "HR@10"], [_seeds(results, model) for model in NAMES]),
+        "depths": table([f"MLP-{depth}" for depth in DEPTHS], [depths]),
+        "negatives": table(
+            [str(n) for n in NEGATIVES], [[results.text(ncf("gmf", negatives=n)) for n in NEGATIVES]]
+        ),
+        "others": table(["", "MovieLens-1M"], others),
+        "dmf": table(["", "MovieLens-1M"], on_1m),
+        "variants": table(["", "MovieLens-100K", "AMusic"], variants),
+        "claims": table(["Claim", "Difference", "Outcome"], _claims(results)),
+    }
+
+
+def _plot(results: Results, path: Path) -> None:
+    figure = Figure(figsize=(12, 3.8), layout="constrained")
+    by_size, by_depth, by_negatives = figure.subplots(1, 3)
+    for model, name in NAMES.items():
+        (line,) = by_size.plot([results.figures(ncf(model, f))[0] for f in FACTORS], "o-", label=name)
+        by_size.plot(np.array(published.NCF[model])[:, 0], ":", color=line.get_color())
+    by_size.set(xticks=range(len(FACTORS)), xticklabels=FACTORS, xlabel="Factors", ylabel="HR@10")
+    by_size.legend(frameon=False)
+    by_depth.plot([results.figures(ncf("mlp", layers=depth))[0] for depth in DEPTHS], "o-", color="C1")
+    by_depth.plot(np.array(published.DEPTHS)[:, 0], ":", color="C1")
+    by_depth.set(xticks=DEPTHS, xlabel="Hidden layers (MLP, 8 factors)")
+    by_negatives.plot(NEGATIVES, [results.figures(ncf("gmf", negatives=n))[0] for n in NEGATIVES], "o-")
+    by_negatives.set(xticks=NEGATIVES, xlabel="Negatives (GMF, 8 factors)")
+    figure.suptitle("MovieLens-1M, sampled protocol. Solid: ours. Dotted: He et al. 2017.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=90)
+
+
+def write_page(folder: Path, docs: Path) -> None:
+    results = Results(folder)
+    _plot(results, docs / "images" / "reproduction.png")
+    (docs / "reproduction.md").write_text(PAGE.format(**_tables(results)), encoding="utf-8")

@@ -1,0 +1,140 @@
+"""A crash or a full disk never costs the last good run or version."""
+
+import errno
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import tensorflow as tf
+from helpers import clubs, command, same_weights
+from killing import killed_at
+
+from ncf_tf import Recommender, RunError, files, run_folder
+from ncf_tf.serving.publish import versions
+
+SMALL = ["--factors", 4, "--layers", 1, "--epochs", 3, "--learning-rate", 0.02, "--baselines", "popularity"]
+EPOCH = "ncf_tf.training.loop.Stage._epoch"
+SAVING = [
+    ("ncf_tf.run_folder.write_interactions", 1),
+    ("tensorflow.io.TFRecordWriter", 1),
+    ("ncf_tf.serving.publish._claim", 1),
+    ("ncf_tf.files.write_text", 1),
+]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    events = clubs().sort_values("timestamp")
+    events[:800].to_csv(folder / "old.csv", index=False)
+    events[800:].to_csv(folder / "new.csv", index=False)
+    places = ["--out", folder / "run", "--export-dir", folder / "served"]
+    assert command("train", "--data", folder / "old.csv", *SMALL, *places) == 0
+    return folder
+
+
+@pytest.fixture
+def live(unbroken, tmp_path):
+    shutil.copytree(unbroken, tmp_path, dirs_exist_ok=True)
+    return Recommender.load("run")
+
+
+TRAIN = ["train", "--data", "old.csv", *SMALL, "--out", "run", "--export-dir", "served"]
+UPDATE = ["update", "run", "--data", "new.csv", "--export-dir", "served"]
+
+
+def assert_whole(model, checked):
+    assert same_weights(Recommender.load("run"), model)
+    for version in set(versions(Path("served"))) - checked:
+        reply = tf.saved_model.load(str(version)).signatures["serving_default"](user_id=tf.constant(["u1"]))
+        assert reply["source"] == "model" and (version / "assets.extra/tf_serving_warmup_requests").exists()
+        checked.add(version)
+
+
+def test_a_job_killed_again_and_again_resumes_to_the_unbroken_result(live, capfd):
+    again, checked = [*TRAIN, "--overwrite", "--resume"], set()
+    assert killed_at(EPOCH, 2, *again, signal_number=signal.SIGTERM) == 130
+    assert "--resume --out run" in capfd.readouterr().err
+    assert command(*TRAIN) == 2
+    assert command(*again, "--negatives", 2) == 2
+    assert command(*again, "--data", "new.csv") == 2
+    refusals = capfd.readouterr().err
+    assert all(text in refusals for text in ("an interrupted run", "other neumf negatives", "other data"))
+
+    for target, call in [("numpy.savez", 4), (EPOCH, 4), *SAVING]:
+        assert killed_at(target, call, *again) == -signal.SIGKILL, target
+        assert_whole(live, checked)
+    assert command(*again) == 0
+    assert_whole(live, checked)
+    pd.testing.assert_frame_equal(
+        Recommender.load("run").recommend(["u1", "u2"]), live.recommend(["u1", "u2"])
+    )
+    assert len(json.loads(Path("run/metrics.json").read_text())["epochs"]) == len(live.trained.records)
+    left = {path.name.split("-")[0] for path in Path("run").iterdir()} - {".lock"}
+    assert left == {"run.json", "state", "metrics.json", "report.html", "tensorboard"}
+
+
+def test_a_killed_update_changes_nothing_and_can_be_repeated(live):
+    shutil.copytree("run", "twin")
+    assert command("update", "twin", "--data", "new.csv", "--export-dir", "twin-served") == 0
+    checked = set()
+    for target, call in [(EPOCH, 1), SAVING[1], SAVING[3]]:
+        assert killed_at(target, call, *UPDATE) == -signal.SIGKILL, target
+        assert_whole(live, checked)
+    assert command(*UPDATE) == 0
+    assert_whole(Recommender.load("twin"), checked)
+
+
+def test_every_write_of_a_save_and_an_export_may_fail(live, monkeypatch):
+    sync, budget, checked = files._sync, [0], set()
+
+    def failing(path):
+        budget[0] -= 1
+        if budget[0] == 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(path)
+
+    monkeypatch.setattr(files, "_sync", failing)
+    for budget[0] in range(1, 16):
+        with pytest.raises(RunError, match="No space left"):
+            live.save("run", overwrite=True)
+        assert_whole(live, checked)
+    for budget[0] in (1, 7):
+        with pytest.raises(RunError, match="No space left"):
+            live.export("served")
+        assert [path.name for path in Path("served").iterdir()] == ["1"]
+
+
+def test_two_jobs_cannot_write_to_one_run(live, capsys):
+    with run_folder.locked(Path("run")):
+        assert command(*UPDATE) == 2
+        assert command(*TRAIN, "--overwrite") == 2
+    assert capsys.readouterr().err.count("Another job is writing") == 2
+
+
+@pytest.mark.parametrize("name", ["weights.npz", "model.json", "events.parquet", "run.json"])
+def test_a_damaged_run_is_refused_by_name(live, name):
+    (path,) = Path("run").rglob(name)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(RunError, match=f"in run is damaged.*{name}"):
+        Recommender.load("run")
+
+
+def test_a_newer_format_is_refused(live):
+    Path("run/run.json").write_text('{"format": 99}')
+    with pytest.raises(RunError, match=r"format 99.*Upgrade"):
+        Recommender.load("run")
+
+
+def test_nothing_is_overwritten_unasked(live, capsys):
+    Path("photos").mkdir()
+    Path("photos/cat.jpg").touch()
+    assert command(*TRAIN) == 2
+    assert command(*TRAIN, "--out", "photos", "--overwrite") == 2
+    assert [path.name for path in Path("photos").iterdir()] == ["cat.jpg"]
+    with pytest.raises(RunError, match="overwrite=True"):
+        live.save("run")
+    assert "holds a finished run" in capsys.readouterr().err

@@ -1,0 +1,65 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import clubs, command
+
+from ncf_tf import Recommender
+
+UPDATE = ["update", "run", "--export-dir", "served", "--data"]
+NAMES = ["who", "what", "stars", "when"]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("live")
+    events = clubs(users=400, items=80, events=10).sort_values("timestamp").set_axis(NAMES, axis=1)
+    events[:3200].to_csv(folder / "old.csv", index=False)
+    newcomer = pd.DataFrame([("newcomer", "novelty", 5, 900_000)], columns=NAMES)
+    pd.concat([events[3000:], newcomer]).to_csv(folder / "new.csv", index=False)
+    options = "--model gmf --factors 8 --epochs 8 --learning-rate 0.02 --baselines popularity"
+    columns = "--user-col who --item-col what --rating-col stars --time-col when"
+    places = ["--data", folder / "old.csv", "--out", folder / "run", "--export-dir", folder / "served"]
+    assert command("train", *options.split(), *columns.split(), *places) == 0
+    return folder
+
+
+@pytest.fixture
+def contents(trained, tmp_path):
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+    return lambda: {
+        p: p.read_bytes() for top in ("run", "served") for p in Path(top).rglob("[!.]*") if p.is_file()
+    }
+
+
+def test_an_update_adds_only_what_is_new_and_a_second_changes_nothing(contents, capsys):
+    assert command(*UPDATE, "new.csv", "--keep", 1) == 0
+    assert [path.name for path in Path("served").iterdir()] == ["2"]
+    assert Recommender.load("run").score("newcomer", "novelty")["known"].all()
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    assert (metrics["data"]["interactions"], metrics["updates"][0]["new_events"]) == (4001, 801)
+    assert metrics["test"]["full"]["hr@10"] > 0.5
+    before = contents()
+    assert command(*UPDATE, "new.csv") == 0
+    assert contents() == before
+    assert "nothing changed" in capsys.readouterr().out
+
+
+def test_a_worse_candidate_is_not_published(contents, capsys):
+    before = contents()
+    assert command(*UPDATE, "new.csv", "--learning-rate", 300) == 3
+    assert "is worse than the live model" in capsys.readouterr().out
+    assert contents() == before
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_items_shuffled_among_users_are_not_published(contents, seed, capsys):
+    events = pd.read_csv("new.csv")
+    events.assign(what=np.random.default_rng(seed).permutation(events["what"])).to_csv("bad.csv", index=False)
+    before = contents()
+    assert command(*UPDATE, "bad.csv") == 3
+    assert "do not look like their users' own" in capsys.readouterr().out
+    assert contents() == before

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from helpers import log_of
+
+import ncf_tf
+from ncf_tf.models.graph import Sizes, run
+from ncf_tf.models.inputs import stored_histories
+from ncf_tf.training import divisions
+from ncf_tf.training.divisions import TimeDivider
+
+
+def unit(x):
+    return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_the_forward_pass(training):
+    log = log_of([("a", i) for i in "0312"] + [("b", i) for i in "455"], time=[1, 2, 3, 4, 1, 2, 3])
+    rng = np.random.default_rng(0)
+    graph = ncf_tf.HistoryMF(factors=4).build(Sizes.of(log.histories, repeats=True), rng)
+    graph.assign({name: rng.normal(0, 0.5, value.shape) for name, value in graph.values().items()})
+    w, candidates = graph.values(), [5, 0, 3, 4]
+    table = w["item_embedding/embeddings"]
+    inputs = stored_histories(log.histories, np.arange(2)) | {"item": tf.constant([candidates])}
+    (scores,) = run(graph.network, inputs, training)
+
+    for row, (items, counts) in enumerate([([2, 1, 3, 0], [1, 1, 1, 1]), ([5, 4], [2, 1])]):
+        ages, n = np.arange(len(items)), len(items)
+        scales = (
+            unit(np.array([2.0 ** (-ages / half_life) for half_life in (1, 5, 25, np.inf)])) @ table[items]
+        )
+        hidden = (scales * w["hidden_mix/gates"]).sum(0) @ w["hidden/kernel"] + w["hidden/bias"]
+        p = (
+            (scales * w["direct_mix/gates"]).sum(0)
+            + np.maximum(hidden, 0) @ w["output/kernel"]
+            + w["output/bias"]
+        )
+        expected = unit(table) @ unit(p) + 0.07 * w["item_bias/embeddings"][:, 0]
+        for item, age, count in zip(items, ages, counts, strict=True):
+            features = [*np.log([count, 1 + age, n, sum(counts) / n, max(counts)]), age / n, 1]
+            expected[item] += 0.1 * (np.maximum(features @ w["habits/first"], 0) @ w["habits/second"])[0]
+        np.testing.assert_allclose(scores[row], expected[candidates], atol=1e-5)
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_cut_shows_the_past_as_serving_would_and_asks_for_the_future(repeats, monkeypatch):
+    monkeypatch.setattr(divisions, "DROPOUT", 0)
+    events = pd.DataFrame({"user_id": "a", "item_id": list("0120314"), "time": [1, 2, 2, 3, 3, 4, 5]})
+    divide, rng, found = TimeDivider(ncf_tf.load(events), repeats), np.random.default_rng(0), set()
+    for _ in range(60):
+        cut = divide(np.array([0]), rng)
+        found.add(
+            (frozenset(zip(cut.shown.items, cut.ages, cut.counts, strict=True)), frozenset(cut.targets.items))
+        )
+    expected = set()
+    for moment in (2, 3, 4, 5):
+        past = ncf_tf.load(events[events["time"] < moment]).histories
+        future = {int(item) for item in events["item_id"][events["time"] >= moment]}
+        shown = frozenset(zip(past.items, past.ages, past.counts, strict=True))
+        expected.add((shown, frozenset(future if repeats else future - set(past.items))))
+    assert found == expected
+
+
+@pytest.fixture(scope="module")
+def walker():
+    """Everybody walks along the same ring of items, from their own starting point."""
+    steps = [(f"u{user}", f"i{(user + step) % 50}", step) for user in range(200) for step in range(6)]
+    log = ncf_tf.load(pd.DataFrame(steps, columns=["user_id", "item_id", "position"]))
+    return ncf_tf.Recommender(ncf_tf.HistoryMF(factors=16), epochs=5, learning_rate=0.02).fit(log)
+
+
+def test_it_uses_the_order_of_a_history(walker):
+    assert walker.recommend(history=["i30", "i10"], k=1)["item_id"].item() == "i11"
+    assert walker.recommend(history=["i10", "i30"], k=1)["item_id"].item() == "i31"
+    assert walker.recommend("u3", history=["i40"], k=1)["item_id"].item() == "i41"
+
+
+def test_an_explanation_names_the_item_that_matters(walker):
+    table = walker.recommend(history=["i10", "i20", "i30"], k=1, explain=True)
+    assert (table["item_id"].item(), table["because"].item()[0]) == ("i31", "i30")
+    assert walker.recommend("stranger", k=1, explain=True)["because"].item() == []
