@@ -67,7 +67,8 @@ def _run(folder: Path, source: Source, what: str, seed: int) -> dict[str, Any]:
             model_named(name), k=source.k, allow_repeats=source.repeats, updates=updates or "auto"
         )
         scorers = {what: model.fit(train, seed).scoring.scores}
-    seconds, results = time.perf_counter() - started, {}
+    seconds = time.perf_counter() - started
+    results: dict[str, dict[str, Any]] = {}
     for name, scorer in scorers.items():
         rankings, _ = rank_all(scorer, holdout, source.k)
         results[name] = {protocol: ranking.means() for protocol, ranking in rankings.items()}

@@ -1,6 +1,6 @@
 """Takes generated logs of growing size from CSV to export, and reports time, memory and training rate.
 
-Options that are not listed here go to `ncf-tf train`, for example --epochs 1.
+Options that are not listed here go to `ncf-tf train`, for example --epochs 2.
 """
 
 import argparse
@@ -25,8 +25,8 @@ class Trial(NamedTuple):
 
     @property
     def rate(self) -> float:
-        """Over the epochs of all stages, compiling included."""
-        epochs = self.metrics["epochs"]
+        """Over all stages, without the first epoch of each, which compiles, unless it is the only one."""
+        epochs = [epoch for epoch in self.metrics["epochs"] if epoch["epoch"] > 1] or self.metrics["epochs"]
         return sum(epoch["examples"] for epoch in epochs) / sum(epoch["seconds"] for epoch in epochs)
 
     def cells(self) -> list[str]:
@@ -76,7 +76,7 @@ def main() -> None:
     rows = [[*trial.cells(), f"{trial.rate / trials[0].rate:.0%}"] for trial in trials]
     rows += [[*_train(name, shlex.split(own)).cells(), ""] for name, own in options.also]
     print(table([*HEAD, "Of the first rate"], rows))
-    print(f"\n{hardware()}. Rates cover every epoch of every stage, compiling included.")
+    print(f"\n{hardware()}. Rates leave out each stage's first epoch, which compiles.")
     if trials:
         print(f"The rates compared are those of `{shlex.join(['ncf-tf', 'train', *passed])}`.")
 

@@ -5,6 +5,8 @@ import pytest
 
 # Tests spend their time compiling steps, not running them.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Tiny models gain nothing from threads, and test processes would fight over the cores.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
 
 @pytest.fixture(scope="session")

@@ -32,7 +32,7 @@ def parts():
 @pytest.fixture(scope="module", params=VARIANTS)
 def model(request, parts):
     settings, training = VARIANTS[request.param]
-    return ncf_tf.Recommender(settings, epochs=6, learning_rate=0.01, **training).fit(parts[0])
+    return ncf_tf.Recommender(settings, epochs=10, learning_rate=0.01, **training).fit(parts[0])
 
 
 def test_it_learns_planted_tastes(model, parts):

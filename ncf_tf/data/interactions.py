@@ -102,6 +102,10 @@ class Interactions:
             **{name: column[rows] for name, column in self.values.items()},
         )
 
+    def release(self) -> None:
+        """Free the histories until they are next needed. They are as large as the events."""
+        vars(self).pop("histories", None)
+
     def summary(self) -> dict[str, Any]:
         """What became of the rows: rows_read = rows_dropped + rows_merged + interactions."""
         pairs = len(self.histories.items)

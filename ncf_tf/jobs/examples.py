@@ -26,7 +26,7 @@ def sample_users(recommender: Recommender) -> list[Example]:
         newest = own if histories.ages is None else own[np.argsort(histories.ages[own], kind="stable")]
         history = log.item_ids[histories.items[newest[:HISTORY_SHOWN]]]
         recommended = recommender.recommend(log.user_ids[user], RECOMMENDED, explain=explains)
-        reasons = recommended["because"] if explains else [[]] * len(recommended)
+        reasons: Iterable[list[str]] = recommended["because"] if explains else [[]] * len(recommended)
         examples.append(
             Example(
                 log.user_ids[user],

@@ -1,5 +1,6 @@
 """Trains models on one split, tests them beside the baselines, and saves and exports the best."""
 
+import gc
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -47,6 +48,8 @@ def train(
     """Return None on every worker but the chief, which alone writes."""
     first = candidates[0].training
     data.check_trainable(log)
+    summary = log.summary()
+    log.release()
     check_baselines(plan.baselines or ())
     check_trials(plan.trials)
     rows, test = data.split(log, plan.split, seed=plan.seed, allow_repeats=first.allow_repeats)
@@ -88,10 +91,11 @@ def train(
         best.learn(replace(log, given_test=None, split=rows.split), "all-rows", session(best.model.name))
         if not chief:
             return None
+        split = rows.split
+        del rows, test, ranked
+        gc.collect()
         best.facts["reading"] = dict(plan.reading)
-        metrics: dict[str, Any] = (
-            best.summary() | {"data": log.summary(), "split": rows.split, "k": first.k} | tested
-        )
+        metrics: dict[str, Any] = best.summary() | {"data": summary, "split": split, "k": first.k} | tested
         metrics["epochs"] += others
         for name, ndcg in scores.items():
             metrics["models"][name]["validation"] = {f"ndcg@{first.k}": ndcg}

@@ -110,11 +110,11 @@ class HistoryMF(Model):
     name: ClassVar[str] = "history"
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {
         "factors": (32, 256),
-        "temperature": (0.04, 0.2),
+        "temperature": (0.05, 0.3),
     }
 
     factors: int = Field(128, ge=1, le=1024)
-    temperature: float = Field(0.07, gt=0)
+    temperature: float = Field(0.12, gt=0)
     inputs: Literal["ratings", "binary"] = "binary"
     """Whether ratings, quantities and event weights weigh the longest time scale."""
 

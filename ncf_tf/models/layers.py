@@ -158,9 +158,9 @@ def _compressed_product(rows: tf.SparseTensor, dense: tf.Tensor) -> tf.Tensor:
     @tf.custom_gradient
     def multiply(dense: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            return tf.ensure_shape(
-                tf.raw_ops.SparseMatrixMatMul(a=matrix, b=upstream, transpose_a=True), dense.shape
-            )
+            # With `transpose_a`, sums depend on which thread took which rows, and runs would differ.
+            transposed = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=tf.float32)
+            return tf.ensure_shape(tf.raw_ops.SparseMatrixMatMul(a=transposed, b=upstream), dense.shape)
 
         return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=dense), gradient
 

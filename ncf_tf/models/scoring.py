@@ -14,7 +14,8 @@ from ncf_tf.models.inputs import Audiences, stored_histories
 
 TOWER_BLOCK = 16384
 # Values in the head's widest layer at a time: enough to fill the cores, few enough to stay in cache.
-HEAD_BLOCK = 2**21
+HEAD_BLOCK = 2**19
+PAIR_BLOCK = 2**22
 
 
 def pair_width(head: keras.Model) -> int:
@@ -93,7 +94,7 @@ class Scoring:
     def pair_scores(self, users: Ints, items: Ints) -> Floats:
         """[B], [B, G] -> [B, G]."""
         vectors = self.user_vectors(users)
-        block = max(1, HEAD_BLOCK // (items.shape[1] * sum(part.shape[1] for part in self.items)))
+        block = max(1, PAIR_BLOCK // (items.shape[1] * sum(part.shape[1] for part in self.items)))
         blocks = [
             self._pairs([part[i : i + block] for part in vectors], self.items, items[i : i + block])
             for i in range(0, len(users), block)

@@ -1,5 +1,6 @@
 """From a log to trained weights: pre-training, fusion, and going on with held-out or new rows."""
 
+import gc
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -82,6 +83,7 @@ class Trainer:
         return self.training.pretrain and bool(self.model.parts)
 
     def _build(self, model: Model, log: Interactions) -> Graph:
+        gc.collect()  # An earlier stage's tables are held in reference cycles.
         sizes = Sizes.of(log.histories, self.training.allow_repeats)
         return model.build(sizes, np.random.default_rng([self.seed, *model.name.encode()]))
 

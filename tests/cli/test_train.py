@@ -34,7 +34,9 @@ def test_two_processes_with_one_seed_agree_and_print_no_start_up_noise():
 
     found = metrics("a")
     assert [epoch["stage"] for epoch in found["epochs"]] == ["neumf", "neumf", "with-validation", "all-rows"]
-    assert found["epochs"][-1]["examples"] > 5 * found["data"]["interactions"] > found["epochs"][0]["examples"]
+    assert (
+        found["epochs"][-1]["examples"] > 5 * found["data"]["interactions"] > found["epochs"][0]["examples"]
+    )
     assert set(found["test"]) == {"full"} and found["baselines"]["popularity"]["full"]["hr@10"] > 0
     assert not any(os.fsencode(Path.cwd()) in p.read_bytes() for p in Path("a").rglob("*") if p.is_file())
 

@@ -37,7 +37,7 @@ def test_the_forward_pass(training):
             + np.maximum(hidden, 0) @ w["output/kernel"]
             + w["output/bias"]
         )
-        expected = unit(table) @ unit(p) + 0.07 * w["item_bias/embeddings"][:, 0]
+        expected = unit(table) @ unit(p) + 0.12 * w["item_bias/embeddings"][:, 0]
         for item, age, count in zip(items, ages, counts, strict=True):
             features = [*np.log([count, 1 + age, n, sum(counts) / n, max(counts)]), age / n, 1]
             expected[item] += 0.1 * (np.maximum(features @ w["habits/first"], 0) @ w["habits/second"])[0]
@@ -65,19 +65,30 @@ def test_a_cut_shows_the_past_as_serving_would_and_asks_for_the_future(repeats, 
 
 @pytest.fixture(scope="module")
 def walker():
-    """Everybody walks along the same ring of items, from their own starting point."""
-    steps = [(f"u{user}", f"i{(user + step) % 50}", step) for user in range(200) for step in range(6)]
+    """Everybody walks along the same ring of items, half of them backwards."""
+    steps = [
+        (f"u{start},{way}", f"i{(start + way * step) % 50}", step)
+        for start in range(150)
+        for way in (1, -1)
+        for step in range(6)
+    ]
     log = ncf_tf.load(pd.DataFrame(steps, columns=["user_id", "item_id", "position"]))
-    return ncf_tf.Recommender(ncf_tf.HistoryMF(factors=16), epochs=5, learning_rate=0.02).fit(log)
+    return ncf_tf.Recommender(ncf_tf.HistoryMF(factors=16), epochs=4, learning_rate=0.02).fit(log)
 
 
 def test_it_uses_the_order_of_a_history(walker):
-    assert walker.recommend(history=["i30", "i10"], k=1)["item_id"].item() == "i11"
-    assert walker.recommend(history=["i10", "i30"], k=1)["item_id"].item() == "i31"
-    assert walker.recommend("u3", history=["i40"], k=1)["item_id"].item() == "i41"
+    assert walker.recommend(history=["i10", "i11", "i12"], k=1)["item_id"].item() == "i13"
+    assert walker.recommend(history=["i12", "i11", "i10"], k=1)["item_id"].item() == "i9"
+    assert walker.recommend("u3,1", history=["i9", "i10"], k=1)["item_id"].item() == "i11"
 
 
-def test_an_explanation_names_the_item_that_matters(walker):
-    table = walker.recommend(history=["i10", "i20", "i30"], k=1, explain=True)
-    assert (table["item_id"].item(), table["because"].item()[0]) == ("i31", "i30")
+def test_an_explanation_names_the_items_whose_removal_costs_most(walker):
+    history = ["i40", "i10", "i11", "i12"]
+
+    def score(items):
+        return walker.recommend(history=items, allow="i13")["score"].item()
+
+    (because,) = walker.recommend(history=history, allow="i13", explain=True)["because"]
+    assert because[0] == min(history, key=lambda item: score([other for other in history if other != item]))
+    assert "i40" not in because[:1]
     assert walker.recommend("stranger", k=1, explain=True)["because"].item() == []

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import clubs
+from helpers import clubs, log_of
 
 import ncf_tf
 from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError
@@ -55,7 +55,6 @@ def test_options_override_the_preset_and_the_preset_the_defaults():
 
 
 def test_a_log_too_small_for_validation_still_trains():
-    tiny = ncf_tf.load(clubs(users=4, items=8, events=1)[["user_id", "item_id"]])
-    model = Recommender(GMF(factors=2), epochs=2).fit(tiny)
+    model = Recommender(GMF(factors=2), epochs=2).fit(log_of([("a", "x"), ("a", "y"), ("b", "z")]))
     assert [record["validation"] for record in model.trained.records] == [{}, {}]
-    assert len(model.recommend("u0")) == 3
+    assert model.recommend("a")["item_id"].tolist() == ["z"]
