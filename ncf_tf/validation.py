@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 
 from ncf_tf.data import Interactions
-from ncf_tf.evaluation import Holdout, Ranking, rank_full, rank_sampled, validation_holdout
+from ncf_tf.evaluation import Holdout, rank_full, rank_sampled, validation_holdout
 from ncf_tf.evaluation.affinity import affinity
-from ncf_tf.models.scoring import Scoring
+from ncf_tf.evaluation.validation import most_validation_users
+from ncf_tf.models.scoring import Scoring, pair_width
 from ncf_tf.progress import log as notes
 from ncf_tf.training.trainer import Validation
+
+USUAL_WIDTH = 32
+"""A wider head ranks fewer users after each epoch, or validation would cost more than training."""
 
 
 def papers_protocol(train: Interactions) -> bool:
@@ -35,11 +39,16 @@ class Carved:
         holdout = self.holdout
         if holdout is None:
             return None
-        if holdout.negatives is None:
-            return Validation(
-                "full", lambda scoring: self._headline(rank_full(scoring.scores, holdout, k), k)
-            )
-        return Validation("sampled", lambda s: self._headline(rank_sampled(s.pair_scores, holdout, k), k))
+
+        def measure(scoring: Scoring) -> dict[str, float]:
+            if holdout.negatives is None:
+                cost = max(1, pair_width(scoring.graph.head) / USUAL_WIDTH)
+                ranking = rank_full(scoring.scores, holdout.sample(most_validation_users(self.rows, cost)), k)
+            else:
+                ranking = rank_sampled(scoring.pair_scores, holdout, k)
+            return {name: ranking.means()[name] for name in (f"hr@{k}", f"ndcg@{k}")}
+
+        return Validation("full" if holdout.negatives is None else "sampled", measure)
 
     def full_ndcg(self, scoring: Scoring, k: int) -> float:
         """What models are compared by, with each other and with baselines."""
@@ -48,8 +57,3 @@ class Carved:
     def affinity(self, scoring: Scoring) -> list[float] | None:
         """How personal true events look to this model, for judging a later extract."""
         return list(affinity(scoring.pair_scores, self.holdout)) if self.holdout else None
-
-    @staticmethod
-    def _headline(ranking: Ranking, k: int) -> dict[str, float]:
-        means = ranking.means()
-        return {name: means[name] for name in (f"hr@{k}", f"ndcg@{k}")}

@@ -21,6 +21,7 @@ def main(
     only: Annotated[str, typer.Option(help="Run only the cells whose names match this expression.")] = "",
 ) -> None:
     import_tensorflow()
+    from reproduction.page import write_page
     from reproduction.running import run
 
     for cell in CELLS:
@@ -28,12 +29,6 @@ def main(
             result = run(cell, data, out)
             figures = f"{fmean(result['hr']):.4f}/{fmean(result['ndcg']):.4f}"
             typer.echo(f"{cell.key}: {figures}, {len(result['epochs'])} epochs, {result['seconds']:.0f} s")
-    missing = [cell for cell in CELLS if not (out / f"{cell.key}.json").exists()]
-    if missing:
-        typer.echo(f"{len(missing)} cells are still to run, so the page was not written.")
-        return
-    from reproduction.page import write_page
-
     write_page(out, docs)
 
 

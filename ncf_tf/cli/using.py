@@ -119,7 +119,7 @@ def evaluate(
 ) -> None:
     """Score a saved run on other interactions, beside popularity."""
     model = open_run(run)
-    from ncf_tf.evaluation import Holdout, assess, fit_baselines
+    from ncf_tf.evaluation import Assessment, Holdout, fit_baselines
     from ncf_tf.recommender import require_users
 
     log, repeats = model.trained.log, model.training.allow_repeats
@@ -129,7 +129,7 @@ def evaluate(
     require_users(Holdout.build(log, test, allow_repeats=repeats))
     common: dict[str, Any] = {"k": k, "seed": model.seed, "allow_repeats": repeats}
     baselines = fit_baselines(log, names=["popularity"], **common)
-    tested = assess(
-        {model.model.name: model.scoring.scores}, log, test, baselines, sampled=bool(test.negatives), **common
+    tested = Assessment(log, test, baselines, sampled=bool(test.negatives), **common).of(
+        {model.model.name: model.scoring.scores}
     )
     printing.results({"data": test.summary(), "k": k, **tested})

@@ -1,6 +1,6 @@
 """Ranks, metrics, baselines, the verdict and the report. A model is only a function that scores users."""
 
-from ncf_tf.evaluation.assessment import assess
+from ncf_tf.evaluation.assessment import Assessment
 from ncf_tf.evaluation.baselines import BASELINES, Baseline, check_baselines, fit_baselines
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.intervals import Interval, paired_difference
@@ -11,6 +11,7 @@ from ncf_tf.evaluation.validation import validation_holdout
 
 __all__ = [
     "BASELINES",
+    "Assessment",
     "Baseline",
     "Example",
     "Holdout",
@@ -18,7 +19,6 @@ __all__ = [
     "PairScorer",
     "Ranking",
     "Scorer",
-    "assess",
     "check_baselines",
     "fit_baselines",
     "paired_difference",

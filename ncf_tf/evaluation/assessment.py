@@ -21,62 +21,71 @@ _MOST_SCORES = 1_500_000_000
 _HISTORY_GROUPS = 5
 
 
-def assess(
-    models: Mapping[str, Scorer],
-    train: Interactions,
-    test: Interactions,
-    baselines: Sequence[Baseline],
-    *,
-    k: int,
-    seed: int,
-    allow_repeats: bool,
-    sampled: bool,
-) -> dict[str, Any]:
-    """Rank the test rows with everything that learned from `train`. The first model is the chosen one."""
-    if not models or not baselines:
-        raise SettingsError("An assessment needs at least one model and one baseline.")
-    max_users = min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(train.item_ids)))
-    holdout = Holdout.build(
-        train, test, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
-    )
-    lengths = train.histories.lengths[holdout.users]
-    groups = _history_groups(lengths)
+class Assessment:
+    """Ranks the test rows with baselines, and later with models, that learned from `train`.
 
-    of_models = {
-        name: _assess_one(scorer, holdout, groups, k)
-        for name, scorer in track(models.items(), "Testing models", len(models))
-    }
-    baseline_results, baseline_ndcg = {}, {}
-    for baseline in track(baselines, "Testing baselines", len(baselines)):
-        result, baseline_ndcg[baseline.name] = _assess_one(baseline.scorer, holdout, groups, k)
-        baseline_results[baseline.name] = {
-            **result,
-            "settings": baseline.settings,
-            "validation": {} if baseline.validation_ndcg is None else {f"ndcg@{k}": baseline.validation_ndcg},
-            "notes": list(baseline.notes),
+    Only the baselines' figures are kept, so they need not be in memory while a model trains.
+    """
+
+    def __init__(
+        self,
+        train: Interactions,
+        test: Interactions,
+        baselines: Sequence[Baseline],
+        *,
+        k: int,
+        seed: int,
+        allow_repeats: bool,
+        sampled: bool,
+    ) -> None:
+        if not baselines:
+            raise SettingsError("An assessment needs at least one baseline.")
+        max_users = min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(train.item_ids)))
+        self._holdout = Holdout.build(
+            train, test, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
+        )
+        self._k, self._allow_repeats = k, allow_repeats
+        self._lengths = train.histories.lengths[self._holdout.users]
+        self._groups = _history_groups(self._lengths)
+        self._baselines, self._baseline_ndcg = {}, {}
+        for baseline in track(baselines, "Testing baselines", len(baselines)):
+            result, ndcg = _assess_one(baseline.scorer, self._holdout, self._groups, k)
+            chosen = {} if baseline.validation_ndcg is None else {f"ndcg@{k}": baseline.validation_ndcg}
+            about = {"settings": baseline.settings, "validation": chosen, "notes": list(baseline.notes)}
+            self._baselines[baseline.name], self._baseline_ndcg[baseline.name] = result | about, ndcg
+
+    def of(self, models: Mapping[str, Scorer]) -> dict[str, Any]:
+        """The first model is the chosen one."""
+        holdout, lengths = self._holdout, self._lengths
+        of_models = {
+            name: _assess_one(scorer, holdout, self._groups, self._k)
+            for name, scorer in track(models.items(), "Testing models", len(models))
         }
-
-    chosen, (result, ndcg) = next(iter(of_models.items()))
-    return {
-        "test": {protocol: dict(result[protocol]) for protocol in result["intervals"]},
-        "models": {name: result for name, (result, _) in of_models.items()},
-        "baselines": baseline_results,
-        "evaluated": {
-            "users": len(holdout),
-            "users_available": holdout.users_available,
-            "sample": len(holdout) < holdout.users_available,
-            "skipped": holdout.skipped,
-            "targets": int(holdout.n_targets.sum()),
-            "unknown_targets": holdout.unknown_targets,
-            "items": holdout.n_items,
-            "allow_repeats": allow_repeats,
-            "history_groups": [
-                {"shortest": int(lengths[g].min()), "longest": int(lengths[g].max()), "users": int(g.sum())}
-                for g in groups
-            ],
-        },
-        "verdict": judge(chosen, ndcg, baseline_ndcg, k=k, compared=len(models) > 1),
-    }
+        chosen, (result, ndcg) = next(iter(of_models.items()))
+        return {
+            "test": {protocol: dict(result[protocol]) for protocol in result["intervals"]},
+            "models": {name: result for name, (result, _) in of_models.items()},
+            "baselines": self._baselines,
+            "evaluated": {
+                "users": len(holdout),
+                "users_available": holdout.users_available,
+                "sample": len(holdout) < holdout.users_available,
+                "skipped": holdout.skipped,
+                "targets": int(holdout.n_targets.sum()),
+                "unknown_targets": holdout.unknown_targets,
+                "items": holdout.n_items,
+                "allow_repeats": self._allow_repeats,
+                "history_groups": [
+                    {
+                        "shortest": int(lengths[g].min()),
+                        "longest": int(lengths[g].max()),
+                        "users": int(g.sum()),
+                    }
+                    for g in self._groups
+                ],
+            },
+            "verdict": judge(chosen, ndcg, self._baseline_ndcg, k=self._k, compared=len(models) > 1),
+        }
 
 
 def _assess_one(

@@ -1,6 +1,6 @@
 """Held-out rows, put into the training log's row numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -40,6 +40,15 @@ class Holdout:
     def unknown_targets(self) -> int:
         """How many of the evaluated users' targets never occur in training."""
         return int(self.n_targets.sum() - self.targets.nnz)
+
+    def sample(self, most_users: int) -> "Holdout":
+        """The same for evenly spaced users, if there are more than this."""
+        if len(self) <= most_users:
+            return self
+        rows = np.linspace(0, len(self) - 1, most_users).astype(int)
+        negatives = None if self.negatives is None else self.negatives[rows]
+        by_user = {name: getattr(self, name)[rows] for name in ("users", "targets", "n_targets", "seen")}
+        return replace(self, negatives=negatives, **by_user)
 
     @classmethod
     def build(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ncf_tf import data, files, run_folder
 from ncf_tf.data import Interactions, SplitName
-from ncf_tf.evaluation import assess, check_baselines, fit_baselines, render_report
+from ncf_tf.evaluation import Assessment, check_baselines, fit_baselines, render_report
 from ncf_tf.jobs.examples import sample_users
 from ncf_tf.jobs.search import Search, check_trials
 from ncf_tf.jobs.workspace import Destination, workspace
@@ -22,6 +22,7 @@ from ncf_tf.training.checkpoints import Checkpoints
 from ncf_tf.training.distributed import default_strategy, is_chief, require_same, together
 from ncf_tf.training.loop import Record, Session
 from ncf_tf.training.memory import require_memory
+from ncf_tf.training.settings import Training
 from ncf_tf.validation import Carved, papers_protocol
 
 
@@ -79,6 +80,8 @@ def train(
             checkpoints = Checkpoints(work / name, writes=chief, reads=to.resume)
             return Session(strategy=strategy, checkpoints=checkpoints, on_epoch=on_epoch)
 
+        assessment = _baselines(rows, test, first, plan) if chief else None
+        rows.release()
         search = Search(Carved.from_log(rows, plan.seed, first.allow_repeats), plan.seed, session)
         ranked = search.run(candidates, plan.minutes, plan.trials)
         scores, trials = search.scores, search.trials
@@ -86,7 +89,7 @@ def train(
         for candidate in ranked:
             candidate.learn(rows, "with-validation", session(candidate.model.name))
         best = ranked[0]
-        tested = _test(ranked, rows, test, plan) if chief else {}
+        tested = _test(ranked, assessment) if assessment else {}
         others = [record for other in ranked[1:] for record in other.trained.records]
         best.learn(replace(log, given_test=None, split=rows.split), "all-rows", session(best.model.name))
         if not chief:
@@ -128,12 +131,13 @@ def _describe(
     return job
 
 
-def _test(
-    ranked: Sequence[Recommender], rows: Interactions, test: Interactions, plan: Plan
-) -> dict[str, Any]:
-    training = ranked[0].training
+def _baselines(rows: Interactions, test: Interactions, training: Training, plan: Plan) -> Assessment:
     common: dict[str, Any] = {"k": training.k, "seed": plan.seed, "allow_repeats": training.allow_repeats}
-    notes.info("Fitting baselines, and testing")
+    notes.info("Fitting baselines")
     baselines = fit_baselines(rows, names=plan.baselines, **common)
-    scorers = {candidate.model.name: candidate.scoring.scores for candidate in ranked}
-    return assess(scorers, rows, test, baselines, sampled=papers_protocol(rows), **common)
+    return Assessment(rows, test, baselines, sampled=papers_protocol(rows), **common)
+
+
+def _test(ranked: Sequence[Recommender], assessment: Assessment) -> dict[str, Any]:
+    notes.info("Testing")
+    return assessment.of({candidate.model.name: candidate.scoring.scores for candidate in ranked})

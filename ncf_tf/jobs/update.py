@@ -16,6 +16,7 @@ from ncf_tf.progress import log as notes
 from ncf_tf.recommender import Recommender
 from ncf_tf.serving.publish import check_destination
 from ncf_tf.training.loop import Session
+from ncf_tf.training.memory import require_memory
 from ncf_tf.training.settings import Training
 
 
@@ -44,6 +45,8 @@ def update(
         if not len(fresh):
             return Outcome(True, "The run already has all of these events, so nothing changed.")
         settings = Training(**live.training.model_dump() | dict(training or {}))
+        whole = combine(live.trained.log, extract)
+        require_memory(live.model, settings, whole)
         earlier = live.facts.get("updates", [])
         session = Session(on_epoch=lambda record: notes.info("%s", describe_epoch(record)))
 
@@ -57,7 +60,7 @@ def update(
         verdict = gate.judge(live, fresh, learn)
         if not verdict["passed"]:
             return Outcome(False, verdict["text"])
-        updated = learn(combine(live.trained.log, extract))
+        updated = learn(whole)
         entry = {"data": extract.origin.name, "new_events": len(fresh), "gate": verdict}
         updated.facts = live.facts | {"updates": [*earlier, entry]}
         # The version comes first: were the job killed between the two, running it again would finish it.

@@ -19,7 +19,7 @@ from ncf_tf.training.divisions import RandomDivider, TimeDivider
 from ncf_tf.training.examples import Examples
 from ncf_tf.training.growing import catch_up, grown_weights
 from ncf_tf.training.lists import Lists
-from ncf_tf.training.loop import Record, Session, Stage
+from ncf_tf.training.loop import Record, Session, Stage, Validate
 from ncf_tf.training.memory import require_memory
 from ncf_tf.training.pairs import NONE, MatrixPairs, Pairs
 from ncf_tf.training.settings import Training
@@ -34,6 +34,13 @@ UNVALIDATED_EPOCHS = 20
 class Validation:
     protocol: str
     measure: Callable[[Scoring], dict[str, float]]
+
+    def of(self, scoring: Scoring) -> Validate:
+        def validate() -> dict[str, float]:
+            scoring.refresh()
+            return self.measure(scoring)
+
+        return validate
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +65,19 @@ class Trainer:
         require_memory(self.model, self.training, log)
         if not self._fuses:
             return self._stage(self.model, log, validation)
-        parts = []
+        parts, needed = [], 0
+        records: tuple[Record, ...] = ()
         for done, part in enumerate(self.model.parts):
             session = self.session.share(1 / (len(self.model.parts) + 1 - done))
-            parts.append(replace(self, session=session)._stage(part, log, validation))
-        fused = self._stage(self.model, log, validation, [part.graph for part in parts])
-        records = tuple(record for stage in (*parts, fused) for record in stage.records)
-        return replace(fused, records=records, epochs_needed=max(s.epochs_needed for s in (*parts, fused)))
+            trained = replace(self, session=session)._stage(part, log, validation)
+            parts.append(trained.graph)
+            records, needed = (*records, *trained.records), max(needed, trained.epochs_needed)
+        del trained
+        fused = self._stage(self.model, log, validation, parts)
+        return Trained(fused.graph, log, (*records, *fused.records), max(needed, fused.epochs_needed))
 
     def go_on(self, trained: Trained, log: Interactions, name: str) -> Trained:
         """Return a copy that has also learned `log`, which holds the old rows and more."""
-        require_memory(self.model, self.training, log)
         graph = self._build(self.model, log)
         graph.assign(grown_weights(trained.graph, trained.log, graph, log))
         examples = examples_for(self.model, graph, log, self.training, catch_up(trained.log, log))
@@ -90,36 +99,34 @@ class Trainer:
     def _stage(
         self, model: Model, log: Interactions, validation: Validation | None, parts: list[Graph] | None = None
     ) -> Trained:
-        graph = self._build(model, log)
+        """`parts` are fused and then dropped from the list, to free their tables."""
+        graph, warm = self._build(model, log), parts is not None
+        validate = validation.of(Scoring(graph, log.histories)) if validation else None
+        if parts is not None:
+            self._fuse(graph, parts, validate)
+            parts.clear()
+            gc.collect()
         examples = examples_for(model, graph, log, self.training)
-        optimizer = self.training.finetune_optimizer if parts else "adam"
-        rate_share = self.training.finetune_rate if parts else 1
+        optimizer = self.training.finetune_optimizer if warm else "adam"
+        rate_share = self.training.finetune_rate if warm else 1
         stage = self._new_stage(model.name, model, graph, examples, optimizer, rate_share)
-        fusions = model.fusions(parts) if parts else None
-        if validation is None:
-            if fusions:
-                graph.assign(next(fusions)[1])
+        if validation and validate:
+            progress = stage.converge(validate, validation.protocol, warm)
+            notes.info("%s: kept epoch %d, the best on validation", model.name, progress.best_epoch)
+        else:
             progress = stage.anneal(min(self.training.epochs, UNVALIDATED_EPOCHS))
-            return Trained(graph, log, tuple(progress.records), progress.best_epoch)
-        scoring = Scoring(graph, log.histories)
-
-        def validate() -> dict[str, float]:
-            scoring.refresh()
-            return validation.measure(scoring)
-
-        if fusions:
-            best = -1.0
-            for label, weights in fusions:
-                graph.assign(weights)
-                score = self.session.agreed(validate()[f"ndcg@{self.training.k}"])
-                if score > best:
-                    best, chosen = score, (label, weights)
-            notes.info("Fused with %s: validation NDCG@%d %.4f", chosen[0], self.training.k, best)
-            graph.assign(chosen[1])
-            del chosen, weights
-        progress = stage.converge(validate, validation.protocol, warm=bool(parts))
-        notes.info("%s: kept epoch %d, the best on validation", model.name, progress.best_epoch)
         return Trained(graph, log, tuple(progress.records), progress.best_epoch)
+
+    def _fuse(self, graph: Graph, parts: list[Graph], validate: Validate | None) -> None:
+        scores = {}
+        for label, weights in self.model.fusions(parts):
+            graph.assign(weights)
+            if validate is None:
+                return
+            scores[label] = self.session.agreed(validate()[f"ndcg@{self.training.k}"])
+        best = max(scores, key=scores.__getitem__)
+        notes.info("Fused with %s: validation NDCG@%d %.4f", best, self.training.k, scores[best])
+        graph.assign(next(weights for label, weights in self.model.fusions(parts) if label == best))
 
     def _new_stage(
         self,

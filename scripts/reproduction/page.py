@@ -74,7 +74,8 @@ def _beside(results: Results, ours: cells.Cell, theirs: published.Figures) -> st
 def _seeds(results: Results, model: str) -> list[str]:
     runs = [ncf(model, seed=seed) for seed in SEEDS]
     hits = [results.figures(run)[0] for run in runs]
-    return [NAMES[model], pair(results.figures(*runs)), f"{min(hits):.3f} to {max(hits):.3f}"]
+    spread = "" if np.isnan(hits).any() else f"{min(hits):.3f} to {max(hits):.3f}"
+    return [NAMES[model], pair(results.figures(*runs)), spread]
 
 
 def _claims(results: Results) -> list[list[str]]:

@@ -2,7 +2,7 @@
 
 Figures = tuple[float, float]
 
-# He et al. 2017, at 8, 16, 32 and 64 factors: tables 2 to 4, and figure 4 for GMF.
+# He et al. 2017, at 8, 16, 32 and 64 factors. GMF's are read from a plot.
 NCF: dict[str, tuple[Figures, ...]] = {
     "gmf": ((0.643, 0.371), (0.693, 0.415), (0.713, 0.436), (0.705, 0.431)),
     "mlp": ((0.671, 0.399), (0.684, 0.410), (0.692, 0.425), (0.702, 0.426)),

@@ -9,8 +9,12 @@ from ncf_tf.evaluation import paired_difference
 from reproduction.cells import Cell
 from reproduction.published import Figures
 
+NOT_RUN = "not run"
+
 
 def pair(figures: Figures) -> str:
+    if np.isnan(figures).any():
+        return NOT_RUN
     return "/".join(f"{value:.3f}".removeprefix("0") for value in figures)
 
 
@@ -19,8 +23,11 @@ class Results:
         self._folder = folder
 
     def per_user(self, *cells: Cell) -> np.ndarray:
-        """HR and NDCG [2, users], averaged over the cells."""
-        found = [json.loads((self._folder / f"{cell.key}.json").read_bytes()) for cell in cells]
+        """HR and NDCG [2, users], averaged over the cells. NaN unless all of them have run."""
+        paths = [self._folder / f"{cell.key}.json" for cell in cells]
+        if not all(path.exists() for path in paths):
+            return np.full((2, 1), np.nan)
+        found = [json.loads(path.read_bytes()) for path in paths]
         return np.mean([[result["hr"], result["ndcg"]] for result in found], axis=0)
 
     def figures(self, *cells: Cell) -> Figures:
@@ -32,6 +39,8 @@ class Results:
 
     def claim(self, ahead: list[Cell], behind: list[Cell]) -> list[str]:
         """The difference in NDCG@10 with its interval, and what that says of the claim."""
+        if NOT_RUN in (pair(self.figures(*ahead)), pair(self.figures(*behind))):
+            return ["", NOT_RUN]
         gap = paired_difference(self.per_user(*ahead)[1], self.per_user(*behind)[1])
         outcome = "Held" if gap.low > 0 else "Reversed" if gap.high < 0 else "Within the noise"
         return [f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})", outcome]

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from ncf_tf import data
-from ncf_tf.evaluation import Baseline, assess, assessment, fit_baselines, paired_difference
+from ncf_tf.evaluation import Assessment, Baseline, assessment, fit_baselines, paired_difference
 from ncf_tf.evaluation.verdict import judge
 
 OPTIONS = {"k": 10, "seed": 0, "allow_repeats": False}
@@ -41,7 +41,7 @@ def test_without_personal_signal_a_model_is_not_called_better(generated, table_s
     train, test = data.split(generated(seed), seed=0, allow_repeats=False)
     noisy = np.bincount(train.items) + np.random.default_rng(seed).normal(0, 3, (300, len(train.item_ids)))
     baselines = fit_baselines(train, **OPTIONS)
-    result = assess({"model": table_scorer(noisy)}, train, test, baselines, sampled=False, **OPTIONS)
+    result = Assessment(train, test, baselines, sampled=False, **OPTIONS).of({"model": table_scorer(noisy)})
     assert result["verdict"]["outcome"] in ("no different", "worse")
     assert list(result["test"]) == ["full"]
 
@@ -50,7 +50,7 @@ def test_figures_by_hand(written, table_scorer):
     train, test = written(ann="a", bob="a", cat="bcd"), written(ann="b", bob="c", cat="a")
     personal = table_scorer([[9, 1, 0, 0], [9, 0, 1, 0], [1, 9, 9, 9]])
     same = Baseline("same", table_scorer([[0, 1, 0, 0]] * 3), {}, None)
-    result = assess({"own": personal}, train, test, [same], sampled=False, **{**OPTIONS, "k": 1})
+    result = Assessment(train, test, [same], sampled=False, **{**OPTIONS, "k": 1}).of({"own": personal})
     own, other = result["models"]["own"], result["baselines"]["same"]
     assert result["test"]["full"]["hr@1"] == 1
     assert own["catalogue"] == pytest.approx({"coverage": 3 / 4, "concentration": 1 / 3, "gini": 1 / 4})
@@ -71,7 +71,7 @@ def test_a_sample_is_declared_and_each_user_is_scored_once(generated, monkeypatc
         asked.extend(users)
         return popularity.scorer(users)
 
-    result = assess({"model": model}, train, generated(1), [popularity], sampled=True, **OPTIONS)
+    result = Assessment(train, generated(1), [popularity], sampled=True, **OPTIONS).of({"model": model})
     assert len(asked) == len(set(asked)) == result["evaluated"]["users"] == 70
     assert result["evaluated"]["sample"]
     assert result["test"]["sampled"] == result["baselines"]["popularity"]["sampled"]
@@ -82,6 +82,6 @@ def test_next_to_no_users_still_give_strict_json(written, evaluable):
     train = written(ann="ab", bob="bc")
     test = written(ann="c") if evaluable else replace(written(eve="a"), negatives={"eve": ("b",)})
     baselines = fit_baselines(train, **OPTIONS)
-    result = assess({"model": baselines[0].scorer}, train, test, baselines, sampled=True, **OPTIONS)
+    result = Assessment(train, test, baselines, sampled=True, **OPTIONS).of({"model": baselines[0].scorer})
     assert json.loads(json.dumps(result, allow_nan=False)) == result
     assert (result["verdict"]["outcome"], result["verdict"]["users"]) == ("too few users", evaluable)

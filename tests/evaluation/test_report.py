@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from ncf_tf import data
-from ncf_tf.evaluation import Example, assess, fit_baselines, render_report
+from ncf_tf.evaluation import Assessment, Example, fit_baselines, render_report
 
 MARKUP = "</title></style><script>document.title='ran'</script><img src=x> & {{ 1 + 1 }} $\\frac$"
 OPTIONS = {"k": 5, "seed": 0, "allow_repeats": False}
@@ -16,7 +16,7 @@ def run_metrics(train, test, name="neumf"):
         for stage, validation in [("gmf", {"ndcg@5": 0.1}), ("gmf", {"ndcg@5": 0.2}), ("continue", {})]
     ]
     return {
-        **assess({name: baselines[0].scorer}, train, test, baselines, sampled=True, **OPTIONS),
+        **Assessment(train, test, baselines, sampled=True, **OPTIONS).of({name: baselines[0].scorer}),
         **{"model": name, "split": "time", "k": 5, "data": train.summary(), "epochs": epochs},
     }
 
