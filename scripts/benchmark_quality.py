@@ -1,4 +1,4 @@
-"""Test quality with default settings on public data, beside the baselines. It can be stopped and continued."""
+"""Test quality with default settings on public data, beside the baselines. Stop and continue it at will."""
 
 import json
 import re

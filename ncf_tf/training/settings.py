@@ -9,7 +9,13 @@ from ncf_tf.errors import SettingsError
 from ncf_tf.models import Model
 from ncf_tf.settings import Settings
 
-PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 4, "epochs": 100, "updates": "dense"}
+PAPER_SCHEDULE = {
+    "rate_cuts": 0,
+    "patience": 4,
+    "epochs": 100,
+    "updates": "dense",
+    "validation_item": "random",
+}
 
 
 class Training(Settings):
@@ -26,6 +32,8 @@ class Training(Settings):
     patience: int = Field(2, ge=1)
     """Epochs without a better validation score before the rate is cut, or the stage ends."""
     rate_cuts: int = Field(2, ge=0)
+    validation_item: Literal["latest", "random"] = "latest"
+    """Which of a user's training items is held out for validation, under leave-one-out."""
     pretrain: bool = True
     finetune_optimizer: Literal["adam", "sgd"] = "adam"
     finetune_rate: float = Field(0.25, gt=0)

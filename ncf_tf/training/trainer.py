@@ -138,7 +138,7 @@ class Trainer:
         share: float,
     ) -> Stage:
         training = self.training
-        # To match a smaller batch, Adam's rate grows with the square root of the size, and SGD's in proportion.
+        # Adam's rate grows with the square root of the batch size, and SGD's in proportion.
         scale = examples.rate_scale ** (2 if optimizer == "sgd" else 1)
         rate = training.learning_rate or training.base_rate * scale
         return Stage(name, model, graph, examples, training, optimizer, rate * share, self.seed, self.session)
