@@ -12,59 +12,7 @@ from reproduction.results import Results, pair
 
 NAMES = {"gmf": "GMF", "mlp": "MLP", "neumf": "NeuMF, pre-trained", "scratch": "NeuMF, from scratch"}
 
-PAGE = """# The papers' experiments
-
-`python scripts/reproduce.py --data DATA` runs everything here and writes this page. It can be stopped and
-continued. `DATA` holds `ncf/ml-1m.*`, `ncf/AMusic.*` and `ml-100k/u.data`; ALS and BPR need the `implicit` extra.
-
-A figure is HR@10/NDCG@10 among 99 negatives, with the published one in brackets. Models use `--preset paper`
-at batch 4,096 (16,384 for DMF on MovieLens-1M), and epochs are chosen on validation. One HR on MovieLens-1M has
-a standard error of about 0.006. [papers.md](papers.md) lists our departures and discusses the gaps.
-
-Data: MovieLens (Harper and Konstan 2015) in the split of He et al. 2017; AMusic (Deng et al. 2019).
-
-## NCF on MovieLens-1M
-
-Published figures are from He et al. 2017. GMF's are read from their plot.
-
-{sizes}
-
-![HR@10 by factors, depth and negatives](images/reproduction.png)
-
-Three seeds at 8 factors, as the mean and the range of HR:
-
-{seeds}
-
-Hidden layers of the MLP, at 8 factors:
-
-{depths}
-
-Negatives for each positive, for GMF at 8 factors:
-
-{negatives}
-
-Other comparisons. The baselines are tuned on validation. BPR and ALS have 64 factors, and the published figures
-beside them are BPR's and eALS's from He et al. 2018.
-
-{others}
-
-## DMF
-
-The published figure is the replication by Deng et al. 2019.
-
-{dmf}
-
-One change at a time from the preset, which has the normalised loss, ratings as input, 2 layers and 7 negatives:
-
-{variants}
-
-## The papers' claims
-
-A difference is in NDCG@10, with a 95% interval paired over test users. The interval does not cover the training
-seed; the table of seeds shows how much that adds.
-
-{claims}
-"""
+PAGE = Path(__file__).with_name("page.md.template").read_text(encoding="utf-8")
 
 
 def _beside(results: Results, ours: cells.Cell, theirs: published.Figures) -> str:
