@@ -54,7 +54,7 @@ class Recommender:
             raise DataError(f"fit takes what ncf_tf.load returns, not a {type(train).__name__}.")
         check_trainable(train)
         self.training = Training(**self.training.model_dump() | training)
-        carved = Carved.from_log(train, seed, self.training)
+        carved = Carved.from_log(train, seed, self.training.allow_repeats)
         return self.search(carved, seed, session).learn(train, "with-validation", session)
 
     def search(self, carved: Carved, seed: int, session: Session | None = None) -> "Recommender":

@@ -8,7 +8,6 @@ from ncf_tf.evaluation.affinity import affinity
 from ncf_tf.evaluation.validation import most_validation_users
 from ncf_tf.models.scoring import Scoring, pair_width
 from ncf_tf.progress import log as notes
-from ncf_tf.training.settings import Training
 from ncf_tf.training.trainer import Validation
 
 USUAL_WIDTH = 32
@@ -28,14 +27,9 @@ class Carved:
     holdout: Holdout | None
 
     @classmethod
-    def from_log(cls, train: Interactions, seed: int, training: Training) -> "Carved":
-        carved = validation_holdout(
-            train,
-            seed=seed,
-            allow_repeats=training.allow_repeats,
-            sampled=papers_protocol(train),
-            latest=training.validation_item == "latest",
-        )
+    def from_log(cls, train: Interactions, seed: int, allow_repeats: bool) -> "Carved":
+        sampled = papers_protocol(train)
+        carved = validation_holdout(train, seed=seed, allow_repeats=allow_repeats, sampled=sampled)
         if carved is None:
             notes.info("The log is too small to spare validation rows, so there is no early stopping.")
             return cls(train, None)

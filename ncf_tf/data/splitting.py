@@ -15,18 +15,12 @@ _RANDOM_SHARE = 0.2
 
 
 def split(
-    log: Interactions,
-    how: SplitName | None = None,
-    *,
-    seed: int = 0,
-    allow_repeats: bool = False,
-    latest: bool = True,
+    log: Interactions, how: SplitName | None = None, *, seed: int = 0, allow_repeats: bool = False
 ) -> tuple[Interactions, Interactions]:
     """Return (train, test), each with vocabularies of its own.
 
     `time` holds out about the last 10% of events, `leave-one-out` each user's latest item, and `random`
     about 20% of each user's items. The default is `log.split`. A given test set is returned as it is.
-    Without `latest`, `leave-one-out` takes any one of a user's items.
     """
     if how is not None and how not in get_args(SplitName):
         raise SettingsError(f"--split cannot be {how!r}. Choose one of {', '.join(get_args(SplitName))}.")
@@ -34,7 +28,7 @@ def split(
         how = "random" if log.split == "time" and not times_differ(log.times) else log.split
     if log.given_test is not None:
         return replace(log, given_test=None, split=how), log.given_test
-    held = _after_cut(log) if how == "time" else _per_user(log, how, seed, allow_repeats, latest)
+    held = _after_cut(log) if how == "time" else _per_user(log, how, seed, allow_repeats)
     log = replace(log, split=how)
     return log.take(~held), log.take(held)
 
@@ -61,7 +55,7 @@ def _after_cut(log: Interactions) -> Bools:
     return min(cuts, key=lambda held: abs(held.mean() - _TIME_SHARE))
 
 
-def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool, latest: bool) -> Bools:
+def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool) -> Bools:
     """Hold out whole units: all events of a pair or, where repeats count, those of a pair at one time."""
     order = log.order()
     users = log.users[order]
@@ -77,9 +71,9 @@ def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool,
         )
 
     lots = np.random.default_rng(seed).random(len(starts))
-    if how == "leave-one-out" and latest and times is not None:
-        last = times[starts + sizes - 1]
-        lots += last < np.maximum.reduceat(last, run_starts(owners))[owners]
+    if how == "leave-one-out" and times is not None:
+        latest = times[starts + sizes - 1]
+        lots += latest < np.maximum.reduceat(latest, run_starts(owners))[owners]
     wanted = np.maximum(1, np.rint(units * _RANDOM_SHARE)) if how == "random" else 1
     ends = np.cumsum(units) - units + np.minimum(wanted, units - 1).astype(np.int64)
     chosen = np.empty(len(starts), bool)

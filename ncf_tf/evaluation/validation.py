@@ -16,14 +16,14 @@ def most_validation_users(log: Interactions, cost: float = 1) -> int:
 
 
 def validation_holdout(
-    train: Interactions, *, seed: int, allow_repeats: bool, sampled: bool = False, latest: bool = True
+    train: Interactions, *, seed: int, allow_repeats: bool, sampled: bool = False
 ) -> tuple[Interactions, Holdout] | None:
     """Split `train` once more into rows to fit on and a holdout. None if nothing can be held out.
 
     The holdout is ranked many times, so it is a seeded sample where users or items are many.
     """
     try:
-        fit, held = data.split(train, seed=seed, allow_repeats=allow_repeats, latest=latest)
+        fit, held = data.split(train, seed=seed, allow_repeats=allow_repeats)
     except DataError:
         return None
     max_users = most_validation_users(train)

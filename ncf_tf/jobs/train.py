@@ -82,7 +82,7 @@ def train(
 
         assessment = _baselines(rows, test, first, plan) if chief else None
         rows.release()
-        search = Search(Carved.from_log(rows, plan.seed, first), plan.seed, session)
+        search = Search(Carved.from_log(rows, plan.seed, first.allow_repeats), plan.seed, session)
         ranked = search.run(candidates, plan.minutes, plan.trials)
         scores, trials = search.scores, search.trials
         del search  # A large log's carved copy is not worth keeping.

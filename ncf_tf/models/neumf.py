@@ -30,6 +30,7 @@ class NeuMF(NcfModel):
         "alpha": 0.5,
         "finetune_optimizer": "sgd",
         "finetune_rate": 1.0,
+        "finetune_epochs": 3,
     }
 
     layers: int = Field(3, ge=0, le=8)

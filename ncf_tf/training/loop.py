@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,7 @@ import tensorflow as tf
 from ncf_tf.errors import TrainingError
 from ncf_tf.models import Model
 from ncf_tf.models.graph import Graph
+from ncf_tf.progress import log as notes
 from ncf_tf.progress import track
 from ncf_tf.training.checkpoints import Checkpoint, Checkpoints
 from ncf_tf.training.distributed import DistributedSteps, from_chief
@@ -22,11 +23,17 @@ from ncf_tf.training.settings import Training
 from ncf_tf.training.steps import Steps, updates_by_row
 
 Record = dict[str, Any]
-Validate = Callable[[], dict[str, float]]
 
 RATE_CUT = 0.25
 # A smaller relative gain is kept, but does not by itself keep a stage going.
 LEAST_GAIN = 0.001
+
+
+class Judge(NamedTuple):
+    """Measures a stage's graph, as it is now, on validation rows."""
+
+    protocol: str
+    measure: Callable[[], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -77,40 +84,42 @@ class Stage:
         self.progress = Progress()
         self._best: Mapping[str, np.ndarray] = {}
 
-    def converge(self, validate: Validate, protocol: str, warm: bool = False) -> Progress:
-        """Train until validation stops improving, and leave the graph with its best weights.
-
-        A `warm` graph is already trained, so the weights that it starts with may prove the best.
-        """
-        grace = 0 if warm else self.examples.grace_steps / self.examples.steps
+    def converge(self, judge: Judge) -> Progress:
+        """Train until validation stops improving, and leave the graph with its best weights."""
         progress = self._resume()
-        if warm and progress.best_score is None:
-            self._judge(validate(), 0, grace)
         while not progress.done:
             rate = self.rate * RATE_CUT**progress.cuts
-            record = self._epoch(rate, rate)
-            record |= {"validation": validate(), "protocol": protocol}
-            self._judge(record["validation"], record["epoch"], grace)
+            record = self._judged(self._epoch(rate, rate), judge)
             if progress.stalls >= self.training.patience:
                 progress.done = progress.cuts == self.training.rate_cuts
                 progress.cuts, progress.stalls = progress.cuts + 1, 0
                 self.graph.assign(self._best)
-            late = self.session.agreed(time.monotonic() > self.session.deadline)
-            if late or record["epoch"] == self.training.epochs:
+            if self._out_of_time() or record["epoch"] == self.training.epochs:
                 progress.done = True
-                self.graph.assign(self._best)
             self._record(record)
         return progress
 
-    def anneal(self, epochs: int) -> Progress:
-        """Train for a fixed time, with the rate falling to 0."""
+    def anneal(self, epochs: int, judge: Judge | None = None) -> Progress:
+        """Train for a fixed time, with the rate falling to 0.
+
+        With a `judge`, the graph is left with its best weights, which may be those that it started with.
+        """
         progress = self._resume()
+        if judge and progress.best_score is None:
+            self._judged({"epoch": 0}, judge)
         while not progress.done:
             left = epochs - len(progress.records)
             record = self._epoch(self.rate * left / epochs, self.rate * (left - 1) / epochs)
-            progress.done, progress.best_epoch = left == 1, record["epoch"]
+            if judge:
+                record = self._judged(record, judge)
+                progress.done = self._out_of_time() or left == 1
+            else:
+                progress.done, progress.best_epoch = left == 1, record["epoch"]
             self._record(record)
         return progress
+
+    def _out_of_time(self) -> bool:
+        return bool(self.session.agreed(time.monotonic() > self.session.deadline))
 
     @property
     def _key(self) -> str:
@@ -143,18 +152,27 @@ class Stage:
             "validation": {},
         }
 
-    def _judge(self, metrics: dict[str, float], epoch: int, grace: float) -> None:
-        progress, score = self.progress, self.session.agreed(metrics[f"ndcg@{self.training.k}"])
+    def _judged(self, record: Record, judge: Judge) -> Record:
+        metrics, progress, epoch = judge.measure(), self.progress, record["epoch"]
+        score = self.session.agreed(metrics[f"ndcg@{self.training.k}"])
         best = -1.0 if progress.best_score is None else progress.best_score
-        progress.stalls = 0 if score > best * (1 + LEAST_GAIN) or epoch < grace else progress.stalls + 1
+        early = epoch * self.examples.steps < self.examples.grace_steps
+        progress.stalls = 0 if score > best * (1 + LEAST_GAIN) or early else progress.stalls + 1
         if score > best:
             progress.best_score, progress.best_epoch, self._best = score, epoch, self.graph.values()
+        return record | {"validation": metrics, "protocol": judge.protocol}
 
     def _record(self, record: Record) -> None:
-        self.progress.records.append(record)
+        progress = self.progress
+        progress.records.append(record)
+        keeps_best = progress.done and progress.best_score is not None
+        if keeps_best:
+            self.graph.assign(self._best)
         if self.session.checkpoints:
-            self.session.checkpoints.save(self._key, self._checkpoint, always=self.progress.done)
+            self.session.checkpoints.save(self._key, self._checkpoint, always=progress.done)
         self.session.on_epoch(record)
+        if keeps_best:
+            notes.info("%s: kept epoch %d, the best on validation", self.name, progress.best_epoch)
 
     def _checkpoint(self) -> Checkpoint:
         arrays = {f"now/{name}": value for name, value in self.graph.values().items()}

@@ -9,13 +9,7 @@ from ncf_tf.errors import SettingsError
 from ncf_tf.models import Model
 from ncf_tf.settings import Settings
 
-PAPER_SCHEDULE = {
-    "rate_cuts": 0,
-    "patience": 4,
-    "epochs": 100,
-    "updates": "dense",
-    "validation_item": "random",
-}
+PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 4, "epochs": 100, "updates": "dense"}
 
 
 class Training(Settings):
@@ -32,12 +26,11 @@ class Training(Settings):
     patience: int = Field(2, ge=1)
     """Epochs without a better validation score before the rate is cut, or the stage ends."""
     rate_cuts: int = Field(2, ge=0)
-    validation_item: Literal["latest", "random"] = "latest"
-    """Which of a user's training items is held out for validation, under leave-one-out."""
     pretrain: bool = True
     finetune_optimizer: Literal["adam", "sgd"] = "adam"
-    finetune_rate: float = Field(0.25, gt=0)
-    """The rate after fusion, as a share of the learning rate."""
+    finetune_rate: float = Field(2.0, gt=0)
+    """The rate after fusion, as a multiple of the learning rate. It falls to 0."""
+    finetune_epochs: int = Field(8, ge=1)
     continuation: int | None = Field(None, ge=1)
     """Epochs in which held-out or new rows are learned. None takes a share of what training needed."""
     updates: Literal["auto", "dense", "rows"] = "auto"

@@ -2,9 +2,9 @@
 
 import gc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ncf_tf.training.divisions import RandomDivider, TimeDivider
 from ncf_tf.training.examples import Examples
 from ncf_tf.training.growing import catch_up, grown_weights
 from ncf_tf.training.lists import Lists
-from ncf_tf.training.loop import Record, Session, Stage, Validate
+from ncf_tf.training.loop import Judge, Record, Session, Stage
 from ncf_tf.training.memory import require_memory
 from ncf_tf.training.pairs import NONE, MatrixPairs, Pairs
 from ncf_tf.training.settings import Training
@@ -35,12 +35,20 @@ class Validation:
     protocol: str
     measure: Callable[[Scoring], dict[str, float]]
 
-    def of(self, scoring: Scoring) -> Validate:
-        def validate() -> dict[str, float]:
+    def of(self, scoring: Scoring) -> Judge:
+        def measure() -> dict[str, float]:
             scoring.refresh()
             return self.measure(scoring)
 
-        return validate
+        return Judge(self.protocol, measure)
+
+
+class Fusion(NamedTuple):
+    """How a fused model was made, so that it can be made again."""
+
+    parts: Sequence["Trained"]
+    label: str
+    tuned_epochs: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +59,8 @@ class Trained:
     records: tuple[Record, ...]
     epochs_needed: int
     """The most epochs that a stage took to reach its best."""
+    fusion: Fusion | None = None
+    """Set where the parts go on learning apart. It is not saved with a run."""
 
 
 @dataclass(frozen=True)
@@ -64,28 +74,18 @@ class Trainer:
         """Train from the start. With no validation rows, each stage runs for a fixed time."""
         require_memory(self.model, self.training, log)
         if not self._fuses:
-            return self._stage(self.model, log, validation)
-        parts, needed = [], 0
-        records: tuple[Record, ...] = ()
+            return self._from_start(self.model, log, validation)
+        parts = []
         for done, part in enumerate(self.model.parts):
             session = self.session.share(1 / (len(self.model.parts) + 1 - done))
-            trained = replace(self, session=session)._stage(part, log, validation)
-            parts.append(trained.graph)
-            records, needed = (*records, *trained.records), max(needed, trained.epochs_needed)
-        del trained
-        fused = self._stage(self.model, log, validation, parts)
-        return Trained(fused.graph, log, (*records, *fused.records), max(needed, fused.epochs_needed))
+            parts.append(replace(self, session=session)._from_start(part, log, validation))
+        return self._fuse(parts, log, validation)
 
     def go_on(self, trained: Trained, log: Interactions, name: str) -> Trained:
         """Return a copy that has also learned `log`, which holds the old rows and more."""
-        graph = self._build(self.model, log)
-        graph.assign(grown_weights(trained.graph, trained.log, graph, log))
-        examples = examples_for(self.model, graph, log, self.training, catch_up(trained.log, log))
-        rate_share = CONTINUATION_RATE / (2 if self._fuses else 1)
-        stage = self._new_stage(name, self.model, graph, examples, "adam", rate_share)
-        epochs = self.training.continuation or math.ceil(trained.epochs_needed * CONTINUATION_SHARE)
-        progress = stage.anneal(min(max(epochs, 1), self.training.epochs))
-        return Trained(graph, log, (*trained.records, *progress.records), trained.epochs_needed)
+        if trained.fusion:
+            return self._fuse_again(trained, trained.fusion, log, name)
+        return self._continue(self.model, trained, log, name, CONTINUATION_RATE / (2 if self._fuses else 1))
 
     @property
     def _fuses(self) -> bool:
@@ -96,48 +96,87 @@ class Trainer:
         sizes = Sizes.of(log.histories, self.training.allow_repeats)
         return model.build(sizes, np.random.default_rng([self.seed, *model.name.encode()]))
 
-    def _stage(
-        self, model: Model, log: Interactions, validation: Validation | None, parts: list[Graph] | None = None
-    ) -> Trained:
-        """`parts` are fused and then dropped from the list, to free their tables."""
-        graph, warm = self._build(model, log), parts is not None
-        validate = validation.of(Scoring(graph, log.histories)) if validation else None
-        if parts is not None:
-            self._fuse(graph, parts, validate)
-            parts.clear()
-            gc.collect()
-        examples = examples_for(model, graph, log, self.training)
-        optimizer = self.training.finetune_optimizer if warm else "adam"
-        rate_share = self.training.finetune_rate if warm else 1
-        stage = self._new_stage(model.name, model, graph, examples, optimizer, rate_share)
-        if validation and validate:
-            progress = stage.converge(validate, validation.protocol, warm)
-            notes.info("%s: kept epoch %d, the best on validation", model.name, progress.best_epoch)
+    def _from_start(self, model: Model, log: Interactions, validation: Validation | None) -> Trained:
+        graph = self._build(model, log)
+        stage = self._new_stage(model.name, model, graph, log)
+        if validation:
+            progress = stage.converge(validation.of(Scoring(graph, log.histories)))
         else:
             progress = stage.anneal(min(self.training.epochs, UNVALIDATED_EPOCHS))
         return Trained(graph, log, tuple(progress.records), progress.best_epoch)
 
-    def _fuse(self, graph: Graph, parts: list[Graph], validate: Validate | None) -> None:
+    def _continue(
+        self, model: Model, trained: Trained, log: Interactions, name: str, share: float
+    ) -> Trained:
+        graph = self._build(model, log)
+        graph.assign(grown_weights(trained.graph, trained.log, graph, log))
+        stage = self._new_stage(name, model, graph, log, share=share, again=catch_up(trained.log, log))
+        epochs = self.training.continuation or math.ceil(trained.epochs_needed * CONTINUATION_SHARE)
+        progress = stage.anneal(min(max(epochs, 1), self.training.epochs))
+        return Trained(graph, log, (*trained.records, *progress.records), trained.epochs_needed)
+
+    def _fuse(self, parts: Sequence[Trained], log: Interactions, validation: Validation | None) -> Trained:
+        graph = self._build(self.model, log)
+        judge = validation.of(Scoring(graph, log.histories)) if validation else None
+        label = self._best_fusion(graph, parts, judge)
+        self._assign_fusion(graph, parts, label)
+        epochs = min(self.training.finetune_epochs, self.training.epochs)
+        progress = self._fine_tuning(self.model.name, graph, log).anneal(epochs, judge)
+        # Learning together, the parts can overfit where neither does alone. So they go on apart, unless
+        # validation has just shown that Adam gains by it.
+        apart = self.training.finetune_optimizer == "sgd" or progress.best_epoch == 0
+        return Trained(
+            graph,
+            log,
+            (*(record for part in parts for record in part.records), *progress.records),
+            max(part.epochs_needed for part in parts),
+            Fusion(parts, label, progress.best_epoch) if apart else None,
+        )
+
+    def _fuse_again(self, trained: Trained, fusion: Fusion, log: Interactions, name: str) -> Trained:
+        parts = [
+            self._continue(model, replace(part, records=()), log, f"{model.name}-{name}", CONTINUATION_RATE)
+            for model, part in zip(self.model.parts, fusion.parts, strict=True)
+        ]
+        records = [*trained.records, *(record for part in parts for record in part.records)]
+        graph = self._build(self.model, log)
+        self._assign_fusion(graph, parts, fusion.label)
+        if fusion.tuned_epochs:
+            records += self._fine_tuning(name, graph, log).anneal(fusion.tuned_epochs).records
+        return Trained(graph, log, tuple(records), trained.epochs_needed, fusion._replace(parts=parts))
+
+    def _best_fusion(self, graph: Graph, parts: Sequence[Trained], judge: Judge | None) -> str:
         scores = {}
-        for label, weights in self.model.fusions(parts):
+        for label, weights in self.model.fusions([part.graph for part in parts]):
+            if judge is None:
+                return label
             graph.assign(weights)
-            if validate is None:
-                return
-            scores[label] = self.session.agreed(validate()[f"ndcg@{self.training.k}"])
+            scores[label] = self.session.agreed(judge.measure()[f"ndcg@{self.training.k}"])
         best = max(scores, key=scores.__getitem__)
         notes.info("Fused with %s: validation NDCG@%d %.4f", best, self.training.k, scores[best])
-        graph.assign(next(weights for label, weights in self.model.fusions(parts) if label == best))
+        return best
+
+    def _assign_fusion(self, graph: Graph, parts: Sequence[Trained], label: str) -> None:
+        fusions = self.model.fusions([part.graph for part in parts])
+        graph.assign(next(weights for name, weights in fusions if name == label))
+
+    def _fine_tuning(self, name: str, graph: Graph, log: Interactions) -> Stage:
+        optimizer, share = self.training.finetune_optimizer, self.training.finetune_rate
+        return self._new_stage(name, self.model, graph, log, optimizer=optimizer, share=share)
 
     def _new_stage(
         self,
         name: str,
         model: Model,
         graph: Graph,
-        examples: Examples,
-        optimizer: Literal["adam", "sgd"],
-        share: float,
+        log: Interactions,
+        *,
+        optimizer: Literal["adam", "sgd"] = "adam",
+        share: float = 1,
+        again: Ints = NONE,
     ) -> Stage:
         training = self.training
+        examples = examples_for(model, graph, log, training, again)
         # Adam's rate grows with the square root of the batch size, and SGD's in proportion.
         scale = examples.rate_scale ** (2 if optimizer == "sgd" else 1)
         rate = training.learning_rate or training.base_rate * scale

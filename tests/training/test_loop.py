@@ -32,6 +32,21 @@ def test_early_stopping_keeps_the_best_epochs_weights(log, monkeypatch):
     assert (seen[1]["gmf/bias"] != seen[-1]["gmf/bias"]).all()
 
 
+@pytest.mark.parametrize(("gain", "stages"), [(-0.1, ["gmf-more", "mlp-more"]), (0.1, ["more"])])
+def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, gain, stages):
+    scores = iter([0.3, 0.3, 0.5, 0.5, 0.5 + gain])  # GMF, MLP, the fusion, then before and after tuning
+    trainer = Trainer(NeuMF(factors=4, layers=1, alpha=0.25), Training(epochs=1), 0, Session())
+    some = log.take(np.arange(len(log)) % 5 > 0)
+    first = trainer.train(some, Validation("full", lambda _: {"ndcg@10": next(scores)}))
+    later = trainer.go_on(first, log, "more")
+    assert [record["stage"] for record in later.records] == ["gmf", "mlp", "neumf", *stages]
+    if gain < 0:
+        pairs = {"user": np.arange(5, dtype="int32"), "item": np.arange(15, dtype="int32").reshape(5, 3)}
+        for trained in (first, later):
+            gmf, mlp = (part.graph.network(pairs) for part in trained.fusion.parts)
+            np.testing.assert_allclose(trained.graph.network(pairs), 0.25 * gmf + 0.75 * mlp, atol=1e-6)
+
+
 def test_a_loss_that_is_not_finite_stops_with_advice(log):
     with pytest.raises(TrainingError, match="lower --learning-rate"):
         Recommender(GMF(factors=4), learning_rate=1e30).fit(log)
