@@ -7,6 +7,8 @@ Ints = NDArray[np.integer]
 Floats = NDArray[np.floating]
 Bools = NDArray[np.bool_]
 
+NONE = np.empty(0, np.int32)
+
 
 def row_entries(indptr: Ints, rows: Ints) -> tuple[Ints, Ints]:
     """Return, for every entry of the chosen CSR rows, its row's place in `rows` and its own position."""

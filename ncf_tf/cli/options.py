@@ -131,7 +131,9 @@ class Learning:
     preset: Annotated[
         Literal["paper"] | None, _model(help="The paper's settings and protocol. Other options override it.")
     ] = None
-    factors: Annotated[int | None, _model(help="The width of the last hidden layer.")] = None
+    factors: Annotated[
+        int | None, _model(help="The width of the embeddings, or of a tower's last layer.")
+    ] = None
     layers: Annotated[int | None, _model(help="Hidden layers.")] = None
     negatives: Annotated[int | None, _model(help="Sampled negatives for each positive.")] = None
     batch_size: Annotated[

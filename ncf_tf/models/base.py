@@ -38,6 +38,11 @@ class Model(Settings):
         return "pairs"
 
     @property
+    def usual_negatives(self) -> int:
+        """For each positive, unless the training settings say."""
+        return 4
+
+    @property
     def training_defaults(self) -> Mapping[str, Any]:
         """Where this model departs from the general training defaults."""
         return {}

@@ -57,8 +57,12 @@ class DMF(Model):
         return "hidden" if self.loss == "softmax" else "pairs"
 
     @property
+    def usual_negatives(self) -> int:
+        return 4 if self.loss == "softmax" else 7
+
+    @property
     def training_defaults(self) -> Mapping[str, Any]:
-        return {} if self.loss == "softmax" else {"base_rate": 0.0002, "negatives": 7}
+        return {} if self.loss == "softmax" else {"base_rate": 0.0002}
 
     def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
         history = keras.Input((sizes.items,), sparse=True, name="history")

@@ -20,6 +20,10 @@ class GMF(NcfModel):
     learn_h: bool = False
     """The paper learns h. Held at 1, it cannot grow to undo `l2` (Rendle et al. 2020)."""
 
+    @property
+    def usual_negatives(self) -> int:
+        return 8  # They cost little here, where they would double the time of an MLP.
+
     def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
         ids = embed(sizes, self.factors, rng)
         logits = gmf_output(self.learn_h, True, rng)(ids.p, ids.q)

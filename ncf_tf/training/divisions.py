@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncf_tf.arrays import Bools, Floats, Ints, row_entries
+from ncf_tf.arrays import NONE, Bools, Floats, Ints, row_entries
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.ordering import run_starts
 
@@ -46,8 +46,10 @@ class Division(NamedTuple):
 class RandomDivider:
     """Hides a random part of each history."""
 
-    def __init__(self, histories: Histories) -> None:
+    def __init__(self, histories: Histories, again: Ints = NONE) -> None:
+        """As a target, an entry counts once more for each listing in `again`."""
         self._histories = histories
+        self._weights = 1 + np.bincount(again, minlength=len(histories.items)).astype(np.float32)
 
     def __call__(self, users: Ints, rng: np.random.Generator) -> Division:
         histories = self._histories
@@ -59,10 +61,9 @@ class RandomDivider:
         hide[starts + (chosen + rng.integers(1, np.maximum(lengths, 2))) % lengths] = False
         hide[starts + chosen] = True
         whole = Entries(rows, histories.items[entries], histories.strengths[entries])
-        targets = whole.where(hide)
+        targets = Entries(rows[hide], whole.items[hide], self._weights[entries[hide]])
         counts = histories.counts[entries[~hide]].astype(np.float32)
-        equal = targets._replace(values=np.ones_like(targets.values))
-        return Division(whole.where(~hide), np.zeros_like(counts), counts, equal, entries[hide])
+        return Division(whole.where(~hide), np.zeros_like(counts), counts, targets, entries[hide])
 
 
 class TimeDivider:

@@ -7,6 +7,9 @@ from ncf_tf.data import Interactions
 from ncf_tf.models.graph import Graph
 
 CATCH_UP = 2
+"""Extra times that an epoch shows a new pair, since it missed every epoch that the old ones had."""
+FAVOUR = 15
+"""The same for pairs that are also the newest, and so say most about what comes next."""
 
 
 def _places(old: Interactions, new: Interactions) -> dict[str, Ints]:
@@ -26,12 +29,15 @@ def grown_weights(
     return weights
 
 
-def catch_up(old: Interactions, new: Interactions) -> Ints:
-    """The new log's new pairs, CATCH_UP times over: they missed every epoch that the old ones had."""
+def catch_up(old: Interactions, new: Interactions, favour: bool) -> Ints:
+    """The new log's new pairs, once for each extra time. Favouring them at most doubles an epoch."""
     places, width = _places(old, new), len(new.item_ids)
     # Vocabularies are sorted, so the old pairs are still in order.
     before = places["user"][old.histories.users] * width + places["item"][old.histories.items]
     after = new.histories.users.astype(np.int64) * width + new.histories.items
     is_new = np.ones(len(after), bool)
     is_new[np.searchsorted(after, before)] = False
-    return np.tile(np.flatnonzero(is_new), CATCH_UP)
+    added = np.flatnonzero(is_new).astype(np.int32)
+    return np.tile(
+        added, np.clip(len(before) // max(len(added), 1), CATCH_UP, FAVOUR if favour else CATCH_UP)
+    )

@@ -24,13 +24,13 @@ def estimate(model: Model, training: Training, log: Interactions) -> int:
     rows = {"user": len(log.user_ids), "item": len(log.item_ids)}
     sides = graph.table_sides
     counts = [int(np.prod(w.shape)) * (rows[sides[n]] if n in sides else 1) for n, w in graph.weights.items()]
-    batch = training.batch_size or 512
+    batch, negatives = training.batch_size or 512, training.negatives_for(model)
     if model.examples == "pairs":
         widths = sum(w.shape[-1] for w in graph.weights.values() if w.ndim)
-        step = min(batch, len(log) * (1 + training.negatives)) * widths
+        step = min(batch, len(log) * (1 + negatives)) * widths
     else:
         batch = min(batch, rows["user"])
-        step = batch * min(rows["item"], batch * (training.negatives + 6)) * 4
+        step = batch * min(rows["item"], batch * (negatives + 6)) * 4
     return 4 * (WEIGHT_COPIES * sum(counts) + 3 * step) + BYTES_PER_PAIR * len(log)
 
 

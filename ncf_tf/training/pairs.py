@@ -5,13 +5,12 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.arrays import Ints
+from ncf_tf.arrays import NONE, Ints
 from ncf_tf.data import Histories
 from ncf_tf.models.inputs import Audiences, SparseRows, history_rows
 from ncf_tf.training.examples import Examples, Shard, from_numpy, matrix_reach, prefetched
 
 EXAMPLES_PER_CALL = 2**17
-NONE = np.empty(0, np.int64)
 
 
 class UnseenSampler:
@@ -76,7 +75,8 @@ class Pairs(Examples):
             self._sampler = UnseenSampler(histories)
             # Side by side, so that fetching a shuffled row misses the cache once.
             columns = [histories.users, histories.items, histories.strengths.view(np.int32)]
-            self._pairs = tf.constant(np.stack([np.append(c, c[again]) for c in columns], 1), tf.int32)
+            self._pairs = tf.constant(np.stack(columns, 1), tf.int32)
+            self._again = tf.constant(again, tf.int32)
 
     def stacks(self) -> tf.data.Dataset:
         """`steps_per_call` batches at a time."""
@@ -88,7 +88,8 @@ class Pairs(Examples):
     def _stacks(self, shard: Shard) -> tf.data.Dataset:
         def epoch(_: tf.Tensor) -> tf.data.Dataset:
             seed = self._seed.read_value()
-            order = tf.random.experimental.stateless_shuffle(tf.range(self._rows), seed)
+            entries = tf.concat([tf.range(self._pairs.shape[0]), self._again], 0)
+            order = tf.random.experimental.stateless_shuffle(entries, seed)
             calls = tf.data.Dataset.range(-(-self.steps // self.steps_per_call), output_type=tf.int32)
             return calls.map(lambda call: self._stack(order, seed, call, shard))
 

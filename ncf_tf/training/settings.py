@@ -9,7 +9,7 @@ from ncf_tf.errors import SettingsError
 from ncf_tf.models import Model
 from ncf_tf.settings import Settings
 
-PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 4, "epochs": 100, "updates": "dense"}
+PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 4, "epochs": 100, "updates": "dense", "recency": False}
 
 
 class Training(Settings):
@@ -17,8 +17,8 @@ class Training(Settings):
     """The most in each stage."""
     batch_size: int | None = Field(None, ge=1, le=2**22)
     """Positives and negatives together; under a softmax, users. None picks one from the data's size."""
-    negatives: int = Field(4, ge=1, le=1000)
-    """For each positive; under a softmax, for each user in the step, and shared by all of them."""
+    negatives: int | None = Field(None, ge=1, le=1000)
+    """For each positive; under a softmax, for each user, and shared by the step. None takes each model's."""
     learning_rate: float | None = Field(None, gt=0)
     """None scales `base_rate` by the square root of the batch size."""
     base_rate: float = Field(0.001, gt=0)
@@ -33,10 +33,15 @@ class Training(Settings):
     finetune_epochs: int = Field(8, ge=1)
     continuation: int | None = Field(None, ge=1)
     """Epochs in which held-out or new rows are learned. None takes a share of what training needed."""
+    recency: bool = True
+    """Whether a continuation favours its new rows, where they are the newest events."""
     updates: Literal["auto", "dense", "rows"] = "auto"
     """Whether Adam goes over whole tables or a step's rows. `auto` takes rows for large tables."""
     k: int = Field(10, ge=1, le=1000)
     allow_repeats: bool = False
+
+    def negatives_for(self, model: Model) -> int:
+        return self.negatives or model.usual_negatives
 
 
 def resolve(model: Model, preset: str | None, options: Mapping[str, Any]) -> tuple[Model, Training]:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ncf_tf.arrays import Ints
+from ncf_tf.arrays import NONE, Ints
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.models import Model
@@ -21,7 +21,7 @@ from ncf_tf.training.growing import catch_up, grown_weights
 from ncf_tf.training.lists import Lists
 from ncf_tf.training.loop import Judge, Record, Session, Stage
 from ncf_tf.training.memory import require_memory
-from ncf_tf.training.pairs import NONE, MatrixPairs, Pairs
+from ncf_tf.training.pairs import MatrixPairs, Pairs
 from ncf_tf.training.settings import Training
 
 CONTINUATION_SHARE = 0.125
@@ -110,7 +110,10 @@ class Trainer:
     ) -> Trained:
         graph = self._build(model, log)
         graph.assign(grown_weights(trained.graph, trained.log, graph, log))
-        stage = self._new_stage(name, model, graph, log, share=share, again=catch_up(trained.log, log))
+        favour = self.training.recency and log.split != "random" and times_differ(log.times)
+        # A model that predicts parts of histories has no weights for a pair that could lag behind.
+        again = catch_up(trained.log, log, favour) if favour or model.examples == "pairs" else NONE
+        stage = self._new_stage(name, model, graph, log, share=share, again=again)
         epochs = self.training.continuation or math.ceil(trained.epochs_needed * CONTINUATION_SHARE)
         progress = stage.anneal(min(max(epochs, 1), self.training.epochs))
         return Trained(graph, log, (*trained.records, *progress.records), trained.epochs_needed)
@@ -186,10 +189,10 @@ class Trainer:
 def examples_for(
     model: Model, graph: Graph, log: Interactions, training: Training, again: Ints = NONE
 ) -> Examples:
-    histories, sizes = log.histories, (training.negatives, training.batch_size)
+    histories, sizes = log.histories, (training.negatives_for(model), training.batch_size)
     if model.examples == "pairs":
         return (MatrixPairs if graph.reads_history else Pairs)(histories, *sizes, again)
     if model.examples == "next" and times_differ(log.times):
         divider = TimeDivider(log, training.allow_repeats)
         return Lists(histories, divider, *sizes, audiences=False)
-    return Lists(histories, RandomDivider(histories), *sizes, audiences=graph.reads_audience)
+    return Lists(histories, RandomDivider(histories, again), *sizes, audiences=graph.reads_audience)

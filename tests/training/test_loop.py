@@ -1,14 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import clubs, log_of
 
 import ncf_tf
 from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError
+from ncf_tf.models.graph import Sizes
 from ncf_tf.training import memory
 from ncf_tf.training.loop import Session
 from ncf_tf.training.pairs import Pairs
 from ncf_tf.training.settings import Training
-from ncf_tf.training.trainer import Trainer, Validation
+from ncf_tf.training.trainer import Trained, Trainer, Validation
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +48,19 @@ def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, gain, stage
         for trained in (first, later):
             gmf, mlp = (part.graph.network(pairs) for part in trained.fusion.parts)
             np.testing.assert_allclose(trained.graph.network(pairs), 0.25 * gmf + 0.75 * mlp, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("split", "options", "added", "extra"),
+    [("time", {}, 10, 15), ("time", {}, 160, 5), ("time", {"recency": False}, 10, 2), ("random", {}, 10, 2)],
+)
+def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, split, options, added, extra):
+    whole = replace(log, split=split)
+    trainer = Trainer(GMF(factors=2), Training(epochs=1, **options), 0, Session())
+    old = whole.take(np.arange(len(log)) >= added)
+    untrained = Trained(trainer.model.build(Sizes.of(old.histories), np.random.default_rng(0)), old, (), 1)
+    (record,) = trainer.go_on(untrained, whole, "more").records
+    assert record["examples"] == (960 + added * extra) * (1 + 8)
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(log):
