@@ -1,7 +1,7 @@
 """What training, evaluation and serving may ask of a model."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import keras
@@ -56,9 +56,14 @@ class Model(Settings):
         """The models to pre-train and fuse into this one."""
         return ()
 
-    def fusions(self, parts: Sequence[Graph]) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-        """Yield a label and the weights for each way to fuse trained `parts`. Validation picks one."""
-        yield from ()
+    @property
+    def mixes(self) -> Sequence[Sequence[float]]:
+        """The ways to fuse `parts`, each as a share for every part. Validation picks one."""
+        return ()
+
+    def fuse(self, parts: Sequence[Graph], shares: Sequence[float]) -> dict[str, np.ndarray]:
+        """Return this model's weights, made from its trained `parts`."""
+        raise NotImplementedError
 
     def serving_tower(self, graph: Graph) -> keras.Model:
         """Return the user tower with whatever does not depend on the request worked out."""

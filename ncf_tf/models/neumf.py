@@ -1,6 +1,6 @@
 """Neural matrix factorisation: GMF and MLP fused (He et al. 2017, section 3.4)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -70,13 +70,13 @@ class NeuMF(NcfModel):
         common = self.model_dump(include={"factors", "l2", "weight_l2"})
         return GMF(**common, learn_h=self.learn_h), MLP(**common, layers=self.layers)
 
-    def fusions(self, parts: Sequence[Graph]) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-        gmf, mlp = parts
-        for alpha in ALPHAS if self.alpha is None else (self.alpha,):
-            yield f"alpha {alpha:g}", self.fuse(gmf, mlp, alpha)
+    @property
+    def mixes(self) -> Sequence[Sequence[float]]:
+        return [(alpha, 1 - alpha) for alpha in (ALPHAS if self.alpha is None else [self.alpha])]
 
-    def fuse(self, gmf: Graph, mlp: Graph, alpha: float) -> dict[str, np.ndarray]:
+    def fuse(self, parts: Sequence[Graph], shares: Sequence[float]) -> dict[str, np.ndarray]:
         """Return NeuMF weights whose logit is alpha * gmf + (1 - alpha) * mlp (section 3.4.1)."""
+        (gmf, mlp), (alpha, _) = parts, shares
         halves, fused = gmf.values(), mlp.values()
         for table in gmf.table_sides:
             fused[table] = np.hstack([halves[table], fused[table]])

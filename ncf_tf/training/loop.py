@@ -102,7 +102,8 @@ class Stage:
     def anneal(self, epochs: int, judge: Judge | None = None) -> Progress:
         """Train for a fixed time, with the rate falling to 0.
 
-        With a `judge`, the graph is left with its best weights, which may be those that it started with.
+        With a `judge`, the graph is left with its best weights, which may be those that it started with,
+        and the stage ends early if validation falls while the rate does.
         """
         progress = self._resume()
         if judge and progress.best_score is None:
@@ -112,11 +113,15 @@ class Stage:
             record = self._epoch(self.rate * left / epochs, self.rate * (left - 1) / epochs)
             if judge:
                 record = self._judged(record, judge)
-                progress.done = self._out_of_time() or left == 1
+                progress.done = self._out_of_time() or self._overfits(record) or left == 1
             else:
                 progress.done, progress.best_epoch = left == 1, record["epoch"]
             self._record(record)
         return progress
+
+    def _overfits(self, record: Record) -> bool:
+        scores = [r["validation"][f"ndcg@{self.training.k}"] for r in (*self.progress.records, record)]
+        return bool(self.session.agreed(len(scores) - 1 - int(np.argmax(scores)) >= self.training.patience))
 
     def _out_of_time(self) -> bool:
         return bool(self.session.agreed(time.monotonic() > self.session.deadline))

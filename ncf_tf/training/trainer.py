@@ -28,6 +28,7 @@ CONTINUATION_SHARE = 0.125
 CONTINUATION_RATE = 0.5
 """Of the learning rate; half of this for a fused model. Always with Adam: SGD barely moves a new row."""
 UNVALIDATED_EPOCHS = 20
+MANY_IDS = 10_000
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Fusion(NamedTuple):
     """How a fused model was made, so that it can be made again."""
 
     parts: Sequence["Trained"]
-    label: str
+    shares: Sequence[float]
     tuned_epochs: int
 
 
@@ -92,9 +93,15 @@ class Trainer:
         return self.training.pretrain and bool(self.model.parts)
 
     def _build(self, model: Model, log: Interactions) -> Graph:
-        gc.collect()  # An earlier stage's tables are held in reference cycles.
+        if len(log.user_ids) + len(log.item_ids) > MANY_IDS:
+            gc.collect()  # An earlier stage's tables are held in reference cycles.
         sizes = Sizes.of(log.histories, self.training.allow_repeats)
         return model.build(sizes, np.random.default_rng([self.seed, *model.name.encode()]))
+
+    def _grown(self, model: Model, trained: Trained, log: Interactions) -> Graph:
+        graph = self._build(model, log)
+        graph.assign(grown_weights(trained.graph, trained.log, graph, log))
+        return graph
 
     def _from_start(self, model: Model, log: Interactions, validation: Validation | None) -> Trained:
         graph = self._build(model, log)
@@ -108,8 +115,7 @@ class Trainer:
     def _continue(
         self, model: Model, trained: Trained, log: Interactions, name: str, share: float
     ) -> Trained:
-        graph = self._build(model, log)
-        graph.assign(grown_weights(trained.graph, trained.log, graph, log))
+        graph = self._grown(model, trained, log)
         favour = self.training.recency and log.split != "random" and times_differ(log.times)
         # A model that predicts parts of histories has no weights for a pair that could lag behind.
         again = catch_up(trained.log, log, favour) if favour or model.examples == "pairs" else NONE
@@ -121,8 +127,9 @@ class Trainer:
     def _fuse(self, parts: Sequence[Trained], log: Interactions, validation: Validation | None) -> Trained:
         graph = self._build(self.model, log)
         judge = validation.of(Scoring(graph, log.histories)) if validation else None
-        label = self._best_fusion(graph, parts, judge)
-        self._assign_fusion(graph, parts, label)
+        graphs = [part.graph for part in parts]
+        shares = self._best_mix(graph, graphs, judge)
+        graph.assign(self.model.fuse(graphs, shares))
         epochs = min(self.training.finetune_epochs, self.training.epochs)
         progress = self._fine_tuning(self.model.name, graph, log).anneal(epochs, judge)
         # Learning together, the parts can overfit where neither does alone. So they go on apart, unless
@@ -133,35 +140,37 @@ class Trainer:
             log,
             (*(record for part in parts for record in part.records), *progress.records),
             max(part.epochs_needed for part in parts),
-            Fusion(parts, label, progress.best_epoch) if apart else None,
+            Fusion(parts, shares, progress.best_epoch) if apart else None,
         )
 
     def _fuse_again(self, trained: Trained, fusion: Fusion, log: Interactions, name: str) -> Trained:
-        parts = [
-            self._continue(model, replace(part, records=()), log, f"{model.name}-{name}", CONTINUATION_RATE)
-            for model, part in zip(self.model.parts, fusion.parts, strict=True)
-        ]
+        parts = []
+        for model, part, share in zip(self.model.parts, fusion.parts, fusion.shares, strict=True):
+            if share:
+                stage = f"{model.name}-{name}"
+                parts.append(self._continue(model, replace(part, records=()), log, stage, CONTINUATION_RATE))
+            else:
+                parts.append(Trained(self._grown(model, part, log), log, (), part.epochs_needed))
         records = [*trained.records, *(record for part in parts for record in part.records)]
         graph = self._build(self.model, log)
-        self._assign_fusion(graph, parts, fusion.label)
+        graph.assign(self.model.fuse([part.graph for part in parts], fusion.shares))
         if fusion.tuned_epochs:
             records += self._fine_tuning(name, graph, log).anneal(fusion.tuned_epochs).records
         return Trained(graph, log, tuple(records), trained.epochs_needed, fusion._replace(parts=parts))
 
-    def _best_fusion(self, graph: Graph, parts: Sequence[Trained], judge: Judge | None) -> str:
-        scores = {}
-        for label, weights in self.model.fusions([part.graph for part in parts]):
-            if judge is None:
-                return label
-            graph.assign(weights)
-            scores[label] = self.session.agreed(judge.measure()[f"ndcg@{self.training.k}"])
-        best = max(scores, key=scores.__getitem__)
-        notes.info("Fused with %s: validation NDCG@%d %.4f", best, self.training.k, scores[best])
+    def _best_mix(self, graph: Graph, parts: Sequence[Graph], judge: Judge | None) -> Sequence[float]:
+        mixes, scores = self.model.mixes, []
+        if judge is None:
+            return mixes[0]
+        for shares in mixes:
+            graph.assign(self.model.fuse(parts, shares))
+            scores.append(self.session.agreed(judge.measure()[f"ndcg@{self.training.k}"]))
+        best = mixes[int(np.argmax(scores))]
+        terms = " + ".join(
+            f"{share:g} {part.name}" for share, part in zip(best, self.model.parts, strict=True)
+        )
+        notes.info("Fused as %s: validation NDCG@%d %.4f", terms, self.training.k, max(scores))
         return best
-
-    def _assign_fusion(self, graph: Graph, parts: Sequence[Trained], label: str) -> None:
-        fusions = self.model.fusions([part.graph for part in parts])
-        graph.assign(next(weights for name, weights in fusions if name == label))
 
     def _fine_tuning(self, name: str, graph: Graph, log: Interactions) -> Stage:
         optimizer, share = self.training.finetune_optimizer, self.training.finetune_rate

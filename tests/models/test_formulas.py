@@ -97,7 +97,7 @@ def test_a_fused_logit_is_the_weighted_sum_of_its_halves(depth, alpha):
     model = NeuMF(factors=4, layers=depth, alpha=alpha)
     gmf, mlp = (random_graph(part, seed)[0] for seed, part in enumerate(model.parts))
     fused = random_graph(model)[0]
-    ((_, weights),) = model.fusions([gmf, mlp])
+    weights = model.fuse([gmf, mlp], *model.mixes)
     fused.assign(weights)
     whole, first, second = (run(graph.network, BATCH)[0].numpy() for graph in (fused, gmf, mlp))
     np.testing.assert_allclose(whole, alpha * first + (1 - alpha) * second, rtol=1e-4, atol=1e-4)

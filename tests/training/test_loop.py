@@ -63,6 +63,16 @@ def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, spl
     assert record["examples"] == (960 + added * extra) * (1 + 8)
 
 
+def test_fine_tuning_may_dip_and_recover_but_ends_when_it_keeps_falling(log):
+    scores = iter([0.5, 0.5, 0.2, 0.3, 0.6, 0.55, 0.5, 0.9])
+    training = Training(epochs=8, rate_cuts=0)
+    trainer = Trainer(NeuMF(factors=2, layers=0, alpha=0.5), training, 0, Session())
+    sizes, rng = Sizes.of(log.histories), np.random.default_rng(0)
+    parts = [Trained(part.build(sizes, rng), log, (), 1) for part in trainer.model.parts]
+    fused = trainer._fuse(parts, log, Validation("full", lambda _: {"ndcg@10": next(scores)}))
+    assert [record["validation"]["ndcg@10"] for record in fused.records] == [0.2, 0.3, 0.6, 0.55, 0.5]
+
+
 def test_a_loss_that_is_not_finite_stops_with_advice(log):
     with pytest.raises(TrainingError, match="lower --learning-rate"):
         Recommender(GMF(factors=4), learning_rate=1e30).fit(log)
