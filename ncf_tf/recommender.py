@@ -25,8 +25,9 @@ from ncf_tf.serving.ranker import Ranker
 from ncf_tf.serving.reasons import reasons
 from ncf_tf.serving.visitors import fit_visitors
 from ncf_tf.training import board
+from ncf_tf.training.fusion import trainer_for
 from ncf_tf.training.loop import Session
-from ncf_tf.training.settings import Training, resolve
+from ncf_tf.training.settings import resolve
 from ncf_tf.training.trainer import Trained, Trainer
 from ncf_tf.validation import Carved, papers_protocol
 
@@ -53,14 +54,16 @@ class Recommender:
         if not isinstance(train, Interactions):
             raise DataError(f"fit takes what ncf_tf.load returns, not a {type(train).__name__}.")
         check_trainable(train)
-        self.training = Training(**self.training.model_dump() | training)
+        self.training = self.training.changed(**training)
         carved = Carved.from_log(train, seed, self.training.allow_repeats)
         return self.search(carved, seed, session).learn(train, "with-validation", session)
 
     def search(self, carved: Carved, seed: int, session: Session | None = None) -> "Recommender":
         """The first half of `fit`: train from the start on the carved rows."""
         self.seed = seed
-        self.trained = self._trainer(session).train(carved.rows, carved.validation(self.training.k))
+        self.trained = self._trainer(session).train(
+            carved.rows, carved.validation(self.model, self.training.k)
+        )
         self.facts["affinity"] = carved.affinity(self.scoring)
         return self
 
@@ -72,10 +75,10 @@ class Recommender:
 
     def update(self, events: Interactions) -> "Recommender":
         """Learn new events, users and items included. Unlike `ncf-tf update`, this has no gate."""
-        return self.learn(combine(self.trained.log, events), f"update-{len(self.trained.records)}")
+        return self.learn(combine(self.trained.log, events).whole, f"update-{len(self.trained.records)}")
 
     def _trainer(self, session: Session | None) -> Trainer:
-        return Trainer(
+        return trainer_for(
             self.model, self.training, self.seed, replace(session or Session(), label=self.model.name)
         )
 

@@ -1,6 +1,6 @@
 """Frozen, typed settings in which an unknown key fails."""
 
-from typing import Any
+from typing import Any, Self
 
 import pydantic
 
@@ -15,6 +15,10 @@ class Settings(pydantic.BaseModel):
             super().__init__(**values)
         except pydantic.ValidationError as error:
             raise SettingsError(self._explain(error)) from None
+
+    def changed(self, **values: Any) -> Self:
+        """A copy with these values. Unlike `model_copy`, it checks them."""
+        return type(self)(**self.model_dump() | values)
 
     @classmethod
     def _explain(cls, error: pydantic.ValidationError) -> str:

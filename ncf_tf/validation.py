@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled, validation_holdout
 from ncf_tf.evaluation.affinity import affinity
-from ncf_tf.evaluation.validation import most_validation_users
-from ncf_tf.models.scoring import Scoring, pair_width
+from ncf_tf.models import Model
+from ncf_tf.models.scoring import Scoring
 from ncf_tf.progress import log as notes
 from ncf_tf.training.trainer import Validation
 
-USUAL_WIDTH = 32
-"""A wider head ranks fewer users after each epoch, or validation would cost more than training."""
+MANY_ITEMS = 4_000
+"""To run hidden layers over more for each user would cost more than the epoch that is being judged."""
+RIVALS = 499
+"""What is ranked in their place."""
 
 
 def papers_protocol(train: Interactions) -> bool:
@@ -35,15 +37,16 @@ class Carved:
             return cls(train, None)
         return cls(*carved)
 
-    def validation(self, k: int) -> Validation | None:
+    def validation(self, model: Model, k: int) -> Validation | None:
         holdout = self.holdout
         if holdout is None:
             return None
+        if holdout.negatives is None and model.deep_head and holdout.n_items > MANY_ITEMS:
+            holdout = holdout.with_negatives(RIVALS)
 
         def measure(scoring: Scoring) -> dict[str, float]:
             if holdout.negatives is None:
-                cost = max(1, pair_width(scoring.graph.head) / USUAL_WIDTH)
-                ranking = rank_full(scoring.scores, holdout.sample(most_validation_users(self.rows, cost)), k)
+                ranking = rank_full(scoring.scores, holdout, k)
             else:
                 ranking = rank_sampled(scoring.pair_scores, holdout, k)
             return {name: ranking.means()[name] for name in (f"hr@{k}", f"ndcg@{k}")}

@@ -1,6 +1,6 @@
 """Read a source into Interactions, and split it. Nothing here imports TensorFlow."""
 
-from ncf_tf.data.combining import combine, unknown_events
+from ncf_tf.data.combining import combine
 from ncf_tf.data.histories import Histories
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
@@ -23,6 +23,5 @@ __all__ = [
     "read_ids",
     "read_interactions",
     "split",
-    "unknown_events",
     "write_interactions",
 ]

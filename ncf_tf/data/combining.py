@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,16 +18,22 @@ _EPOCH_SIZED = 1e8
 _OTHER_UNIT = 30
 
 
-def combine(old: Interactions, new: Interactions) -> Interactions:
+class Combined(NamedTuple):
+    whole: Interactions
+    added: Interactions
+    """The events that the old log lacked."""
+
+
+def combine(old: Interactions, new: Interactions) -> Combined:
     """Return the union of two logs' events, so that adding the same extract again changes nothing.
 
     Events are the same if they agree in every column that both logs have. One that occurs m times in
     `old` and n times in `new` occurs max(m, n) times in the result. `old` decides whether there are ratings.
     """
     both, kept = _side_by_side(old, new)
-    titles = {**old.titles, **new.titles}
-    if len(kept) == len(old):
-        return replace(old, titles=titles)
+    titles, added = {**old.titles, **new.titles}, both.take(kept[kept >= len(old)])
+    if not len(added):
+        return Combined(replace(old, titles=titles), added)
     dropped = Counter(old.origin.rows_dropped) + Counter(new.origin.rows_dropped)
     dropped += Counter({"already known": len(both) - len(kept)})
     origin = replace(
@@ -36,13 +42,7 @@ def combine(old: Interactions, new: Interactions) -> Interactions:
         rows_read=old.origin.rows_read + new.origin.rows_read,
         rows_dropped=dict(dropped),
     )
-    return replace(both.take(kept), origin=origin, titles=titles, given_test=old.given_test)
-
-
-def unknown_events(old: Interactions, new: Interactions) -> Interactions:
-    """The events that `combine` would add to `old`."""
-    both, kept = _side_by_side(old, new)
-    return both.take(kept[kept >= len(old)])
+    return Combined(replace(both.take(kept), origin=origin, titles=titles, given_test=old.given_test), added)
 
 
 def _side_by_side(old: Interactions, new: Interactions) -> tuple[Interactions, Ints]:

@@ -41,14 +41,11 @@ class Holdout:
         """How many of the evaluated users' targets never occur in training."""
         return int(self.n_targets.sum() - self.targets.nnz)
 
-    def sample(self, most_users: int) -> "Holdout":
-        """The same for evenly spaced users, if there are more than this."""
-        if len(self) <= most_users:
-            return self
-        rows = np.linspace(0, len(self) - 1, most_users).astype(int)
-        negatives = None if self.negatives is None else self.negatives[rows]
-        by_user = {name: getattr(self, name)[rows] for name in ("users", "targets", "n_targets", "seen")}
-        return replace(self, negatives=negatives, **by_user)
+    def with_negatives(self, count: int) -> "Holdout":
+        """The same, with this many rivals for each user drawn from what a full ranking would hold."""
+        return replace(
+            self, negatives=draw_negatives(self.seen + self.targets, np.random.default_rng(0), count)
+        )
 
     @classmethod
     def build(

@@ -12,16 +12,16 @@ from ncf_tf.arrays import Ints
 NEGATIVES = 99
 
 
-def draw_negatives(owned: sparse.csr_array, rng: np.random.Generator) -> Ints:
-    """Return [users, 99] distinct items outside each row of `owned`, padded with -1 if too few are left."""
+def draw_negatives(owned: sparse.csr_array, rng: np.random.Generator, count: int = NEGATIVES) -> Ints:
+    """Return [users, count] distinct items outside each row of `owned`, padded with -1 if too few remain."""
     n_users, n_items = owned.shape
     owned = owned.sorted_indices()
     lengths = np.diff(owned.indptr)
     free = n_items - lengths
     # Floyd's algorithm picks distinct places among a user's free items without ever drawing again.
-    places = np.full((n_users, NEGATIVES), -1, np.int32)
-    for column in range(NEGATIVES):
-        last = free - NEGATIVES + column
+    places = np.full((n_users, count), -1, np.int32)
+    for column in range(count):
+        last = free - count + column
         drawn = rng.integers(np.maximum(last, 0) + 1, dtype=np.int32)
         taken = (places[:, :column] == drawn[:, None]).any(axis=1)
         places[:, column] = np.where(last < 0, -1, np.where(taken, last, drawn))

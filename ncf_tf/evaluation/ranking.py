@@ -19,6 +19,10 @@ _SCORES_PER_BLOCK = 1 << 22
 _PAIRS_PER_BLOCK = 1 << 16
 
 
+def as_pair_scorer(scorer: Scorer) -> PairScorer:
+    return lambda users, items: np.take_along_axis(scorer(users), items, 1)
+
+
 def rank_full(scorer: Scorer, holdout: Holdout, k: int) -> Ranking:
     """Rank each user's targets among every item the user has not seen."""
     tally = _Tally(holdout, k)

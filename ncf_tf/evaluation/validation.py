@@ -10,9 +10,8 @@ _FEWEST_USERS = 1_000
 _MOST_SCORES = 200_000_000
 
 
-def most_validation_users(log: Interactions, cost: float = 1) -> int:
-    """`cost` says how many times dearer than usual a score is."""
-    return min(_MOST_USERS, max(_FEWEST_USERS, int(_MOST_SCORES / cost) // len(log.item_ids)))
+def most_validation_users(log: Interactions) -> int:
+    return min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(log.item_ids)))
 
 
 def validation_holdout(

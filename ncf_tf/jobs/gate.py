@@ -51,7 +51,7 @@ def _contest(
     live: Recommender, fresh: Interactions, learn: Callable[[Interactions], Recommender]
 ) -> dict[str, Any]:
     newest = _newest(fresh, live.seed)
-    earlier = live.trained.log if newest.all() else combine(live.trained.log, fresh.take(~newest))
+    earlier = live.trained.log if newest.all() else combine(live.trained.log, fresh.take(~newest)).whole
     candidate = learn(earlier)
     holdout, k = _holdout(candidate, fresh.take(newest)), live.training.k
     if len(holdout) < 2 or newest.all():

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ncf_tf import run_folder
-from ncf_tf.data import Interactions, combine, unknown_events
+from ncf_tf.data import Interactions, combine
 from ncf_tf.errors import RunError
 from ncf_tf.jobs import gate
 from ncf_tf.jobs.train import describe_epoch
@@ -17,7 +17,6 @@ from ncf_tf.recommender import Recommender
 from ncf_tf.serving.publish import check_destination
 from ncf_tf.training.loop import Session
 from ncf_tf.training.memory import require_memory
-from ncf_tf.training.settings import Training
 
 
 class Outcome(NamedTuple):
@@ -41,11 +40,10 @@ def update(
         live = Recommender.load(folder)
         check_destination(base(live.model.name), keep)
         extract = read(live.facts.get("reading", {}))
-        fresh = unknown_events(live.trained.log, extract)
+        whole, fresh = combine(live.trained.log, extract)
         if not len(fresh):
             return Outcome(True, "The run already has all of these events, so nothing changed.")
-        settings = Training(**live.training.model_dump() | dict(training or {}))
-        whole = combine(live.trained.log, extract)
+        settings = live.training.changed(**training or {})
         require_memory(live.model, settings, whole)
         earlier = live.facts.get("updates", [])
         session = Session(on_epoch=lambda record: notes.info("%s", describe_epoch(record)))

@@ -21,6 +21,8 @@ class Model(Settings):
     name: ClassVar[str]
     paper: ClassVar[Mapping[str, Any] | None] = None
     """The model's and the training's settings under the `paper` preset."""
+    deep_head: ClassVar[bool] = False
+    """Whether hidden layers run for each user-item pair, which makes ranking a catalogue dear."""
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {}
     """Settings worth tuning, and their ranges on a log scale."""
 

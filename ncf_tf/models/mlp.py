@@ -13,6 +13,7 @@ class MLP(NcfModel):
     """logit = h · tower([p ; q]) + b: `layers` ReLU layers, each half the last, ending at `factors`."""
 
     name: ClassVar[str] = "mlp"
+    deep_head: ClassVar[bool] = True
 
     layers: int = Field(3, ge=0, le=8)
 

@@ -21,6 +21,7 @@ NCF_PAPER: Mapping[str, Any] = {
     "negatives": 4,
     "batch_size": 256,
     "base_rate": 0.001,
+    "scale_betas": True,
 }
 
 

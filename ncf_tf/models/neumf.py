@@ -24,13 +24,14 @@ class NeuMF(NcfModel):
     """
 
     name: ClassVar[str] = "neumf"
+    deep_head: ClassVar[bool] = True
     paper: ClassVar[Mapping[str, Any]] = {
         **NCF_PAPER,
         "learn_h": True,
         "alpha": 0.5,
         "finetune_optimizer": "sgd",
         "finetune_rate": 1.0,
-        "finetune_epochs": 3,
+        "finetune_epochs": 2,
     }
 
     layers: int = Field(3, ge=0, le=8)

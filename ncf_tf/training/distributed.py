@@ -148,6 +148,7 @@ class DistributedSteps:
         examples: Examples,
         optimizer: Literal["adam", "sgd"],
         by_row: Sequence[bool],
+        span: float = 1,
     ) -> None:
         self._strategy, self._graph, self.examples = strategy, graph, examples
         with strategy.scope():
@@ -157,7 +158,7 @@ class DistributedSteps:
         self._optimizers = []
         for place, device in enumerate(self._devices):
             with tf.device(device):
-                self._optimizers.append(Optimizer(optimizer, [copy[place] for copy in copies], by_row))
+                self._optimizers.append(Optimizer(optimizer, [copy[place] for copy in copies], by_row, span))
         replicas = strategy.experimental_distribute_values_from_function(lambda r: r.replica_id_in_sync_group)
         self._replicas = [int(replica) for replica in strategy.experimental_local_results(replicas)]
         self._datasets = [examples.batches(Shard(r, strategy.num_replicas_in_sync)) for r in self._replicas]

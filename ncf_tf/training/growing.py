@@ -30,7 +30,7 @@ def grown_weights(
 
 
 def catch_up(old: Interactions, new: Interactions, favour: bool) -> Ints:
-    """The new log's new pairs, once for each extra time. Favouring them at most doubles an epoch."""
+    """The new log's new pairs, once for each extra time. Favouring stops where it would double an epoch."""
     places, width = _places(old, new), len(new.item_ids)
     # Vocabularies are sorted, so the old pairs are still in order.
     before = places["user"][old.histories.users] * width + places["item"][old.histories.items]

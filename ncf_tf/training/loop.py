@@ -99,15 +99,15 @@ class Stage:
             self._record(record)
         return progress
 
-    def anneal(self, epochs: int, judge: Judge | None = None) -> Progress:
+    def anneal(self, epochs: int, judge: Judge | None = None, to_beat: float | None = None) -> Progress:
         """Train for a fixed time, with the rate falling to 0.
 
-        With a `judge`, the graph is left with its best weights, which may be those that it started with,
-        and the stage ends early if validation falls while the rate does.
+        With a `judge`, the graph is left with its best weights, and the stage ends early if validation
+        falls while the rate does. The weights that it starts with stay unless an epoch passes `to_beat`.
         """
         progress = self._resume()
-        if judge and progress.best_score is None:
-            self._judged({"epoch": 0}, judge)
+        if to_beat is not None and progress.best_score is None:
+            progress.best_score, self._best = to_beat, self.graph.values()
         while not progress.done:
             left = epochs - len(progress.records)
             record = self._epoch(self.rate * left / epochs, self.rate * (left - 1) / epochs)
@@ -133,7 +133,8 @@ class Stage:
     @cached_property
     def _steps(self) -> Steps | DistributedSteps:
         by_row = updates_by_row(self.graph, self.examples, self.training.updates)
-        parts = (self.model, self.graph, self.examples, self.optimizer, by_row)
+        span = self.examples.rate_scale**2 if self.training.scale_betas else 1
+        parts = (self.model, self.graph, self.examples, self.optimizer, by_row, span)
         return DistributedSteps(self.session.strategy, *parts) if self.session.strategy else Steps(*parts)
 
     def _epoch(self, first_rate: float, last_rate: float) -> Record:

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import tensorflow as tf
 
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+BETAS, EPSILON = (0.9, 0.999), 1e-8
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
@@ -35,18 +35,21 @@ class _Sgd:
 class _Adam:
     """Kingma and Ba 2015, in the form that Keras uses."""
 
-    def __init__(self, weight: tf.Variable) -> None:
+    def __init__(self, weight: tf.Variable, betas: Sequence[float]) -> None:
         self.weight = weight
+        self._beta_1, self._beta_2 = betas
         self.slots = [_zeros(weight.shape), _zeros(weight.shape)]
         self._fused = tf.function(self._update, jit_compile=True)
 
     def apply(self, gradient: Gradient, rate: tf.Tensor, step: tf.Tensor) -> None:
         t = tf.cast(step, tf.float32)
-        self._fused(_dense(gradient, self.weight), rate * tf.sqrt(1 - BETA_2**t) / (1 - BETA_1**t))
+        self._fused(
+            _dense(gradient, self.weight), rate * tf.sqrt(1 - self._beta_2**t) / (1 - self._beta_1**t)
+        )
 
     def _update(self, gradient: tf.Tensor, rate: tf.Tensor) -> None:
-        mean = self.slots[0].assign(BETA_1 * self.slots[0] + (1 - BETA_1) * gradient)
-        square = self.slots[1].assign(BETA_2 * self.slots[1] + (1 - BETA_2) * gradient * gradient)
+        mean = self.slots[0].assign(self._beta_1 * self.slots[0] + (1 - self._beta_1) * gradient)
+        square = self.slots[1].assign(self._beta_2 * self.slots[1] + (1 - self._beta_2) * gradient * gradient)
         self.weight.assign_sub(rate * mean / (tf.sqrt(square) + EPSILON))
 
 
@@ -58,8 +61,9 @@ class _RowAdam:
     the following steps, which sums to the gradient itself, is made at once.
     """
 
-    def __init__(self, weight: tf.Variable) -> None:
+    def __init__(self, weight: tf.Variable, betas: Sequence[float]) -> None:
         self.weight = weight
+        _, self._beta_2 = betas
         self.slots = [_zeros(weight.shape), _zeros(weight.shape[:1], tf.int32)]
         self._place = _zeros(weight.shape[:1], tf.int32)
 
@@ -75,8 +79,8 @@ class _RowAdam:
         summed = tf.math.unsorted_segment_sum(gradient.values, collector, tf.size(rows))
         idle = tf.cast(step - tf.gather(last_step, rows), tf.float32)
         before = tf.gather(squares, rows)
-        square = BETA_2 ** idle[:, None] * before + (1 - BETA_2) * summed * summed
-        rate *= tf.sqrt(1 - BETA_2 ** tf.cast(step, tf.float32))
+        square = self._beta_2 ** idle[:, None] * before + (1 - self._beta_2) * summed * summed
+        rate *= tf.sqrt(1 - self._beta_2 ** tf.cast(step, tf.float32))
         self.weight.scatter_sub(tf.IndexedSlices(rate * summed / (tf.sqrt(square) + EPSILON), rows))
         squares.scatter_update(tf.IndexedSlices(tf.gather(square, collector), rows))
         last_step.scatter_update(tf.IndexedSlices(tf.fill(tf.shape(rows), step), rows))
@@ -84,11 +88,17 @@ class _RowAdam:
 
 class Optimizer:
     def __init__(
-        self, kind: Literal["adam", "sgd"], weights: Sequence[tf.Variable], by_row: Sequence[bool]
+        self,
+        kind: Literal["adam", "sgd"],
+        weights: Sequence[tf.Variable],
+        by_row: Sequence[bool],
+        span: float = 1,
     ) -> None:
+        """Adam forgets as much in a step as it usually does in `span` steps."""
+        betas = [beta**span for beta in BETAS]
         self._step = _zeros((), tf.int32)
         self._rules = [
-            _Sgd(weight) if kind == "sgd" else _RowAdam(weight) if rows else _Adam(weight)
+            _Sgd(weight) if kind == "sgd" else (_RowAdam if rows else _Adam)(weight, betas)
             for weight, rows in zip(weights, by_row, strict=True)
         ]
 

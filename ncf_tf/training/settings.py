@@ -23,6 +23,8 @@ class Training(Settings):
     """None scales `base_rate` by the square root of the batch size."""
     base_rate: float = Field(0.001, gt=0)
     """The rate at the papers' batch of 256 examples; under a softmax, at 32 users."""
+    scale_betas: bool = False
+    """Whether Adam's memory spans as many examples as at the batch of `base_rate`, or as many steps."""
     patience: int = Field(2, ge=1)
     """Epochs without a better validation score before the rate is cut, or the stage ends."""
     rate_cuts: int = Field(2, ge=0)

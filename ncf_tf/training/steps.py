@@ -48,9 +48,10 @@ class Steps:
         examples: Examples,
         optimizer: Literal["adam", "sgd"],
         by_row: Sequence[bool],
+        span: float = 1,
     ) -> None:
         self._model, self._graph, self.examples = model, graph, examples
-        self._optimizer = Optimizer(optimizer, trainable(graph), by_row)
+        self._optimizer = Optimizer(optimizer, trainable(graph), by_row, span)
         if isinstance(examples, Pairs) and examples.compiles:
             self.stride, self._dataset = examples.steps_per_call, examples.stacks()
             self._call = tf.function(self._many_steps, jit_compile=True, autograph=False)

@@ -1,10 +1,10 @@
-"""From a log to trained weights: pre-training, fusion, and going on with held-out or new rows."""
+"""From a log to trained weights, and going on with held-out or new rows."""
 
 import gc
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from ncf_tf.data.splitting import times_differ
 from ncf_tf.models import Model
 from ncf_tf.models.graph import Graph, Sizes
 from ncf_tf.models.scoring import Scoring
-from ncf_tf.progress import log as notes
 from ncf_tf.training.divisions import RandomDivider, TimeDivider
 from ncf_tf.training.examples import Examples
 from ncf_tf.training.growing import catch_up, grown_weights
@@ -26,7 +25,7 @@ from ncf_tf.training.settings import Training
 
 CONTINUATION_SHARE = 0.125
 CONTINUATION_RATE = 0.5
-"""Of the learning rate; half of this for a fused model. Always with Adam: SGD barely moves a new row."""
+"""Of the learning rate. Always with Adam: SGD barely moves a new row."""
 UNVALIDATED_EPOCHS = 20
 MANY_IDS = 10_000
 
@@ -44,14 +43,6 @@ class Validation:
         return Judge(self.protocol, measure)
 
 
-class Fusion(NamedTuple):
-    """How a fused model was made, so that it can be made again."""
-
-    parts: Sequence["Trained"]
-    shares: Sequence[float]
-    tuned_epochs: int
-
-
 @dataclass(frozen=True, eq=False)
 class Trained:
     graph: Graph
@@ -60,8 +51,6 @@ class Trained:
     records: tuple[Record, ...]
     epochs_needed: int
     """The most epochs that a stage took to reach its best."""
-    fusion: Fusion | None = None
-    """Set where the parts go on learning apart. It is not saved with a run."""
 
 
 @dataclass(frozen=True)
@@ -74,23 +63,11 @@ class Trainer:
     def train(self, log: Interactions, validation: Validation | None) -> Trained:
         """Train from the start. With no validation rows, each stage runs for a fixed time."""
         require_memory(self.model, self.training, log)
-        if not self._fuses:
-            return self._from_start(self.model, log, validation)
-        parts = []
-        for done, part in enumerate(self.model.parts):
-            session = self.session.share(1 / (len(self.model.parts) + 1 - done))
-            parts.append(replace(self, session=session)._from_start(part, log, validation))
-        return self._fuse(parts, log, validation)
+        return self._from_start(self.model, log, validation)
 
     def go_on(self, trained: Trained, log: Interactions, name: str) -> Trained:
         """Return a copy that has also learned `log`, which holds the old rows and more."""
-        if trained.fusion:
-            return self._fuse_again(trained, trained.fusion, log, name)
-        return self._continue(self.model, trained, log, name, CONTINUATION_RATE / (2 if self._fuses else 1))
-
-    @property
-    def _fuses(self) -> bool:
-        return self.training.pretrain and bool(self.model.parts)
+        return self._continue(self.model, trained, log, name, CONTINUATION_RATE)
 
     def _build(self, model: Model, log: Interactions) -> Graph:
         if len(log.user_ids) + len(log.item_ids) > MANY_IDS:
@@ -118,63 +95,12 @@ class Trainer:
         graph = self._grown(model, trained, log)
         favour = self.training.recency and log.split != "random" and times_differ(log.times)
         # A model that predicts parts of histories has no weights for a pair that could lag behind.
-        again = catch_up(trained.log, log, favour) if favour or model.examples == "pairs" else NONE
+        lags = model.examples == "pairs" or (favour and not _in_order(model, log))
+        again = catch_up(trained.log, log, favour) if lags else NONE
         stage = self._new_stage(name, model, graph, log, share=share, again=again)
         epochs = self.training.continuation or math.ceil(trained.epochs_needed * CONTINUATION_SHARE)
         progress = stage.anneal(min(max(epochs, 1), self.training.epochs))
         return Trained(graph, log, (*trained.records, *progress.records), trained.epochs_needed)
-
-    def _fuse(self, parts: Sequence[Trained], log: Interactions, validation: Validation | None) -> Trained:
-        graph = self._build(self.model, log)
-        judge = validation.of(Scoring(graph, log.histories)) if validation else None
-        graphs = [part.graph for part in parts]
-        shares = self._best_mix(graph, graphs, judge)
-        graph.assign(self.model.fuse(graphs, shares))
-        epochs = min(self.training.finetune_epochs, self.training.epochs)
-        progress = self._fine_tuning(self.model.name, graph, log).anneal(epochs, judge)
-        # Learning together, the parts can overfit where neither does alone. So they go on apart, unless
-        # validation has just shown that Adam gains by it.
-        apart = self.training.finetune_optimizer == "sgd" or progress.best_epoch == 0
-        return Trained(
-            graph,
-            log,
-            (*(record for part in parts for record in part.records), *progress.records),
-            max(part.epochs_needed for part in parts),
-            Fusion(parts, shares, progress.best_epoch) if apart else None,
-        )
-
-    def _fuse_again(self, trained: Trained, fusion: Fusion, log: Interactions, name: str) -> Trained:
-        parts = []
-        for model, part, share in zip(self.model.parts, fusion.parts, fusion.shares, strict=True):
-            if share:
-                stage = f"{model.name}-{name}"
-                parts.append(self._continue(model, replace(part, records=()), log, stage, CONTINUATION_RATE))
-            else:
-                parts.append(Trained(self._grown(model, part, log), log, (), part.epochs_needed))
-        records = [*trained.records, *(record for part in parts for record in part.records)]
-        graph = self._build(self.model, log)
-        graph.assign(self.model.fuse([part.graph for part in parts], fusion.shares))
-        if fusion.tuned_epochs:
-            records += self._fine_tuning(name, graph, log).anneal(fusion.tuned_epochs).records
-        return Trained(graph, log, tuple(records), trained.epochs_needed, fusion._replace(parts=parts))
-
-    def _best_mix(self, graph: Graph, parts: Sequence[Graph], judge: Judge | None) -> Sequence[float]:
-        mixes, scores = self.model.mixes, []
-        if judge is None:
-            return mixes[0]
-        for shares in mixes:
-            graph.assign(self.model.fuse(parts, shares))
-            scores.append(self.session.agreed(judge.measure()[f"ndcg@{self.training.k}"]))
-        best = mixes[int(np.argmax(scores))]
-        terms = " + ".join(
-            f"{share:g} {part.name}" for share, part in zip(best, self.model.parts, strict=True)
-        )
-        notes.info("Fused as %s: validation NDCG@%d %.4f", terms, self.training.k, max(scores))
-        return best
-
-    def _fine_tuning(self, name: str, graph: Graph, log: Interactions) -> Stage:
-        optimizer, share = self.training.finetune_optimizer, self.training.finetune_rate
-        return self._new_stage(name, self.model, graph, log, optimizer=optimizer, share=share)
 
     def _new_stage(
         self,
@@ -195,13 +121,17 @@ class Trainer:
         return Stage(name, model, graph, examples, training, optimizer, rate * share, self.seed, self.session)
 
 
+def _in_order(model: Model, log: Interactions) -> bool:
+    return model.examples == "next" and times_differ(log.times)
+
+
 def examples_for(
     model: Model, graph: Graph, log: Interactions, training: Training, again: Ints = NONE
 ) -> Examples:
     histories, sizes = log.histories, (training.negatives_for(model), training.batch_size)
     if model.examples == "pairs":
         return (MatrixPairs if graph.reads_history else Pairs)(histories, *sizes, again)
-    if model.examples == "next" and times_differ(log.times):
+    if _in_order(model, log):
         divider = TimeDivider(log, training.allow_repeats)
         return Lists(histories, divider, *sizes, audiences=False)
     return Lists(histories, RandomDivider(histories, again), *sizes, audiences=graph.reads_audience)

@@ -61,6 +61,7 @@ def dmf(data: str, **options: Any) -> Cell:
 
 NCF_MODELS = ("gmf", "mlp", "neumf", "scratch")
 PAPER_BATCH = ncf("gmf", 32, batch_size=256)
+STOCK_BETAS = ncf("gmf", 32, scale_betas=False)
 SHARED = ncf("scratch", shared_embeddings=True)
 DMF_REPLICATION = dmf("ml-1m", inputs="binary", loss="binary")
 
@@ -73,6 +74,7 @@ CELLS = list(
             *(ncf("gmf", negatives=count) for count in NEGATIVES),
             SHARED,
             PAPER_BATCH,
+            STOCK_BETAS,
             DMF_REPLICATION,
             *(dmf(data, **options) for data in SMALL for options in DMF_VARIANTS.values()),
             *(cell("ml-1m", name) for name in BASELINES),

@@ -41,6 +41,7 @@ def _claims(results: Results) -> list[list[str]]:
         "Separate embeddings beat shared ones": (ncf("scratch"), cells.SHARED),
         **{f"NeuMF at 64 factors beats {b}": (ncf("neumf", 64), cell("ml-1m", b)) for b in cells.BASELINES},
         "The papers' batch of 256 beats ours (GMF, 32 factors)": (cells.PAPER_BATCH, ncf("gmf", 32)),
+        "At batch 4,096, scaling Adam's β helps (the same)": (ncf("gmf", 32), cells.STOCK_BETAS),
     }
     for data in SMALL:
         single |= {
@@ -66,6 +67,7 @@ def _tables(results: Results) -> dict[str, str]:
         ["The same, shared embeddings", results.text(cells.SHARED)],
         ["GMF, 32 factors, batch 4,096", results.text(ncf("gmf", 32))],
         ["The same at the papers' batch of 256", results.text(cells.PAPER_BATCH)],
+        ["At 4,096 with Adam's β unscaled", results.text(cells.STOCK_BETAS)],
         *(
             [name, _beside(results, cell("ml-1m", name), theirs)]
             for name, theirs in published.BASELINES.items()

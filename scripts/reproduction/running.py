@@ -6,12 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import ncf_tf
 from ncf_tf import files
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation import Holdout, PairScorer, fit_baselines, rank_sampled
+from ncf_tf.evaluation.ranking import as_pair_scorer
 from ncf_tf.models import MODELS
 from ncf_tf.training.checkpoints import Checkpoints
 from ncf_tf.training.loop import Session
@@ -26,9 +25,11 @@ def _data(path: Path) -> tuple[Interactions, Holdout]:
 
 def _fit(cell: Cell, train: Interactions, folder: Path) -> tuple[PairScorer, list[dict[str, Any]]]:
     if cell.model not in MODELS:
-        baselines = fit_baselines(train, k=10, seed=cell.seed, allow_repeats=False, names=[cell.model])
+        baselines = fit_baselines(
+            train, k=10, seed=cell.seed, allow_repeats=False, names=[cell.model], sampled=True
+        )
         scorer = next(baseline.scorer for baseline in baselines if baseline.name == cell.model)
-        return (lambda users, items: np.take_along_axis(scorer(users), items, 1)), []
+        return as_pair_scorer(scorer), []
     kind, options = MODELS[cell.model], dict(cell.options)
     model = kind(**{key: options.pop(key) for key in list(options) if key in kind.model_fields})
     session = Session(checkpoints=Checkpoints(folder / "checkpoints" / cell.group))

@@ -10,12 +10,14 @@ from ncf_tf.errors import DataError, RunError
 def test_an_overlapping_extract_adds_only_what_is_new(logged, events):
     old = logged([("b", "x", 1), ("b", "y", 2)], titles={"x": "Tea"})
     new = logged([("b", "y", 2), ("b", "y", 2), ("a", "w", 3), ("b", "x", 4)], titles={"w": "Jam"})
-    both = combine(old, new)
+    both, added = combine(old, new)
+    assert events(added) == [("a", "w", 3), ("b", "x", 4), ("b", "y", 2)]
     assert events(both) == [("a", "w", 3), ("b", "x", 1), ("b", "x", 4), ("b", "y", 2), ("b", "y", 2)]
     assert list(both.item_ids) == ["w", "x", "y"]
     assert both.titles == {"x": "Tea", "w": "Jam"}
     assert (both.origin.rows_read, both.origin.rows_dropped) == (6, {"already known": 1})
-    again = combine(both, new)
+    again, added = combine(both, new)
+    assert not len(added)
     assert (again.fingerprint(), again.summary()) == (both.fingerprint(), both.summary())
 
 
@@ -25,7 +27,7 @@ def test_overlapping_parts_make_the_whole():
         log.take(log.times < np.quantile(log.times, 0.7)),
         log.take(log.times > np.median(log.times)),
     )
-    assert combine(early, late).fingerprint() == log.fingerprint() != early.fingerprint()
+    assert combine(early, late).whole.fingerprint() == log.fingerprint() != early.fingerprint()
 
 
 def test_the_old_log_decides_whether_there_are_ratings(logged, events):
@@ -33,8 +35,8 @@ def test_the_old_log_decides_whether_there_are_ratings(logged, events):
         logged([("a", "x", 4)], "user item rating"),
         logged([("a", "x"), ("a", "y")], "user item"),
     )
-    assert events(combine(rated, unrated)) == [("a", "x", 4), ("a", "y", 0)]
-    assert events(combine(unrated, rated)) == [("a", "x"), ("a", "y")]
+    assert events(combine(rated, unrated).whole) == [("a", "x", 4), ("a", "y", 0)]
+    assert events(combine(unrated, rated).whole) == [("a", "x"), ("a", "y")]
 
 
 def test_times_must_be_alike(logged):

@@ -8,9 +8,9 @@ import tensorflow as tf
 from ncf_tf import DMF, NeuMF
 from ncf_tf.data import demo
 from ncf_tf.training.distributed import default_strategy
+from ncf_tf.training.fusion import trainer_for
 from ncf_tf.training.loop import Session
 from ncf_tf.training.settings import Training
-from ncf_tf.training.trainer import Trainer
 
 NEUMF = NeuMF(factors=4, layers=1)
 WIDTHS = {"factors": 8, "user_width": 8, "item_width": 8}
@@ -35,7 +35,7 @@ if __name__ == "__main__":
     log = demo(users=40, items=30, events=400)
     for name, (model, options) in CASES.items():
         training = Training(epochs=2, learning_rate=0.01, finetune_rate=50, **options)
-        trained = Trainer(model, training, 0, Session(strategy=strategy)).train(log, None)
+        trained = trainer_for(model, training, 0, Session(strategy=strategy)).train(log, None)
         losses = [record["loss"] for record in trained.records]
         replicas = strategy.num_replicas_in_sync if strategy else 1
         np.savez(name, losses=losses, replicas=replicas, **trained.graph.values())

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 
 from ncf_tf import data
+from ncf_tf.data.synthetic import demo
 from ncf_tf.errors import SettingsError
-from ncf_tf.evaluation import BASELINES, Holdout, fit_baselines, rank_full
+from ncf_tf.evaluation import BASELINES, Holdout, fit_baselines, rank_full, validation_holdout
 from ncf_tf.evaluation.baselines import cooccurrence, counting, fitting, item_item
 from ncf_tf.evaluation.baselines.recipe import Rows, climb
+from ncf_tf.evaluation.ranking import rank_all
 
 
 def fit(train, names=None, allow_repeats=False):
@@ -129,3 +131,14 @@ def test_a_log_too_small_for_validation_still_gets_every_baseline(written, allow
         assert baseline.validation_ndcg is None
         assert (result.shape, result.dtype) == ((3, 2), np.float32)
         assert np.isfinite(result).all()
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_baselines_are_tuned_for_the_protocol_asked_for(sampled):
+    train, _ = data.split(demo(users=150, items=300, events=4000), "leave-one-out")
+    (popular,) = fit_baselines(train, k=10, seed=0, allow_repeats=False, names=[], sampled=sampled)
+    rows, holdout = validation_holdout(train, seed=0, allow_repeats=False, sampled=True)
+    rankings, _ = rank_all(counting.popularity(Rows(rows.histories, False, 0)).build(), holdout, 10)
+    full, among_few = (rankings[protocol].means()["ndcg@10"] for protocol in ("full", "sampled"))
+    assert full < among_few
+    assert popular.validation_ndcg == pytest.approx(among_few if sampled else full)

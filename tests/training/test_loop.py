@@ -5,9 +5,11 @@ import pytest
 from helpers import clubs, log_of
 
 import ncf_tf
-from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError
+from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError, validation
 from ncf_tf.models.graph import Sizes
+from ncf_tf.models.scoring import Scoring
 from ncf_tf.training import memory
+from ncf_tf.training.fusion import FusingTrainer
 from ncf_tf.training.loop import Session
 from ncf_tf.training.pairs import Pairs
 from ncf_tf.training.settings import Training
@@ -37,8 +39,8 @@ def test_early_stopping_keeps_the_best_epochs_weights(log, monkeypatch):
 
 @pytest.mark.parametrize(("gain", "stages"), [(-0.1, ["gmf-more", "mlp-more"]), (0.1, ["more"])])
 def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, gain, stages):
-    scores = iter([0.3, 0.3, 0.5, 0.5, 0.5 + gain])  # GMF, MLP, the fusion, then before and after tuning
-    trainer = Trainer(NeuMF(factors=4, layers=1, alpha=0.25), Training(epochs=1), 0, Session())
+    scores = iter([0.3, 0.3, 0.5, 0.5 + gain])  # GMF, MLP, the fusion, and after tuning
+    trainer = FusingTrainer(NeuMF(factors=4, layers=1, alpha=0.25), Training(epochs=1), 0, Session())
     some = log.take(np.arange(len(log)) % 5 > 0)
     first = trainer.train(some, Validation("full", lambda _: {"ndcg@10": next(scores)}))
     later = trainer.go_on(first, log, "more")
@@ -46,7 +48,7 @@ def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, gain, stage
     if gain < 0:
         pairs = {"user": np.arange(5, dtype="int32"), "item": np.arange(15, dtype="int32").reshape(5, 3)}
         for trained in (first, later):
-            gmf, mlp = (part.graph.network(pairs) for part in trained.fusion.parts)
+            gmf, mlp = (part.graph.network(pairs) for part in trained.parts)
             np.testing.assert_allclose(trained.graph.network(pairs), 0.25 * gmf + 0.75 * mlp, atol=1e-6)
 
 
@@ -64,9 +66,9 @@ def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, spl
 
 
 def test_fine_tuning_may_dip_and_recover_but_ends_when_it_keeps_falling(log):
-    scores = iter([0.5, 0.5, 0.2, 0.3, 0.6, 0.55, 0.5, 0.9])
+    scores = iter([0.5, 0.2, 0.3, 0.6, 0.55, 0.5, 0.9])
     training = Training(epochs=8, rate_cuts=0)
-    trainer = Trainer(NeuMF(factors=2, layers=0, alpha=0.5), training, 0, Session())
+    trainer = FusingTrainer(NeuMF(factors=2, layers=0, alpha=0.5), training, 0, Session())
     sizes, rng = Sizes.of(log.histories), np.random.default_rng(0)
     parts = [Trained(part.build(sizes, rng), log, (), 1) for part in trainer.model.parts]
     fused = trainer._fuse(parts, log, Validation("full", lambda _: {"ndcg@10": next(scores)}))
@@ -99,3 +101,19 @@ def test_a_log_too_small_for_validation_still_trains():
     model = Recommender(GMF(factors=2), epochs=2).fit(log_of([("a", "x"), ("a", "y"), ("b", "z")]))
     assert [record["validation"] for record in model.trained.records] == [{}, {}]
     assert model.recommend("a")["item_id"].tolist() == ["z"]
+
+
+@pytest.mark.parametrize(
+    ("model", "many", "protocol"), [(NeuMF, 5, "sampled"), (NeuMF, 500, "full"), (GMF, 5, "full")]
+)
+def test_only_hidden_layers_on_many_items_are_validated_on_a_sample(log, monkeypatch, model, many, protocol):
+    monkeypatch.setattr(validation, "MANY_ITEMS", many)
+    carved = validation.Carved.from_log(replace(log, split="time"), 0, False)
+    settings = model(factors=2)
+    scoring = Scoring(
+        settings.build(Sizes.of(carved.rows.histories), np.random.default_rng(0)), carved.rows.histories
+    )
+    judged = carved.validation(settings, 10)
+    assert judged.protocol == protocol
+    # The catalogue is smaller than the sample, so the sample holds every rival.
+    assert judged.measure(scoring)["ndcg@10"] == pytest.approx(carved.full_ndcg(scoring, 10))

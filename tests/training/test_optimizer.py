@@ -14,11 +14,12 @@ def dense(rows, values, size=6):
     return gradient
 
 
-def pair(kind, by_row, compiled):
+def pair(kind, by_row, compiled, span=1):
     start = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
     ours, theirs = tf.Variable(start), keras.Variable(start)
-    optimizer = Optimizer(kind, [ours], [by_row])
-    reference = keras.optimizers.Adam(0.01, epsilon=EPSILON) if kind == "adam" else keras.optimizers.SGD(0.01)
+    optimizer = Optimizer(kind, [ours], [by_row], span)
+    adam = keras.optimizers.Adam(0.01, 0.9**span, 0.999**span, EPSILON)
+    reference = adam if kind == "adam" else keras.optimizers.SGD(0.01)
 
     @tf.function(jit_compile=compiled)
     def apply(rows, values):
@@ -33,10 +34,11 @@ def pair(kind, by_row, compiled):
 
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize(
-    ("kind", "by_row", "steps"), [("adam", False, 5), ("adam", True, 1), ("sgd", True, 5)]
+    ("kind", "by_row", "steps", "span"),
+    [("adam", False, 5, 1), ("adam", False, 5, 16), ("adam", True, 1, 1), ("sgd", True, 5, 1)],
 )
-def test_steps_with_repeated_ids_equal_keras_on_the_dense_gradient(kind, by_row, steps, compiled):
-    ours, theirs, step = pair(kind, by_row, compiled)
+def test_steps_with_repeated_ids_equal_keras_on_the_dense_gradient(kind, by_row, steps, span, compiled):
+    ours, theirs, step = pair(kind, by_row, compiled, span)
     for values in np.random.default_rng(1).normal(size=(steps, 6, 3)).astype(np.float32):
         step(ROWS, values)
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)

@@ -10,7 +10,7 @@ from ncf_tf.errors import SettingsError
 from ncf_tf.evaluation.baselines import counting, factorisation, item_item
 from ncf_tf.evaluation.baselines.recipe import Recipe, Rows, Settings, climb, middle
 from ncf_tf.evaluation.holdout import Holdout
-from ncf_tf.evaluation.ranking import Scorer, rank_full
+from ncf_tf.evaluation.ranking import Scorer, as_pair_scorer, rank_full, rank_sampled
 from ncf_tf.evaluation.validation import validation_holdout
 from ncf_tf.progress import log, track
 
@@ -23,7 +23,7 @@ class Baseline:
     scorer: Scorer
     settings: Settings
     validation_ndcg: float | None
-    """Full NDCG@k on the validation rows. None when the log is too small to have any."""
+    """NDCG@k on the validation rows. None when the log is too small to have any."""
     notes: tuple[str, ...] = ()
 
 
@@ -62,11 +62,20 @@ def check_baselines(names: Sequence[str]) -> None:
 
 
 def fit_baselines(
-    train: Interactions, *, k: int, seed: int, allow_repeats: bool, names: Sequence[str] | None = None
+    train: Interactions,
+    *,
+    k: int,
+    seed: int,
+    allow_repeats: bool,
+    names: Sequence[str] | None = None,
+    sampled: bool = False,
 ) -> list[Baseline]:
-    """Fit popularity and the named baselines, or else all that suit the log and need no extra package."""
+    """Fit popularity and the named baselines, or else all that suit the log and need no extra package.
+
+    They are tuned for full ranking, or with `sampled` for the papers' protocol.
+    """
     wanted = _applicable(names, has_times=train.times is not None, allow_repeats=allow_repeats)
-    tuned = _tune(wanted, train, k, seed, allow_repeats)
+    tuned = _tune(wanted, train, k, seed, allow_repeats, sampled)
     rows = Rows(train.histories, allow_repeats, seed)
     baselines = []
     for name in track(wanted, "Fitting baselines", len(wanted)):
@@ -91,9 +100,9 @@ def _applicable(names: Sequence[str] | None, *, has_times: bool, allow_repeats: 
 
 
 def _tune(
-    names: Sequence[str], train: Interactions, k: int, seed: int, allow_repeats: bool
+    names: Sequence[str], train: Interactions, k: int, seed: int, allow_repeats: bool, sampled: bool
 ) -> dict[str, tuple[Settings, float]]:
-    validation = validation_holdout(train, seed=seed, allow_repeats=allow_repeats)
+    validation = validation_holdout(train, seed=seed, allow_repeats=allow_repeats, sampled=sampled)
     if validation is None:
         return {}
     rows, holdout = Rows(validation[0].histories, allow_repeats, seed), validation[1]
@@ -109,4 +118,7 @@ def _tune(
 
 
 def _ndcg(recipe: Recipe, holdout: Holdout, k: int, settings: Settings) -> float:
-    return rank_full(recipe.build(**settings), holdout, k).means()[f"ndcg@{k}"]
+    scorer = recipe.build(**settings)
+    if holdout.negatives is None:
+        return rank_full(scorer, holdout, k).means()[f"ndcg@{k}"]
+    return rank_sampled(as_pair_scorer(scorer), holdout, k).means()[f"ndcg@{k}"]
