@@ -2,7 +2,9 @@
 
 import json
 import re
+import tempfile
 import time
+from collections.abc import Iterator
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -38,7 +40,7 @@ PAPERS_DATA = list(SOURCES)[:5]
 RUNS = [
     *((data, "baselines", 0) for data in SOURCES),
     *((data, "history", seed) for data in SOURCES for seed in range(1 if data in PAPERS_DATA[1:3] else 3)),
-    *((data, model, 0) for data in PAPERS_DATA for model in ("gmf", "mlp", "neumf", "dmf")),
+    *((data, model, 0) for data in PAPERS_DATA for model in ("gmf", "neumf", "dmf")),
     *((data, f"gmf {updates}", 0) for data in ("MovieLens-1M", "Gowalla") for updates in ("dense", "rows")),
 ]
 
@@ -51,25 +53,33 @@ def _split(folder: Path, source: Source) -> tuple[ncf_tf.Interactions, Holdout]:
     return train, Holdout.build(train, test, allow_repeats=source.repeats, sampled=sampled)
 
 
-def _run(folder: Path, source: Source, what: str, seed: int) -> dict[str, Any]:
+def _fit(
+    train: ncf_tf.Interactions, source: Source, what: str, seed: int
+) -> Iterator[tuple[str, Scorer, float]]:
+    """Yield names, scorers and seconds. A fused model's halves follow it, untimed: it has trained them."""
     from ncf_tf.models import model_named
+    from ncf_tf.training.checkpoints import Checkpoints
+    from ncf_tf.training.loop import Session
 
-    train, holdout = _split(folder, source)
-    started = time.perf_counter()
-    scorers: dict[str, Scorer]
+    common: dict[str, Any] = {"k": source.k, "allow_repeats": source.repeats}
     if what == "baselines":
-        scorers = {
-            b.name: b.scorer for b in fit_baselines(train, k=source.k, seed=0, allow_repeats=source.repeats)
-        }
-    else:
-        name, _, updates = what.partition(" ")
-        model = ncf_tf.Recommender(
-            model_named(name), k=source.k, allow_repeats=source.repeats, updates=updates or "auto"
-        )
-        scorers = {what: model.fit(train, seed).scoring.scores}
-    seconds = time.perf_counter() - started
+        yield from ((b.name, b.scorer, 0) for b in fit_baselines(train, seed=seed, **common))
+        return
+    name, _, updates = what.partition(" ")
+    model, started = model_named(name), time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        session = Session(checkpoints=Checkpoints(Path(folder)) if model.parts else None)
+        whole = ncf_tf.Recommender(model, updates=updates or "auto", **common).fit(train, seed, session)
+        yield what, whole.scoring.scores, time.perf_counter() - started
+        for part in model.parts:
+            half = ncf_tf.Recommender(part, **common).fit(train, seed, session)
+            yield f"{name}'s {part.name}", half.scoring.scores, 0
+
+
+def _run(folder: Path, source: Source, what: str, seed: int) -> dict[str, Any]:
+    train, holdout = _split(folder, source)
     results: dict[str, dict[str, Any]] = {}
-    for name, scorer in scorers.items():
+    for name, scorer, seconds in _fit(train, source, what, seed):
         rankings, _ = rank_all(scorer, holdout, source.k)
         results[name] = {protocol: ranking.means() for protocol, ranking in rankings.items()}
         results[name] |= {"seconds": seconds, "ndcg": rankings["full"].per_user[f"ndcg@{source.k}"].tolist()}
@@ -89,7 +99,7 @@ def _table(source: Source, found: dict[str, list[dict[str, Any]]], baselines: li
         extra = [
             f"{gap.low:+.4f} to {gap.high:+.4f}",
             str(len(runs)),
-            f"{max(run['seconds'] for run in runs):.0f} s",
+            f"{seconds:.0f} s" if (seconds := max(run["seconds"] for run in runs)) else "",
         ]
         rows.append([name, *figures, *(["", "", ""] if name in baselines else extra)])
     names = {"hr": "HR", "recall": "Recall", "ndcg": "NDCG"}

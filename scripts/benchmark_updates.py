@@ -16,6 +16,7 @@ import typer
 from benchmarks.tables import table
 
 import ncf_tf
+from ncf_tf.evaluation import Holdout, paired_difference, rank_full
 
 WEEK, UPDATES = 7 * 24 * 3600, 4
 
@@ -30,21 +31,26 @@ def _command(folder: Path, *arguments: str) -> tuple[int, float]:
     return done.returncode, time.perf_counter() - started
 
 
+def _ndcg(run: Path, test: ncf_tf.Interactions) -> np.ndarray:
+    model = ncf_tf.Recommender.load(run)
+    return rank_full(model.scoring.scores, Holdout.build(model.trained.log, test), 10).per_user["ndcg@10"]
+
+
 def main(
     data: Annotated[Path, typer.Option(help="A log with dates.")],
     model: Annotated[str, typer.Option(help="The model to train.")] = "neumf",
+    seed: Annotated[int, typer.Option(help="For both trainings.")] = 0,
 ) -> None:
-    events = ncf_tf.load(data).to_frame()
-    events = events.rename(columns={"rating": "quantity"}) if ncf_tf.load(data).quantities else events
+    log = ncf_tf.load(data)
+    events = log.to_frame().rename(columns={"rating": "quantity"} if log.quantities else {})
     weeks_ago = (events["time"].max() - events["time"]) // WEEK
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         events[weeks_ago > UPDATES].to_parquet(folder / "start.parquet")
         events[weeks_ago > 0].to_parquet(folder / "all.parquet")
-        _command(folder, "train", "--model", model, "--data", "start.parquet", "--out", "updated")
-        _, retrain = _command(
-            folder, "train", "--model", model, "--data", "all.parquet", "--out", "retrained"
-        )
+        train = ("train", "--model", model, "--seed", str(seed))
+        _command(folder, *train, "--data", "start.parquet", "--out", "updated")
+        _, retrain = _command(folder, *train, "--data", "all.parquet", "--out", "retrained")
         rows = [["Full retrain", "published", f"{retrain:.0f} s", ""]]
 
         def update(label: str, run: str) -> None:
@@ -61,13 +67,15 @@ def main(
             update(f"Week {number}, items shuffled among users", f"copy-{number}")
             week.to_parquet(folder / "week.parquet")
             update(f"Week {number}", "updated")
-        test = ncf_tf.load(events[weeks_ago == 0])
         typer.echo(table(["Job", "Outcome", "Time", "Of the retrain's"], rows))
-        for run in ("updated", "retrained"):
-            result = ncf_tf.evaluate(ncf_tf.Recommender.load(folder / run), test)
-            typer.echo(
-                f"\n{run}: NDCG@10 {result['full']['ndcg@10']:.4f}, {result['evaluated']['users']} users"
-            )
+        test = ncf_tf.load(events[weeks_ago == 0])
+        updated, retrained = (_ndcg(folder / run, test) for run in ("updated", "retrained"))
+        gap = paired_difference(updated, retrained)
+        typer.echo(
+            f"\nNDCG@10 on {len(updated)} users: updated {updated.mean():.4f}, "
+            f"retrained {retrained.mean():.4f}; "
+            f"95% interval of the difference {gap.low:+.4f} to {gap.high:+.4f}"
+        )
 
 
 if __name__ == "__main__":

@@ -11,6 +11,12 @@ SOURCES = {"ml-1m": "ncf/ml-1m", "ml-100k": "ml-100k/u.data", "AMusic": "ncf/AMu
 BASELINES = ("popularity", "item-knn", "bpr", "als")
 SMALL = ("ml-100k", "AMusic")
 BATCH = 4096
+# A step of DMF runs its towers over most of the matrix whatever the batch, so its epochs are the dearest.
+DMF_BUDGETS: dict[str, dict[str, Any]] = {
+    "ml-1m": {"batch_size": 4 * BATCH, "epochs": 20},
+    "ml-100k": {"batch_size": BATCH},
+    "AMusic": {"batch_size": BATCH, "epochs": 10},
+}
 DMF_VARIANTS: dict[str, dict[str, Any]] = {
     "The preset": {},
     "0/1 cross-entropy": {"loss": "binary"},
@@ -55,13 +61,13 @@ def ncf(model: str, factors: int = 8, seed: int = 0, **options: Any) -> Cell:
 
 
 def dmf(data: str, **options: Any) -> Cell:
-    # A step runs the towers over most of the matrix whatever the batch, so a larger one is nearly free.
-    return cell(data, "dmf", batch_size=4 * BATCH if data == "ml-1m" else BATCH, **options)
+    return cell(data, "dmf", **DMF_BUDGETS[data], **options)
 
 
 NCF_MODELS = ("gmf", "mlp", "neumf", "scratch")
 PAPER_BATCH = ncf("gmf", 32, batch_size=256)
 STOCK_BETAS = ncf("gmf", 32, scale_betas=False)
+HALF_RATE = ncf("gmf", 64, base_rate=0.0005)
 SHARED = ncf("scratch", shared_embeddings=True)
 DMF_REPLICATION = dmf("ml-1m", inputs="binary", loss="binary")
 
@@ -75,6 +81,7 @@ CELLS = list(
             SHARED,
             PAPER_BATCH,
             STOCK_BETAS,
+            HALF_RATE,
             DMF_REPLICATION,
             *(dmf(data, **options) for data in SMALL for options in DMF_VARIANTS.values()),
             *(cell("ml-1m", name) for name in BASELINES),
