@@ -10,8 +10,8 @@ from ncf_tf.models.scoring import Scoring
 from ncf_tf.progress import log as notes
 from ncf_tf.training.trainer import Validation
 
-MANY_ITEMS = 4_000
-"""To run hidden layers over more for each user would cost more than the epoch that is being judged."""
+WIDE_HEAD, MANY_ITEMS = 32, 4_000
+"""Beyond both, ranking every item would cost more than the epoch that is being judged."""
 RIVALS = 499
 """What is ranked in their place."""
 
@@ -41,7 +41,7 @@ class Carved:
         holdout = self.holdout
         if holdout is None:
             return None
-        if holdout.negatives is None and model.deep_head and holdout.n_items > MANY_ITEMS:
+        if holdout.negatives is None and model.head_width > WIDE_HEAD and holdout.n_items > MANY_ITEMS:
             holdout = holdout.with_negatives(RIVALS)
 
         def measure(scoring: Scoring) -> dict[str, float]:

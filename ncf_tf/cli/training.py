@@ -68,7 +68,7 @@ def update(
     learning_rate: Annotated[float | None, typer.Option(help="By default the run's.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="By default the run's.")] = None,
 ) -> None:
-    """Continue a run with new events, and publish it only if it is no worse. If it is, exit with 3."""
+    """Continue a run with new events, and publish it only if it is no worse. A refusal exits with 3."""
     import_tensorflow()
     from ncf_tf.jobs import update as job
 

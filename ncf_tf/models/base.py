@@ -21,8 +21,6 @@ class Model(Settings):
     name: ClassVar[str]
     paper: ClassVar[Mapping[str, Any] | None] = None
     """The model's and the training's settings under the `paper` preset."""
-    deep_head: ClassVar[bool] = False
-    """Whether hidden layers run for each user-item pair, which makes ranking a catalogue dear."""
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {}
     """Settings worth tuning, and their ranges on a log scale."""
 
@@ -38,6 +36,11 @@ class Model(Settings):
     def examples(self) -> Examples:
         """What it learns from: pairs with sampled negatives, hidden parts of histories, or what came next."""
         return "pairs"
+
+    @property
+    def head_width(self) -> int:
+        """The widest hidden layer that runs for each user-item pair, or 0. Ranking's cost grows with it."""
+        return 0
 
     @property
     def usual_negatives(self) -> int:

@@ -13,9 +13,12 @@ class MLP(NcfModel):
     """logit = h · tower([p ; q]) + b: `layers` ReLU layers, each half the last, ending at `factors`."""
 
     name: ClassVar[str] = "mlp"
-    deep_head: ClassVar[bool] = True
 
     layers: int = Field(3, ge=0, le=8)
+
+    @property
+    def head_width(self) -> int:
+        return tower_width(self.factors, self.layers) if self.layers else 0
 
     def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
         ids = embed(sizes, tower_width(self.factors, self.layers), rng)

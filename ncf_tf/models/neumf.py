@@ -24,7 +24,6 @@ class NeuMF(NcfModel):
     """
 
     name: ClassVar[str] = "neumf"
-    deep_head: ClassVar[bool] = True
     paper: ClassVar[Mapping[str, Any]] = {
         **NCF_PAPER,
         "learn_h": True,
@@ -41,6 +40,10 @@ class NeuMF(NcfModel):
     """GMF's share when pre-trained halves are fused. None chooses it on validation."""
     shared_embeddings: bool = False
     """The paper's simpler fusion, h · relu(p ⊙ q + W [p ; q] + b). It has one layer and no halves."""
+
+    @property
+    def head_width(self) -> int:
+        return max((part.head_width for part in self.parts), default=self.factors)
 
     def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
         if self.shared_embeddings:

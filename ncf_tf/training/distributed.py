@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -22,7 +22,7 @@ from ncf_tf.models.base import Batch
 from ncf_tf.models.graph import Graph
 from ncf_tf.progress import log as notes
 from ncf_tf.training.examples import Examples, Shard
-from ncf_tf.training.optimizer import Gradient, Optimizer
+from ncf_tf.training.optimizer import Gradient, Optimizer, Updates
 from ncf_tf.training.pairs import Pairs
 from ncf_tf.training.steps import gradients, trainable
 
@@ -146,9 +146,7 @@ class DistributedSteps:
         model: Model,
         graph: Graph,
         examples: Examples,
-        optimizer: Literal["adam", "sgd"],
-        by_row: Sequence[bool],
-        span: float = 1,
+        updates: Updates,
     ) -> None:
         self._strategy, self._graph, self.examples = strategy, graph, examples
         with strategy.scope():
@@ -158,7 +156,7 @@ class DistributedSteps:
         self._optimizers = []
         for place, device in enumerate(self._devices):
             with tf.device(device):
-                self._optimizers.append(Optimizer(optimizer, [copy[place] for copy in copies], by_row, span))
+                self._optimizers.append(Optimizer([copy[place] for copy in copies], updates))
         replicas = strategy.experimental_distribute_values_from_function(lambda r: r.replica_id_in_sync_group)
         self._replicas = [int(replica) for replica in strategy.experimental_local_results(replicas)]
         self._datasets = [examples.batches(Shard(r, strategy.num_replicas_in_sync)) for r in self._replicas]

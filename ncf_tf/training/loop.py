@@ -19,6 +19,7 @@ from ncf_tf.progress import track
 from ncf_tf.training.checkpoints import Checkpoint, Checkpoints
 from ncf_tf.training.distributed import DistributedSteps, from_chief
 from ncf_tf.training.examples import Examples
+from ncf_tf.training.optimizer import Updates
 from ncf_tf.training.settings import Training
 from ncf_tf.training.steps import Steps, updates_by_row
 
@@ -134,7 +135,7 @@ class Stage:
     def _steps(self) -> Steps | DistributedSteps:
         by_row = updates_by_row(self.graph, self.examples, self.training.updates)
         span = self.examples.rate_scale**2 if self.training.scale_betas else 1
-        parts = (self.model, self.graph, self.examples, self.optimizer, by_row, span)
+        parts = (self.model, self.graph, self.examples, Updates(self.optimizer, by_row, span))
         return DistributedSteps(self.session.strategy, *parts) if self.session.strategy else Steps(*parts)
 
     def _epoch(self, first_rate: float, last_rate: float) -> Record:

@@ -1,7 +1,7 @@
 """Adam and SGD that sum the gradients of repeated ids, and can update large tables row by row."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -86,20 +86,21 @@ class _RowAdam:
         last_step.scatter_update(tf.IndexedSlices(tf.fill(tf.shape(rows), step), rows))
 
 
+class Updates(NamedTuple):
+    kind: Literal["adam", "sgd"]
+    by_row: Sequence[bool]
+    """For each weight, whether Adam updates only a step's rows."""
+    span: float = 1
+    """Adam forgets as much in a step as it usually does in this many."""
+
+
 class Optimizer:
-    def __init__(
-        self,
-        kind: Literal["adam", "sgd"],
-        weights: Sequence[tf.Variable],
-        by_row: Sequence[bool],
-        span: float = 1,
-    ) -> None:
-        """Adam forgets as much in a step as it usually does in `span` steps."""
-        betas = [beta**span for beta in BETAS]
+    def __init__(self, weights: Sequence[tf.Variable], updates: Updates) -> None:
+        betas = [beta**updates.span for beta in BETAS]
         self._step = _zeros((), tf.int32)
         self._rules = [
-            _Sgd(weight) if kind == "sgd" else (_RowAdam if rows else _Adam)(weight, betas)
-            for weight, rows in zip(weights, by_row, strict=True)
+            _Sgd(weight) if updates.kind == "sgd" else (_RowAdam if rows else _Adam)(weight, betas)
+            for weight, rows in zip(weights, updates.by_row, strict=True)
         ]
 
     @property

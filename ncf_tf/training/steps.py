@@ -1,7 +1,6 @@
 """The training step, and an epoch of them on one device."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -9,7 +8,7 @@ from ncf_tf.models import Model
 from ncf_tf.models.base import Batch
 from ncf_tf.models.graph import Graph
 from ncf_tf.training.examples import Examples, Shard
-from ncf_tf.training.optimizer import Gradient, Optimizer
+from ncf_tf.training.optimizer import Gradient, Optimizer, Updates
 from ncf_tf.training.pairs import Pairs
 
 # A dense update is about this many times cheaper for each row than a row-wise one.
@@ -46,12 +45,10 @@ class Steps:
         model: Model,
         graph: Graph,
         examples: Examples,
-        optimizer: Literal["adam", "sgd"],
-        by_row: Sequence[bool],
-        span: float = 1,
+        updates: Updates,
     ) -> None:
         self._model, self._graph, self.examples = model, graph, examples
-        self._optimizer = Optimizer(optimizer, trainable(graph), by_row, span)
+        self._optimizer = Optimizer(trainable(graph), updates)
         if isinstance(examples, Pairs) and examples.compiles:
             self.stride, self._dataset = examples.steps_per_call, examples.stacks()
             self._call = tf.function(self._many_steps, jit_compile=True, autograph=False)

@@ -16,6 +16,7 @@ from ncf_tf.evaluation import Holdout, rank_full
 from ncf_tf.models import model_named
 from ncf_tf.models.graph import Sizes
 from ncf_tf.models.scoring import Scoring
+from ncf_tf.training.optimizer import Updates
 from ncf_tf.training.settings import resolve
 from ncf_tf.training.steps import Steps, updates_by_row
 from ncf_tf.training.trainer import examples_for
@@ -44,7 +45,7 @@ class Runner(Side):
         self._graph, self._rate = model.build(self._sizes, np.random.default_rng(0)), work.learning_rate
         examples = examples_for(model, self._graph, self._log, training)
         by_row = updates_by_row(self._graph, examples, training.updates)
-        self._steps = Steps(model, self._graph, examples, "adam", by_row)
+        self._steps = Steps(model, self._graph, examples, Updates("adam", by_row))
         self.__dict__.pop("_scoring", None)
 
     def train(self, on_step: OnStep, on_epoch: OnEpoch) -> None:

@@ -25,7 +25,6 @@ DMF_VARIANTS: dict[str, dict[str, Any]] = {
     "1 layer": {"layers": 1},
     "3 layers": {"layers": 3},
     "1 negative": {"negatives": 1},
-    "4 negatives": {"negatives": 4},
     "10 negatives": {"negatives": 10},
 }
 
@@ -65,6 +64,7 @@ def dmf(data: str, **options: Any) -> Cell:
 
 
 NCF_MODELS = ("gmf", "mlp", "neumf", "scratch")
+SEEDED = [*((model, 8) for model in NCF_MODELS), *((model, 16) for model in NCF_MODELS[:3])]
 PAPER_BATCH = ncf("gmf", 32, batch_size=256)
 STOCK_BETAS = ncf("gmf", 32, scale_betas=False)
 HALF_RATE = ncf("gmf", 64, base_rate=0.0005)
@@ -75,7 +75,7 @@ CELLS = list(
     dict.fromkeys(
         [
             *(ncf(model, factors) for factors in FACTORS for model in NCF_MODELS),
-            *(ncf(model, seed=seed) for seed in SEEDS for model in NCF_MODELS),
+            *(ncf(model, factors, seed) for seed in SEEDS for model, factors in SEEDED),
             *(ncf("mlp", layers=depth) for depth in DEPTHS),
             *(ncf("gmf", negatives=count) for count in NEGATIVES),
             SHARED,

@@ -19,11 +19,12 @@ def _beside(results: Results, ours: cells.Cell, theirs: published.Figures) -> st
     return f"{results.text(ours)} ({pair(theirs)})"
 
 
-def _seeds(results: Results, model: str) -> list[str]:
-    runs = [ncf(model, seed=seed) for seed in SEEDS]
+def _seeds(results: Results, model: str, factors: int) -> list[str]:
+    runs = [ncf(model, factors, seed) for seed in SEEDS]
     hits = [results.figures(run)[0] for run in runs]
+    theirs = published.NCF[model][FACTORS.index(factors)]
     spread = "" if np.isnan(hits).any() else f"{min(hits):.3f} to {max(hits):.3f}"
-    return [NAMES[model], pair(results.figures(*runs)), spread]
+    return [NAMES[model], str(factors), f"{pair(results.figures(*runs))} ({pair(theirs)})", spread]
 
 
 def _claims(results: Results) -> list[list[str]]:
@@ -82,7 +83,9 @@ def _tables(results: Results) -> dict[str, str]:
     depths = [_beside(results, ncf("mlp", layers=depth), published.DEPTHS[depth]) for depth in DEPTHS]
     return {
         "sizes": table(["Model", *(f"{f} factors" for f in FACTORS)], sizes),
-        "seeds": table(["Model", "Mean", "HR@10"], [_seeds(results, model) for model in NAMES]),
+        "seeds": table(
+            ["Model", "Factors", "Mean", "HR@10"], [_seeds(results, *row) for row in cells.SEEDED]
+        ),
         "depths": table([f"MLP-{depth}" for depth in DEPTHS], [depths]),
         "negatives": table(
             [str(n) for n in NEGATIVES], [[results.text(ncf("gmf", negatives=n)) for n in NEGATIVES]]

@@ -12,7 +12,7 @@ from ncf_tf.training import memory
 from ncf_tf.training.fusion import FusingTrainer
 from ncf_tf.training.loop import Session
 from ncf_tf.training.pairs import Pairs
-from ncf_tf.training.settings import Training
+from ncf_tf.training.settings import Training, resolve
 from ncf_tf.training.trainer import Trained, Trainer, Validation
 
 
@@ -104,12 +104,17 @@ def test_a_log_too_small_for_validation_still_trains():
 
 
 @pytest.mark.parametrize(
-    ("model", "many", "protocol"), [(NeuMF, 5, "sampled"), (NeuMF, 500, "full"), (GMF, 5, "full")]
+    ("settings", "many", "protocol"),
+    [
+        (NeuMF(factors=16), 5, "sampled"),
+        (NeuMF(factors=16), 500, "full"),
+        (NeuMF(factors=8), 5, "full"),
+        (GMF(), 5, "full"),
+    ],
 )
-def test_only_hidden_layers_on_many_items_are_validated_on_a_sample(log, monkeypatch, model, many, protocol):
+def test_only_wide_layers_on_many_items_are_validated_on_a_sample(log, monkeypatch, settings, many, protocol):
     monkeypatch.setattr(validation, "MANY_ITEMS", many)
     carved = validation.Carved.from_log(replace(log, split="time"), 0, False)
-    settings = model(factors=2)
     scoring = Scoring(
         settings.build(Sizes.of(carved.rows.histories), np.random.default_rng(0)), carved.rows.histories
     )
@@ -117,3 +122,12 @@ def test_only_hidden_layers_on_many_items_are_validated_on_a_sample(log, monkeyp
     assert judged.protocol == protocol
     # The catalogue is smaller than the sample, so the sample holds every rival.
     assert judged.measure(scoring)["ndcg@10"] == pytest.approx(carved.full_ndcg(scoring, 10))
+
+
+@pytest.mark.parametrize(("batch_size", "same"), [(256, True), (1024, False)])
+def test_scaling_adams_memory_leaves_the_papers_batch_alone(log, batch_size, same):
+    def weights(**options):
+        model, training = resolve(GMF(), "paper", {"batch_size": batch_size, "epochs": 1, **options})
+        return Trainer(model, training, 0, Session()).train(log, None).graph.values()["gmf/h"]
+
+    assert np.array_equal(weights(), weights(scale_betas=False)) == same

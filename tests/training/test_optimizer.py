@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from ncf_tf.training.optimizer import EPSILON, Optimizer
+from ncf_tf.training.optimizer import EPSILON, Optimizer, Updates
 
 ROWS = np.array([2, 0, 2, 2, 5, 0], np.int32)
 
@@ -17,7 +17,7 @@ def dense(rows, values, size=6):
 def pair(kind, by_row, compiled, span=1):
     start = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
     ours, theirs = tf.Variable(start), keras.Variable(start)
-    optimizer = Optimizer(kind, [ours], [by_row], span)
+    optimizer = Optimizer([ours], Updates(kind, [by_row], span))
     adam = keras.optimizers.Adam(0.01, 0.9**span, 0.999**span, EPSILON)
     reference = adam if kind == "adam" else keras.optimizers.SGD(0.01)
 
