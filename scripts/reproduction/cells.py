@@ -67,7 +67,8 @@ NCF_MODELS = ("gmf", "mlp", "neumf", "scratch")
 SEEDED = [*((model, 8) for model in NCF_MODELS), *((model, 16) for model in NCF_MODELS[:3])]
 PAPER_BATCH = ncf("gmf", 32, batch_size=256)
 STOCK_BETAS = ncf("gmf", 32, scale_betas=False)
-HALF_RATE = ncf("gmf", 64, base_rate=0.0005)
+HALF_RATE = {model: ncf(model, 64, base_rate=0.0005) for model in NCF_MODELS[:3]}
+SHALLOW_PAPER_BATCH = ncf("mlp", layers=1, batch_size=256)
 SHARED = ncf("scratch", shared_embeddings=True)
 DMF_REPLICATION = dmf("ml-1m", inputs="binary", loss="binary")
 
@@ -81,7 +82,8 @@ CELLS = list(
             SHARED,
             PAPER_BATCH,
             STOCK_BETAS,
-            HALF_RATE,
+            *HALF_RATE.values(),
+            SHALLOW_PAPER_BATCH,
             DMF_REPLICATION,
             *(dmf(data, **options) for data in SMALL for options in DMF_VARIANTS.values()),
             *(cell("ml-1m", name) for name in BASELINES),

@@ -69,7 +69,8 @@ def _tables(results: Results) -> dict[str, str]:
         ["GMF, 32 factors, batch 4,096", results.text(ncf("gmf", 32))],
         ["The same at the papers' batch of 256", results.text(cells.PAPER_BATCH)],
         ["At 4,096 with Adam's β unscaled", results.text(cells.STOCK_BETAS)],
-        ["GMF, 64 factors, at half the rate", results.text(cells.HALF_RATE)],
+        ["MLP-1, 8 factors, at the papers' batch of 256", results.text(cells.SHALLOW_PAPER_BATCH)],
+        *([f"{NAMES[m]}, 64 factors, at half the rate", results.text(c)] for m, c in cells.HALF_RATE.items()),
         *(
             [name, _beside(results, cell("ml-1m", name), theirs)]
             for name, theirs in published.BASELINES.items()
