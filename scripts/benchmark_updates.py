@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import pandas as pd
 import typer
 from benchmarks.tables import table
 
@@ -31,9 +32,11 @@ def _command(folder: Path, *arguments: str) -> tuple[int, float]:
     return done.returncode, time.perf_counter() - started
 
 
-def _ndcg(run: Path, test: ncf_tf.Interactions) -> np.ndarray:
+def _ndcg(run: Path, test: ncf_tf.Interactions) -> pd.Series:
     model = ncf_tf.Recommender.load(run)
-    return rank_full(model.scoring.scores, Holdout.build(model.trained.log, test), 10).per_user["ndcg@10"]
+    holdout = Holdout.build(model.trained.log, test)
+    ndcg = rank_full(model.scoring.scores, holdout, 10).per_user["ndcg@10"]
+    return pd.Series(ndcg, model.trained.log.user_ids[holdout.users])
 
 
 def main(
@@ -70,7 +73,9 @@ def main(
         typer.echo(table(["Job", "Outcome", "Time", "Of the retrain's"], rows))
         test = ncf_tf.load(events[weeks_ago == 0])
         updated, retrained = (_ndcg(folder / run, test) for run in ("updated", "retrained"))
-        gap = paired_difference(updated, retrained)
+        # A refused week leaves users whom the updated run does not know. They count as its misses.
+        updated = updated.reindex(retrained.index, fill_value=0)
+        gap = paired_difference(updated.to_numpy(), retrained.to_numpy())
         typer.echo(
             f"\nNDCG@10 on {len(updated)} users: updated {updated.mean():.4f}, "
             f"retrained {retrained.mean():.4f}; "

@@ -69,7 +69,7 @@ def _tables(results: Results) -> dict[str, str]:
         ["GMF, 32 factors, batch 4,096", results.text(ncf("gmf", 32))],
         ["The same at the papers' batch of 256", results.text(cells.PAPER_BATCH)],
         ["At 4,096 with Adam's β unscaled", results.text(cells.STOCK_BETAS)],
-        ["MLP-1, 8 factors, at the papers' batch of 256", results.text(cells.SHALLOW_PAPER_BATCH)],
+        *([f"MLP-1, 8 factors, {how}", results.text(c)] for how, c in cells.SHALLOW.items()),
         *([f"{NAMES[m]}, 64 factors, at half the rate", results.text(c)] for m, c in cells.HALF_RATE.items()),
         *(
             [name, _beside(results, cell("ml-1m", name), theirs)]
@@ -109,8 +109,10 @@ def _plot(results: Results, path: Path) -> None:
     by_depth.plot([results.figures(ncf("mlp", layers=depth))[0] for depth in DEPTHS], "o-", color="C1")
     by_depth.plot(np.array(published.DEPTHS)[:, 0], ":", color="C1")
     by_depth.set(xticks=DEPTHS, xlabel="Hidden layers (MLP, 8 factors)")
-    by_negatives.plot(NEGATIVES, [results.figures(ncf("gmf", negatives=n))[0] for n in NEGATIVES], "o-")
-    by_negatives.set(xticks=NEGATIVES, xlabel="Negatives (GMF, 8 factors)")
+    hits = [results.per_user(ncf("gmf", negatives=n))[0] for n in NEGATIVES]
+    errors = [h.std() / np.sqrt(len(h)) for h in hits]
+    by_negatives.errorbar(NEGATIVES, [h.mean() for h in hits], errors, fmt="o-", capsize=3)
+    by_negatives.set(xticks=NEGATIVES, xlabel="Negatives (GMF, 8 factors), ± one standard error")
     figure.suptitle("MovieLens-1M, sampled protocol. Solid: ours. Dotted: He et al. 2017.")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=90)
