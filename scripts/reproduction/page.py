@@ -112,7 +112,7 @@ def _plot(results: Results, path: Path) -> None:
     hits = [results.per_user(ncf("gmf", negatives=n))[0] for n in NEGATIVES]
     errors = [h.std() / np.sqrt(len(h)) for h in hits]
     by_negatives.errorbar(NEGATIVES, [h.mean() for h in hits], errors, fmt="o-", capsize=3)
-    by_negatives.set(xticks=NEGATIVES, xlabel="Negatives (GMF, 8 factors), ± one standard error")
+    by_negatives.set(xticks=NEGATIVES, xlabel="Negatives (GMF, 8 factors), ± 1 s.e.")
     figure.suptitle("MovieLens-1M, sampled protocol. Solid: ours. Dotted: He et al. 2017.")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=90)
