@@ -17,7 +17,6 @@ from ncf_tf.data import Interactions, as_ids, check_trainable, combine
 from ncf_tf.errors import DataError, RunError, SettingsError, TrainingError
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled
 from ncf_tf.models import Model, model_named
-from ncf_tf.models.graph import Sizes
 from ncf_tf.models.scoring import Scoring
 from ncf_tf.serving import tables
 from ncf_tf.serving.publish import publish
@@ -28,6 +27,7 @@ from ncf_tf.training import board
 from ncf_tf.training.fusion import trainer_for
 from ncf_tf.training.loop import Session
 from ncf_tf.training.settings import resolve
+from ncf_tf.training.storage import restored, stored
 from ncf_tf.training.trainer import Trained, Trainer
 from ncf_tf.validation import Carved, papers_protocol
 
@@ -183,16 +183,16 @@ class Recommender:
             self.write_results(folder, self.summary())
 
     def state(self) -> run_folder.State:
+        learned, arrays = stored(self.model, self.trained)
         about = {
             "model": self.model.name,
             "settings": self.model.model_dump(),
             "training": self.training.model_dump(),
             "seed": self.seed,
             "facts": self.facts,
-            "epochs_needed": self.trained.epochs_needed,
-            "epochs": self.trained.records,
+            **learned,
         }
-        arrays = self.trained.graph.values() | {VISITORS + name: a for name, a in self._visitors.items()}
+        arrays |= {VISITORS + name: a for name, a in self._visitors.items()}
         return run_folder.State(about, arrays, self.trained.log)
 
     def summary(self) -> dict[str, Any]:
@@ -220,12 +220,8 @@ class Recommender:
         about, arrays, log = run_folder.read(Path(folder))
         try:
             loaded = cls(model_named(about["model"], **about["settings"]), **about["training"])
-            graph = loaded.model.build(
-                Sizes.of(log.histories, loaded.training.allow_repeats), np.random.default_rng(0)
-            )
-            graph.assign(arrays)
             loaded.seed, loaded.facts = about["seed"], about["facts"]
-            loaded.trained = Trained(graph, log, tuple(about["epochs"]), about["epochs_needed"])
+            loaded.trained = restored(loaded.model, about, arrays, log, loaded.training.allow_repeats)
         except (KeyError, ValueError, TypeError) as error:
             raise RunError(
                 f"The run in {folder} is damaged: its settings and weights disagree ({error})."

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled, validation_holdout
 from ncf_tf.evaluation.affinity import affinity
 from ncf_tf.models import Model
-from ncf_tf.models.scoring import Scoring
+from ncf_tf.models.graph import Sizes
+from ncf_tf.models.scoring import Scoring, pair_width
 from ncf_tf.progress import log as notes
 from ncf_tf.training.trainer import Validation
 
@@ -19,6 +22,11 @@ RIVALS = 499
 def papers_protocol(train: Interactions) -> bool:
     """Whether held-out items are also ranked among sampled negatives."""
     return train.split == "leave-one-out"
+
+
+def _has_wide_head(model: Model) -> bool:
+    """Asked of the whole model, so that its parts are judged as it is."""
+    return pair_width(model.build(Sizes(1, 1), np.random.default_rng(0)).head) > WIDE_HEAD
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Carved:
         holdout = self.holdout
         if holdout is None:
             return None
-        if holdout.negatives is None and model.head_width > WIDE_HEAD and holdout.n_items > MANY_ITEMS:
+        if holdout.negatives is None and holdout.n_items > MANY_ITEMS and _has_wide_head(model):
             holdout = holdout.with_negatives(RIVALS)
 
         def measure(scoring: Scoring) -> dict[str, float]:

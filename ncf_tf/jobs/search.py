@@ -73,9 +73,9 @@ class Search:
 
 
 def _suggest(start: Recommender, trial: Any) -> Recommender:
-    settings = start.model.model_dump()
+    settings = {}
     for key, (low, high) in start.model.search_space.items():
         suggest = trial.suggest_int if isinstance(low, int) else trial.suggest_float
         settings[key] = suggest(key, low, high, log=True)
     rate = {"base_rate": trial.suggest_float("base_rate", *RATES, log=True), "learning_rate": None}
-    return Recommender(type(start.model)(**settings), **start.training.model_dump() | rate)
+    return Recommender(start.model.changed(**settings), **start.training.model_dump() | rate)

@@ -38,11 +38,6 @@ class Model(Settings):
         return "pairs"
 
     @property
-    def head_width(self) -> int:
-        """The widest hidden layer that runs for each user-item pair, or 0. Ranking's cost grows with it."""
-        return 0
-
-    @property
     def usual_negatives(self) -> int:
         """For each positive, unless the training settings say."""
         return 4

@@ -16,10 +16,6 @@ class MLP(NcfModel):
 
     layers: int = Field(3, ge=0, le=8)
 
-    @property
-    def head_width(self) -> int:
-        return tower_width(self.factors, self.layers) if self.layers else 0
-
     def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
         ids = embed(sizes, tower_width(self.factors, self.layers), rng)
         user_half, item_half, logits = tower(ids.p, ids.q, self.factors, self.layers, rng)

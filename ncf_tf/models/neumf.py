@@ -41,10 +41,6 @@ class NeuMF(NcfModel):
     shared_embeddings: bool = False
     """The paper's simpler fusion, h · relu(p ⊙ q + W [p ; q] + b). It has one layer and no halves."""
 
-    @property
-    def head_width(self) -> int:
-        return max((part.head_width for part in self.parts), default=self.factors)
-
     def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
         if self.shared_embeddings:
             return self._build_shared(sizes, rng)

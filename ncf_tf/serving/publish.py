@@ -82,7 +82,9 @@ def _sample_requests(log: Interactions) -> list[Request]:
 
 def _write(ranker: Ranker, requests: list[Request], folder: Path) -> None:
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(ranker.state, str(folder), ranker.signatures, options)
+    # Traced here, the graphs also serve the check that follows. `save` would trace copies of its own.
+    signatures = {name: function.get_concrete_function() for name, function in ranker.signatures.items()}
+    tf.saved_model.save(ranker.state, str(folder), signatures, options)
     (folder / WARM_UP).parent.mkdir()
     with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
         for name, inputs in requests:

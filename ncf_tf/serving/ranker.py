@@ -64,7 +64,7 @@ class Ranker:
         state.layers = [weight.value for part in (self._head, *readers) for weight in part.weights]
         for weight in state.layers:
             check_finite(weight.numpy())
-        self.signatures: dict[str, Callable[..., Reply]] = {
+        self.signatures: dict[str, tf.types.experimental.PolymorphicFunction] = {
             name: tf.function(
                 getattr(self, f"_{name}"),
                 input_signature=[tf.TensorSpec(*spec, name=key) for key, spec in inputs.items()],

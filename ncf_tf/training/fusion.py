@@ -18,7 +18,7 @@ from ncf_tf.training.trainer import CONTINUATION_RATE, Trained, Trainer, Validat
 
 @dataclass(frozen=True, eq=False)
 class Fused(Trained):
-    """A fused model whose parts go on learning apart. They are not saved with a run."""
+    """A fused model whose parts go on learning apart."""
 
     parts: Sequence[Trained]
     shares: Sequence[float]

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import clubs, log_of
+from helpers import clubs, log_of, same_weights
 
 import ncf_tf
 from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError, validation
@@ -80,6 +80,15 @@ def test_a_loss_that_is_not_finite_stops_with_advice(log):
         Recommender(GMF(factors=4), learning_rate=1e30).fit(log)
 
 
+def test_a_saved_neumf_goes_on_exactly_as_one_that_was_never_saved(log, tmp_path):
+    some = log.take(np.arange(len(log)) % 5 > 0)
+    model = Recommender(NeuMF(factors=2, layers=1, alpha=0.25), epochs=1, finetune_optimizer="sgd")
+    model.search(validation.Carved(some, None), seed=0).save(tmp_path / "run")
+    loaded = Recommender.load(tmp_path / "run").learn(log, "more")
+    assert [record["stage"] for record in loaded.trained.records[-3:]] == ["gmf-more", "mlp-more", "more"]
+    assert same_weights(loaded, model.learn(log, "more"))
+
+
 def test_a_job_too_large_for_memory_is_refused_with_an_estimate(log, monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 2**29)
     with pytest.raises(TrainingError, match=r"needs about \d+\.\d GiB of memory, and 0.5 GiB is free"):
@@ -110,6 +119,8 @@ def test_a_log_too_small_for_validation_still_trains():
         (NeuMF(factors=16), 500, "full"),
         (NeuMF(factors=8), 5, "full"),
         (GMF(), 5, "full"),
+        (ncf_tf.DMF(), 5, "full"),
+        (ncf_tf.HistoryMF(), 5, "full"),
     ],
 )
 def test_only_wide_layers_on_many_items_are_validated_on_a_sample(log, monkeypatch, settings, many, protocol):
