@@ -9,6 +9,10 @@ class DataError(NcfError, ValueError):
     """The interactions cannot be read or used."""
 
 
+class NoEventsError(DataError):
+    """A source is well formed, but holds no event that counts."""
+
+
 class SettingsError(NcfError, ValueError):
     """A setting is unknown, out of range or at odds with another."""
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -38,6 +39,21 @@ def _digest(path: Path) -> str:
 
 def is_finished(folder: Path) -> bool:
     return (folder / MANIFEST).exists()
+
+
+def export_facts(folder: Path, base: Path) -> dict[str, Any]:
+    """What a run keeps of where it is exported. It holds no absolute path."""
+    folder, base = folder.resolve(), base.resolve()
+    way = os.path.relpath(base, folder) if base.drive == folder.drive else None
+    return {"export": way and {"from": folder.name, "to": way}}
+
+
+def last_export(folder: Path, facts: Mapping[str, Any]) -> Path | None:
+    """None for a run that was copied or moved alone: a copy must not publish over the original's versions."""
+    last, folder = facts.get("export"), folder.resolve()
+    if last and last["from"] == folder.name and (folder / last["to"]).is_dir():
+        return (folder / last["to"]).resolve()
+    return None
 
 
 def check_ours(folder: Path) -> None:

@@ -91,8 +91,9 @@ class Reading:
         bool | None, _reading("--day-first/--month-first", help="How to read a date such as 01/02/2024.")
     ] = None
 
-    def options(self) -> dict[str, Any]:
-        """The keywords of `load` that also suit later files from the same source."""
+    def load(self, source: str, **more: Any) -> "Interactions":
+        from ncf_tf.data import load
+
         try:
             weights = {
                 name: float(weight) for name, weight in _pairs("--event-weight", self.event_weight).items()
@@ -101,12 +102,7 @@ class Reading:
             raise SettingsError(f"--event-weight takes TYPE=NUMBER, not {self.event_weight}.") from error
         columns = {role: getattr(self, f"{role}_col") for role in ("user", "item", "time", "rating", "event")}
         others = {name: getattr(self, name) for name in ("min_rating", "encoding", "decimal", "day_first")}
-        return given(columns | others | {"event_weights": weights or None})
-
-    def load(self, source: str, **defaults: Any) -> "Interactions":
-        from ncf_tf.data import load
-
-        return load(source, **defaults | self.options(), titles=self.titles)
+        return load(source, **columns, **others, **more, event_weights=weights, titles=self.titles)
 
 
 @dataclass
@@ -187,14 +183,15 @@ class Testing:
 @dataclass
 class Publishing:
     export_dir: Annotated[
-        Path | None, _saving(help="TensorFlow Serving's base path; by default saved_models/<model>.")
+        Path | None,
+        _saving(help="TensorFlow Serving's base path; by default the run's last, or saved_models/<model>."),
     ] = None
     keep: Annotated[int | None, _saving(min=1, help="Remove all but this many of the newest versions.")] = (
         None
     )
 
-    def base(self, model: str) -> Path:
-        return self.export_dir or Path("saved_models", model)
+    def base(self, model: str, last: Path | None = None) -> Path:
+        return self.export_dir or last or Path("saved_models", model)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The commands that train."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -72,8 +72,8 @@ def update(
     import_tensorflow()
     from ncf_tf.jobs import update as job
 
-    def read(saved: Mapping[str, Any]) -> "Interactions":
-        log = reading.load(data, **saved)
+    def read(known: "Interactions") -> "Interactions":
+        log = reading.load(data, like=known)
         printing.data_summary(log.summary())
         return log
 
@@ -123,7 +123,6 @@ def _run(
         split=testing.split or ("leave-one-out" if learning.preset and not log.given_test else None),
         seed=testing.seed,
         baselines=names(testing.baselines) if testing.baselines else None,
-        reading=reading.options(),
         **budget,
     )
     out = saving.out or _new_folder(candidates[0].model.name if len(candidates) == 1 else "compare")

@@ -108,7 +108,10 @@ def similar(
 def export(run: Run, publishing: Publishing) -> None:
     """Publish a saved run as the next SavedModel version."""
     model = open_run(run)
-    typer.echo(model.export(publishing.base(model.model.name), publishing.keep))
+    from ncf_tf.run_folder import last_export
+
+    base = publishing.base(model.model.name, last_export(run, model.facts))
+    typer.echo(model.export(base, publishing.keep))
 
 
 def evaluate(
@@ -120,12 +123,12 @@ def evaluate(
     """Score a saved run on other interactions, beside popularity."""
     model = open_run(run)
     from ncf_tf.evaluation import Assessment, Holdout, fit_baselines
-    from ncf_tf.recommender import require_users
+    from ncf_tf.recommender import require_users, scorable
 
     log, repeats = model.trained.log, model.training.allow_repeats
-    test = reading.load(data, **model.facts.get("reading", {}))
+    test = reading.load(data, like=log)
     printing.data_summary(test.summary())
-    test = test.given_test or test
+    test = scorable(model, test.given_test or test)
     require_users(Holdout.build(log, test, allow_repeats=repeats))
     common: dict[str, Any] = {"k": k, "seed": model.seed, "allow_repeats": repeats}
     baselines = fit_baselines(log, names=["popularity"], **common)

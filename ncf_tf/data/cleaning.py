@@ -7,20 +7,21 @@ import pandas as pd
 import pyarrow as pa
 
 from ncf_tf.arrays import Floats, Ints
-from ncf_tf.data.dates import parse_dates, plain_times
+from ncf_tf.data.dates import evident_day_first, parse_dates, plain_times
 from ncf_tf.data.ids import without_point_zero
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
 from ncf_tf.data.names import FLAGS, POSITIONS, QUANTITIES
-from ncf_tf.data.numerals import BadValue, look_numeric, parse_numbers
+from ncf_tf.data.numerals import BadValue, evident_mark, look_numeric, parse_numbers
 from ncf_tf.data.options import ReadOptions
 from ncf_tf.data.readers import Table
 from ncf_tf.data.rows import Rows
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.data.titles import commonest_titles
 from ncf_tf.data.vocabulary import compact, sort_ids
-from ncf_tf.errors import DataError
+from ncf_tf.errors import DataError, NoEventsError
 
 _PLACEHOLDERS = ("NULL", "null", "None", "nan", "NaN", "\\N", "#N/A", "undefined")
+_MALFORMED = {"no user", "no item", "no time"}
 _MOST_TYPES_LISTED = 8
 _LARGEST = 1e30
 
@@ -38,7 +39,8 @@ def clean(table: Table, roles: Mapping[str, int], options: ReadOptions) -> Inter
     _drop_rare(rows, {"user": (users, options.min_user_events), "item": (items, options.min_item_events)})
     if not rows.keep.any():
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rows.dropped.items())
-        raise DataError(f"Every row of {table.name} was dropped ({reasons}). {rows.notes[0]}")
+        kind = DataError if rows.dropped.keys() <= _MALFORMED else NoEventsError
+        raise kind(f"Every row of {table.name} was dropped ({reasons}). {rows.notes[0]}")
 
     times = None if times is None else times[rows.keep]
     how: SplitName = "random"
@@ -57,7 +59,7 @@ def clean(table: Table, roles: Mapping[str, int], options: ReadOptions) -> Inter
         times=times,
         weights=None if weights is None else weights[rows.keep],
         quantities=ratings is not None and rows.is_named("rating", QUANTITIES),
-        origin=Origin(table.name, False, len(rows.keep), rows.dropped, tuple(rows.notes)),
+        origin=Origin(table.name, False, len(rows.keep), rows.dropped, tuple(rows.notes), rows.settled),
         split=how,
         titles=titles,
     )
@@ -117,25 +119,41 @@ def _weights(rows: Rows, asked: Mapping[str, float]) -> Floats | None:
 def _ratings(rows: Rows, options: ReadOptions) -> Floats | None:
     ratings = None
     if "rating" in rows.roles:
-        doubt = rows.table.separator == ";"
-        parsed = rows.parse(
-            "rating", lambda text: _finite(parse_numbers(text, options.decimal, doubt_points=doubt))
-        )
-        ratings = rows.unless_empty("rating", parsed.astype(np.float32))
+        ratings = _numbers(rows, options).astype(np.float32)
+        if options.min_rating is None:
+            ratings = rows.unless_empty("rating", ratings)
     if ratings is None:
         if options.min_rating is not None:
             raise DataError(
                 f"--min-rating needs ratings. Name their column in {rows.table.name} with --rating-col."
             )
         return None
-    given = ratings[rows.keep & ~np.isnan(ratings)]
-    if ((given == 0) | (given == 1)).all() and (given.any() or rows.is_named("rating", FLAGS)):
+    if _zero_means_no(rows, ratings[rows.keep & ~np.isnan(ratings)], options.before.get("zero_means_no")):
         rows.drop(ratings == 0, "0 in a 0/1 column")
     rows.drop(ratings < 0, "negative rating or quantity")
     ratings[~(ratings > 0)] = 0
     if options.min_rating is not None:
         rows.drop(ratings < np.float32(options.min_rating), "below --min-rating")
     return ratings
+
+
+def _numbers(rows: Rows, options: ReadOptions) -> Floats:
+    typed = pd.api.types.is_numeric_dtype(rows.columns["rating"].dtype)
+
+    def parse(text: pd.Series) -> Floats:
+        earlier = options.before.get("decimal") if rows.table.separator else None
+        mark = rows.settle("decimal", options.decimal, evident_mark(text), earlier)
+        return _finite(parse_numbers(text, "." if typed else mark, doubt_points=rows.table.separator == ";"))
+
+    return rows.parse("rating", parse)
+
+
+def _zero_means_no(rows: Rows, given: Floats, before: bool | None) -> bool:
+    """It does in a column of 0 and 1. Among other numbers it means unrated."""
+    if not ((given == 0) | (given == 1)).all():
+        return bool(rows.settle("zero_means_no", False if (given == 0).any() else None))
+    named = rows.is_named("rating", FLAGS) or None
+    return bool(rows.settle("zero_means_no", named, before, bool(given.any()) or None))
 
 
 def _times(rows: Rows, options: ReadOptions) -> Floats | None:
@@ -145,7 +163,8 @@ def _times(rows: Rows, options: ReadOptions) -> Floats | None:
     def parse(text: pd.Series) -> Floats:
         if look_numeric(text[text != ""]).sum() > (text != "").sum() / 2:
             return _finite(parse_numbers(text, options.decimal))
-        return parse_dates(text, options.day_first)
+        answers = options.day_first, evident_day_first(text), options.before.get("day_first")
+        return parse_dates(text, rows.settle("day_first", *answers))
 
     parsed = plain_times(rows.columns["time"])
     if parsed is None or np.isinf(parsed).any():

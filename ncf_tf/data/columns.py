@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
-from ncf_tf.data.names import PATTERNS, plain, recognise
+from ncf_tf.data.names import PATTERNS, QUANTITIES, is_named, plain, recognise
 from ncf_tf.data.numerals import look_numeric, tidy
 from ncf_tf.data.options import Column
 from ncf_tf.data.readers import Table
@@ -64,6 +65,38 @@ def choose_columns(table: Table, asked: Mapping[str, Column], usual: Mapping[str
             f"{_listing(table)}. {_remedy(table, *missing)}"
         )
     return {role: roles[role] for role in PATTERNS if role in roles}
+
+
+def remember_columns(table: Table, roles: Mapping[str, int], asked: Mapping[str, Column]) -> dict[str, Any]:
+    """What `columns_as_before` needs for a later file."""
+    used = {role: at for role, at in roles.items() if role != "title"}
+    return {
+        "names": {role: table.header[at] for role, at in used.items()} if table.header else {},
+        "numbers": {role: at + 1 for role, at in used.items()},
+        "width": table.width,
+        "ignored": [role for role in asked if role not in roles],
+    }
+
+
+def columns_as_before(table: Table, before: Mapping[str, Any]) -> dict[str, Column]:
+    """An earlier file's choices, as far as this table has its names or else its shape."""
+    header, names = table.header or [], before.get("names", {})
+    columns: dict[str, Column] = dict.fromkeys(before.get("ignored", ()), "none")
+    named: dict[str, Column] = {}
+    for role, name in names.items():
+        number = before["numbers"][role]
+        if header[number - 1 : number] == [name]:
+            named[role] = number
+        elif plain(name) and plain(name) in map(plain, header):
+            named[role] = name
+    speaks = named or any(recognise(role, header) for role in _REQUIRED)
+    if not speaks and table.width == before.get("width") and not (header and names):
+        return columns | before["numbers"]
+    # Quantities and ratings are on different scales, so one cannot stand in for the other.
+    found = recognise("rating", header) if "rating" in names else []
+    if found and is_named(header[found[0]], QUANTITIES) != is_named(names["rating"], QUANTITIES):
+        columns["rating"] = "none"
+    return columns | named
 
 
 def find_column(table: Table, role: str, column: Column) -> int | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data.interactions import Interactions
+from ncf_tf.data.matching import spelled_like
 from ncf_tf.data.ordering import event_order, run_starts
 from ncf_tf.data.vocabulary import sort_ids
 from ncf_tf.errors import DataError
@@ -30,6 +31,7 @@ def combine(old: Interactions, new: Interactions) -> Combined:
     Events are the same if they agree in every column that both logs have. One that occurs m times in
     `old` and n times in `new` occurs max(m, n) times in the result. `old` decides whether there are ratings.
     """
+    new = spelled_like(old, new)
     both, kept = _side_by_side(old, new)
     titles, added = {**old.titles, **new.titles}, both.take(kept[kept >= len(old)])
     if not len(added):
@@ -41,8 +43,19 @@ def combine(old: Interactions, new: Interactions) -> Combined:
         synthetic=old.origin.synthetic or new.origin.synthetic,
         rows_read=old.origin.rows_read + new.origin.rows_read,
         rows_dropped=dict(dropped),
+        reading={**new.origin.reading, **old.origin.reading},
     )
     return Combined(replace(both.take(kept), origin=origin, titles=titles, given_test=old.given_test), added)
+
+
+def unlearned(log: Interactions, test: Interactions) -> Interactions:
+    """The test events that `log` lacks. Without times, repeats look the same as those, and all stay."""
+    if log.times is None or test.times is None:
+        return spelled_like(log, test)
+    added = combine(log, test).added
+    if not len(added):
+        raise DataError(f"The model has learned every event of {test.origin.name}. Give it newer ones.")
+    return replace(added, origin=test.origin, negatives=test.negatives)
 
 
 def _side_by_side(old: Interactions, new: Interactions) -> tuple[Interactions, Ints]:

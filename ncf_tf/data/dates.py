@@ -37,7 +37,7 @@ def plain_times(column: pd.Series) -> Floats | None:
 
 
 def parse_dates(text: pd.Series, day_first: bool | None) -> Floats:
-    """Return tidy text as seconds, NaN where missing. One order of day and month holds for the column."""
+    """Return tidy text as seconds, NaN where missing. `day_first` is None if nothing settles it."""
     text = _year_first(text, day_first).str.replace(r" ?(UTC|GMT)$", "+00:00", regex=True)
     # Without this check, a time of day alone would be given today's date.
     dated = (text.str.contains(_MONTH_NAME) | text.str.match(_YEAR_FIRST)).to_numpy()
@@ -63,31 +63,51 @@ def _seconds(moments: pd.Series) -> Floats:
     return ((moments - _EPOCH) / pd.Timedelta(seconds=1)).to_numpy(np.float64, na_value=np.nan)
 
 
+def evident_day_first(text: pd.Series) -> bool | None:
+    """Whether dates such as 31/1/24 have the day first, if one of them shows it."""
+    if not text.str.match(_YEAR_LAST).any():
+        return None
+    first, second, last = _numbers(text)
+    if _may_begin_with_year(text, first, second, last):
+        return None
+    return True if (first > 12).any() else False if (second > 12).any() else None
+
+
+def _numbers(text: pd.Series) -> list[pd.Series]:
+    """The three numbers of each date such as 31/1/24, and 0 for any other."""
+    chosen = text.str.match(_YEAR_LAST)
+    return [
+        text.str.replace(f"(?s){_YEAR_LAST}.*", rf"\{group}", regex=True)
+        .where(chosen, "0")
+        .astype("int64[pyarrow]")
+        for group in (1, 2, 3)
+    ]
+
+
+def _may_begin_with_year(text: pd.Series, first: pd.Series, second: pd.Series, last: pd.Series) -> bool:
+    """With dashes that is usual. With other marks, the sign is that a log has more days than years."""
+    marks = "[./-]" if last.nunique() > first.nunique() else "-"
+    fits = text.str.match(rf"[0-9]{{2}}{marks}[0-9]{{2}}{marks}[0-9]{{2}}\b") == text.str.match(_YEAR_LAST)
+    return bool(fits.all() and (second <= 12).all() and (last <= 31).all())
+
+
 def _year_first(text: pd.Series, day_first: bool | None) -> pd.Series:
     """Rewrite dates such as 31/1/24 as 2024-1-31."""
     chosen = text.str.match(_YEAR_LAST)
     if not chosen.any():
         return text
-    first, second, year = (
-        text.str.replace(f"(?s){_YEAR_LAST}.*", rf"\{group}", regex=True)
-        .where(chosen, "0")
-        .astype("int64[pyarrow]")
-        for group in (1, 2, 3)
-    )
-    if day_first is None:
-        day_first = bool((first > 12).any())
-        dashed = text.str.match(r"[0-9]{2}-[0-9]{2}-[0-9]{2}\b")
-        if (dashed == chosen).all() and (second <= 12).all() and (year <= 31).all():
-            raise BadValue(
-                chosen.to_numpy(),
-                "may begin with the year, the day or the month. Write years in full, or say --day-first "
-                "or --month-first",
-            )
-        if not day_first and (second <= 12).all() and (first != second).any():
-            raise BadValue(
-                (first != second).to_numpy(bool),
-                "may have the day or the month first. Say --day-first or --month-first",
-            )
+    first, second, year = _numbers(text)
+    if day_first is None and _may_begin_with_year(text, first, second, year):
+        raise BadValue(
+            chosen.to_numpy(),
+            "may begin with the year, the day or the month. Write years in full, or say --day-first "
+            "or --month-first",
+        )
+    if day_first is None and (first != second).any():
+        raise BadValue(
+            (first != second).to_numpy(bool),
+            "may have the day or the month first. Say --day-first or --month-first",
+        )
     impossible = ((second if day_first else first) > 12).to_numpy(bool)
     if impossible.any():
         raise BadValue(impossible, f"is not a date with the {'day' if day_first else 'month'} first")

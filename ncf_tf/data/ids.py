@@ -9,21 +9,28 @@ import pandas as pd
 from ncf_tf.errors import DataError
 
 _POINT_ZERO = r"(-?[0-9]+\.0)?"
+_WHOLE_OR_MISSING = rf"{_POINT_ZERO}|-?[1-9][0-9]*|0|nan"
 
 
 def as_ids(values: object, known: pd.Index | None = None) -> list[str]:
     """Return one id, or several, as a log would hold them: 17, 17.0 and " 17 " are all "17".
 
-    The text "17.0" is "17" too, unless it is among the `known` ids or, without those, other values are
-    written differently. A missing id is "".
+    The text "17.0" is "17" too, unless it is among the `known` ids or, without those, some other value is
+    no whole number. A missing id is "".
     """
     several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
     listed = list(values) if several else [values]  # type: ignore[call-overload]
     ids = as_text(pd.Index(listed, dtype=object, tupleize_cols=False))
     if known is None:
         return without_point_zero(ids).tolist()
-    floats = ids.str.fullmatch(_POINT_ZERO) & (known.get_indexer(ids) < 0)
-    return ids.where(~floats, ids.str.removesuffix(".0")).tolist()
+    return as_known(ids, known).tolist()
+
+
+def as_known(ids: pd.Index, known: pd.Index) -> pd.Index:
+    """Write whole numbers with ".0" where `known` has them so, and otherwise without."""
+    bare = ids.where(~ids.str.fullmatch(_POINT_ZERO), ids.str.removesuffix(".0"))
+    pointed = (bare + ".0").where(bare.str.fullmatch("-?[0-9]+"), bare)
+    return ids.where(known.get_indexer(ids) >= 0, pointed.where(known.get_indexer(pointed) >= 0, bare))
 
 
 def as_text(values: pd.Index) -> pd.Index:
@@ -35,7 +42,7 @@ def as_text(values: pd.Index) -> pd.Index:
 
 def without_point_zero(ids: pd.Index) -> pd.Index:
     """Undo what a tool did when it stored a column of whole numbers, some missing, as floats."""
-    if np.all(ids.str.fullmatch(_POINT_ZERO)):
+    if np.all(ids.str.fullmatch(_WHOLE_OR_MISSING)):
         return ids.str.removesuffix(".0")
     return ids
 

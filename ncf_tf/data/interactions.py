@@ -27,6 +27,8 @@ class Origin:
     rows_read: int = 0
     rows_dropped: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """What was asked for or found out, which a later and smaller file may not settle by itself."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,11 @@ import pandas as pd
 
 from ncf_tf.data import movielens
 from ncf_tf.data.cleaning import clean
-from ncf_tf.data.columns import choose_columns, find_column, names_among
+from ncf_tf.data.columns import choose_columns, columns_as_before, find_column, names_among, remember_columns
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.lists import read_negatives
+from ncf_tf.data.matching import spelled_like
 from ncf_tf.data.options import Column, DecimalMark, ReadOptions
 from ncf_tf.data.readers import Table, locate, open_frame, open_table
 from ncf_tf.data.readers.files import beside
@@ -42,22 +43,26 @@ def load(
     encoding: str | None = None,
     day_first: bool | None = None,
     decimal: DecimalMark | None = None,
+    like: Interactions | None = None,
 ) -> Interactions:
     """Read `demo`, `movielens/<release>`, a file, the prefix of the three NCF files, or a DataFrame.
 
     A column is a name or a number from 1. Those left out are recognised by name; "none" ignores a time,
-    rating or event column. `test` is read with the same options into `given_test`.
+    rating or event column. `test` is read with the same options into `given_test`. `like` is an earlier log
+    from the same source: what its reading was told or found out holds where this call and file are silent.
     """
+    before = like.origin.reading if like else {}
     asked = {"user": user, "item": item, "time": time, "rating": rating, "event": event}
     options = ReadOptions(
         columns={role: column for role, column in asked.items() if column is not None},
-        event_weights=event_weights or {},
-        min_rating=min_rating,
+        event_weights=event_weights or before.get("event_weights", {}),
+        min_rating=before.get("min_rating") if min_rating is None else min_rating,
         min_user_events=min_user_events,
         min_item_events=min_item_events,
-        encoding=encoding,
+        encoding=encoding or before.get("encoding"),
         day_first=day_first,
         decimal=decimal,
+        before=before,
     )
     if isinstance(source, str | Path) and not _path(source).is_file() and _path(source, _NCF_TRAIN).exists():
         test = _path(source, _NCF_TEST) if test is None else test
@@ -65,7 +70,12 @@ def load(
     else:
         log = _read(source, options)
     if test is not None:
-        log = replace(log, given_test=_read(test, options, as_test=True))
+        given = _read(test, replace(options, before=log.origin.reading), as_test=True)
+        log = replace(log, given_test=spelled_like(log, given))
+    if like:
+        log = replace(
+            log, titles={item: text for item, text in log.titles.items() if item not in like.titles}
+        )
     return _titled(log, titles, options)
 
 
@@ -105,7 +115,9 @@ def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Int
 
 def _read_file(path: Path, options: ReadOptions, as_test: bool) -> Interactions:
     file = locate(path, movielens.TITLE_FILES)
-    table = open_table(file, options.encoding, names_among(options.columns))
+    table = open_table(
+        file, options.encoding, names_among({**options.before.get("names", {}), **options.columns})
+    )
     is_movielens, is_ncf = movielens.is_movielens(file, table), file.name.endswith((_NCF_TRAIN, _NCF_TEST))
     if not is_movielens and not is_ncf:
         return _events(table, options, as_test)
@@ -119,7 +131,7 @@ def _read_file(path: Path, options: ReadOptions, as_test: bool) -> Interactions:
 def _events(
     table: Table, options: ReadOptions, as_test: bool, usual: Mapping[str, int] | None = None
 ) -> Interactions:
-    asked = options.columns
+    asked = {**columns_as_before(table, options.before), **options.columns}
     if as_test:
         # A test set needs only users and items, and has few events for each.
         asked = {
@@ -138,12 +150,18 @@ def _events(
             event_weights=options.event_weights if "event" in roles else {},
         )
     log = clean(table, roles, options)
-    return replace(log.take(log.order()), origin=log.origin)
+    told = {
+        "event_weights": dict(options.event_weights),
+        "min_rating": options.min_rating,
+        "encoding": options.encoding,
+    }
+    reading = {**log.origin.reading, **told, **remember_columns(table, roles, asked)}
+    return replace(log.take(log.order()), origin=replace(log.origin, reading=reading))
 
 
 def _demo(options: ReadOptions) -> Interactions:
     log = demo()
-    if options == ReadOptions():
+    if options == ReadOptions(before=options.before):
         return log
     read = _events(open_frame(log.to_frame(), log.origin.name), options, as_test=False)
     return replace(read, origin=replace(read.origin, synthetic=True), titles=log.titles)

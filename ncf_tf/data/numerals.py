@@ -36,17 +36,24 @@ def look_numeric(text: pd.Series) -> Bools:
     return _fits(text, ".") | _fits(text, ",")
 
 
+def evident_mark(text: pd.Series) -> DecimalMark | None:
+    """The decimal mark, if the other one would not fit."""
+    text = _without_spaces(text)
+    point, comma = _fits(text, "."), _fits(text, ",")
+    return None if point.sum() == comma.sum() else "." if point.sum() > comma.sum() else ","
+
+
 def parse_numbers(text: pd.Series, decimal: DecimalMark | None, *, doubt_points: bool = False) -> Floats:
     """Return tidy text as numbers, NaN where missing. One decimal mark holds for the whole column.
 
     `doubt_points` is for files from places where 1.234 may well be a whole number.
     """
     text = _without_spaces(text.str.lower().replace(_WORDS))
-    fits = {mark: _fits(text, mark) for mark in ([decimal] if decimal else _OTHER_MARK)}
-    mark = max(fits, key=lambda mark: fits[mark].sum())
-    if not fits[mark].all():
-        raise BadValue(~fits[mark], "is not a number like the others")
-    if decimal is None and all(fit.all() for fit in fits.values()):
+    decimal = decimal or evident_mark(text)
+    mark = decimal or "."
+    if not (fits := _fits(text, mark)).all():
+        raise BadValue(~fits, "is not a number like the others")
+    if decimal is None:
         unsure = text.str.contains("[.,]" if doubt_points else ",").to_numpy()
         if unsure.any():
             raise BadValue(

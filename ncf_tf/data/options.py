@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from ncf_tf.errors import SettingsError
 
@@ -23,6 +23,8 @@ class ReadOptions:
     encoding: str | None = None
     day_first: bool | None = None
     decimal: DecimalMark | None = None
+    before: Mapping[str, Any] = field(default_factory=dict)
+    """The `Origin.reading` of an earlier file from the same source."""
 
     def __post_init__(self) -> None:
         for name, weight in self.event_weights.items():

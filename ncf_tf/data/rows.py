@@ -1,6 +1,7 @@
 """The rows of a table on their way to becoming events."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from ncf_tf.data.ids import as_text
 from ncf_tf.data.names import is_named
 from ncf_tf.data.numerals import BadValue, tidy
 from ncf_tf.data.readers import Table
-from ncf_tf.errors import DataError
+from ncf_tf.errors import DataError, NoEventsError
 
 
 class Rows:
@@ -19,7 +20,7 @@ class Rows:
 
     def __init__(self, table: Table, roles: Mapping[str, int]) -> None:
         if not table.sample:
-            raise DataError(f"{table.name} has a header but no rows.")
+            raise NoEventsError(f"{table.name} has a header but no rows.")
         self.table = table
         self.roles = roles
         fetched = table.read(list(roles.values()))
@@ -27,6 +28,14 @@ class Rows:
         self.keep: Bools = np.ones(len(self.columns["item"]), bool)
         self.dropped: dict[str, int] = {}
         self.notes = [describe_columns(table, roles), *table.notes]
+        self.settled: dict[str, Any] = {}
+
+    def settle(self, question: str, *answers: Any) -> Any:
+        """Return the first answer that is not None, and keep it for later files."""
+        answer = next((answer for answer in answers if answer is not None), None)
+        if answer is not None:
+            self.settled[question] = answer
+        return answer
 
     def name(self, role: str) -> str:
         return self.table.header[self.roles[role]] if self.table.header else ""

@@ -7,6 +7,7 @@ from ncf_tf.evaluation.intervals import Interval, mean_interval
 from ncf_tf.evaluation.ranking import PairScorer
 
 DRAWS = 20
+FEWEST_USERS = 10
 
 
 def affinity(scorer: PairScorer, holdout: Holdout) -> Interval:
@@ -17,7 +18,7 @@ def affinity(scorer: PairScorer, holdout: Holdout) -> Interval:
     targets, rng = holdout.targets, np.random.default_rng(0)
     lengths = np.diff(targets.indptr)
     rows = np.flatnonzero(lengths)
-    if len(rows) < 2:
+    if len(rows) < FEWEST_USERS:
         return Interval(0.5, 0.0, 1.0)
     own = targets.indices[
         targets.indptr[rows, None] + rng.integers(lengths[rows, None], size=(len(rows), DRAWS))
@@ -27,5 +28,9 @@ def affinity(scorer: PairScorer, holdout: Holdout) -> Interval:
     mine, theirs = np.hsplit(scorer(holdout.users[rows], np.hstack([own, others])), 2)
     # An item that the user has could not have been held out for them, and would score high.
     fair = ~holdout.seen[np.repeat(rows, DRAWS), others.ravel()].reshape(own.shape)
+    # Two users with the same item say nothing of tastes, and on the day of a promotion they are many.
+    fair &= own != others
+    if fair.any(1).sum() < 2:
+        return Interval(0.5, 0.5, 0.5) if (own == others).all() else Interval(0.5, 0.0, 1.0)
     wins = ((mine > theirs) + 0.5 * (mine == theirs)) * fair
     return mean_interval(wins.sum(1)[fair.any(1)] / fair.sum(1)[fair.any(1)])

@@ -2,9 +2,9 @@
 
 import gc
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,8 +34,6 @@ class Plan:
     minutes: float = math.inf
     """For the search on validation rows, over all the models."""
     trials: int = 0
-    reading: Mapping[str, Any] = field(default_factory=dict)
-    """How the data was read, so that later files can be read in the same way."""
 
 
 class Outcome(NamedTuple):
@@ -97,7 +95,8 @@ def train(
         split = rows.split
         del rows, test, ranked
         gc.collect()
-        best.facts["reading"] = dict(plan.reading)
+        base = to.base(best.model.name)
+        best.facts |= run_folder.export_facts(to.out, base)
         metrics: dict[str, Any] = best.summary() | {"data": summary, "split": split, "k": first.k} | tested
         metrics["epochs"] += others
         for name, ndcg in scores.items():
@@ -106,7 +105,7 @@ def train(
             metrics["trials"] = trials
         report = render_report(metrics, sample_users(best))
         with run_folder.saving(to.out, best.state()):
-            version = best.export(to.base(best.model.name), to.keep)
+            version = best.export(base, to.keep)
         files.write_text(to.out / run_folder.REPORT, report)
         best.write_results(to.out, metrics)
         return Outcome(metrics, version)

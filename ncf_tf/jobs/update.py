@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ncf_tf import run_folder
 from ncf_tf.data import Interactions, combine
-from ncf_tf.errors import RunError
+from ncf_tf.errors import NoEventsError, RunError
 from ncf_tf.jobs import gate
 from ncf_tf.jobs.train import describe_epoch
 from ncf_tf.progress import log as notes
@@ -27,19 +27,26 @@ class Outcome(NamedTuple):
 
 def update(
     folder: Path,
-    read: Callable[[Mapping[str, Any]], Interactions],
-    base: Callable[[str], Path],
+    read: Callable[[Interactions], Interactions],
+    choose_base: Callable[[str, Path | None], Path],
     keep: int | None = None,
     training: Mapping[str, Any] | None = None,
 ) -> Outcome:
-    """`read` takes the options that the run's data was read with. `training` holds for this update alone."""
+    """`read` is given the run's log, and `choose_base` its model's name and where it was last exported.
+
+    `training` holds for this update alone.
+    """
     run_folder.manifest(folder)
     with run_folder.locked(folder):
         if (folder / run_folder.UNFINISHED).exists():
             raise RunError(f"Training in {folder} was interrupted. First finish it with --resume.")
         live = Recommender.load(folder)
-        check_destination(base(live.model.name), keep)
-        extract = read(live.facts.get("reading", {}))
+        base = choose_base(live.model.name, run_folder.last_export(folder, live.facts))
+        check_destination(base, keep)
+        try:
+            extract = read(live.trained.log)
+        except NoEventsError as quiet:
+            return Outcome(True, f"There are no new events, so nothing changed. {quiet}")
         whole, fresh = combine(live.trained.log, extract)
         if not len(fresh):
             return Outcome(True, "The run already has all of these events, so nothing changed.")
@@ -60,10 +67,10 @@ def update(
             return Outcome(False, verdict["text"])
         updated = learn(whole)
         entry = {"data": extract.origin.name, "new_events": len(fresh), "gate": verdict}
-        updated.facts = live.facts | {"updates": [*earlier, entry]}
+        updated.facts = live.facts | run_folder.export_facts(folder, base) | {"updates": [*earlier, entry]}
         # The version comes first: were the job killed between the two, running it again would finish it.
         with run_folder.saving(folder, updated.state()):
-            version = updated.export(base(live.model.name), keep)
+            version = updated.export(base, keep)
         updated.write_results(
             folder, _tested(folder) | updated.summary() | {"updates": updated.facts["updates"]}
         )

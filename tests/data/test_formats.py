@@ -193,3 +193,9 @@ def test_too_many_rows_are_refused(saved, monkeypatch):
     for source in (saved(CLEAN), frame(), saved(frame().to_parquet(), "log.parquet")):
         with pytest.raises(DataError, match="more than 3 rows"):
             load(source)
+
+
+def test_a_stray_quote_cannot_swallow_rows(saved):
+    with pytest.raises(DataError, match="stray quote"):
+        load(saved('user\titem\tnote\na\tx\t"Heroes\nb\ty\tlive\nc\tz\tvinyl 12"\nd\tx\tnew\n'))
+    assert len(load(saved('user\titem\tnote\na\tx\t"two\nlines"\nb\ty\tlive\n'))) == 2

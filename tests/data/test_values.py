@@ -154,3 +154,13 @@ def test_typed_times():
         log = load(pd.DataFrame({"user": [1, 2], "item": 1, "time": [time, None]}))
         assert log.times.tolist() == [seconds]
         assert log.origin.rows_dropped == {"no time": 1}
+
+
+@pytest.mark.parametrize("mark", "/.")
+def test_a_short_year_that_comes_first_is_not_taken_for_a_day(saved, mark):
+    def read(*dates):
+        return load(saved("user,item,date\n" + "".join(f"a,x,{d.replace('/', mark)}\n" for d in dates)))
+
+    with pytest.raises(DataError, match="may begin with the year"):
+        read("24/01/25", "24/02/03", "23/12/30")
+    assert read("25/01/24", "03/02/24", "30/12/23").times.max() == 1_706_918_400

@@ -8,8 +8,9 @@ import pytest
 from helpers import clubs, command
 
 from ncf_tf import Recommender
+from ncf_tf.run_folder import last_export
 
-UPDATE = ["update", "run", "--export-dir", "served", "--data"]
+UPDATE = ["update", "run", "--data"]
 NAMES = ["who", "what", "stars", "when"]
 
 
@@ -46,6 +47,22 @@ def test_an_update_adds_only_what_is_new_and_a_second_changes_nothing(contents, 
     assert command(*UPDATE, "new.csv") == 0
     assert contents() == before
     assert "nothing changed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("rows", ["", "u1,i1,-1,999999\n"], ids=["no rows", "only a return"])
+def test_a_quiet_day_is_no_failure(contents, rows, capsys):
+    before = contents()
+    Path("quiet.csv").write_text(f"{','.join(NAMES)}\n{rows}")
+    assert command(*UPDATE, "quiet.csv") == 0
+    assert "no new events" in capsys.readouterr().out
+    assert contents() == before
+
+
+def test_a_copy_of_a_run_does_not_publish_over_the_original(contents):
+    facts = Recommender.load("run").facts
+    assert last_export(Path("run"), facts) == Path("served").resolve()
+    for copy in ("trial", "elsewhere/run"):
+        assert last_export(Path(shutil.copytree("run", copy)), facts) is None
 
 
 def test_a_worse_candidate_is_not_published(contents, capsys):

@@ -90,6 +90,10 @@ def _chunks(name: str, stream: IO[str], separator: str, width: int, skip: int) -
             if shifted.any() or not isinstance(chunk.index, pd.RangeIndex):
                 row = separator.join(chunk.iloc[shifted.argmax()])
                 raise DataError(f"A row of {name} has more than {width} fields: {row[:80]!r}. {advice}")
+            if separator in "\t|" and (cell := _swallower(chunk, separator, width)):
+                raise DataError(
+                    f"A stray quote in {name} joins several rows into one: {cell[:80]!r}. {advice}"
+                )
             if (chunk[0].to_numpy() == "").any():
                 chunk = chunk[(chunk.to_numpy() != "").any(axis=1)]
             yield chunk
@@ -99,6 +103,13 @@ def _chunks(name: str, stream: IO[str], separator: str, width: int, skip: int) -
         else:
             problem = f"{name} has a quote that is never closed, or is cut short."
         raise DataError(f"{problem} {advice}") from None
+
+
+def _swallower(chunk: pd.DataFrame, separator: str, width: int) -> str | None:
+    """A cell that holds whole rows. Tools that write tabs or bars often leave quotes as they are."""
+    columns = (cells for cells in chunk.to_numpy().T if "\n" in "".join(cells))
+    cells = (cell for column in columns for cell in column if "\n" in cell)
+    return next((cell for cell in cells if cell.count(separator) == cell.count("\n") * (width - 1)), None)
 
 
 class _SingleSeparator(io.TextIOBase):
