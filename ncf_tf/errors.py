@@ -21,5 +21,9 @@ class TrainingError(NcfError, RuntimeError):
     """Training or scoring cannot go on."""
 
 
+class LowMemoryError(TrainingError):
+    """A job needs more memory than is free just now."""
+
+
 class RunError(NcfError, RuntimeError):
     """A run folder or an export cannot be read or written."""

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ncf_tf import files, run_folder
 from ncf_tf.arrays import Floats
-from ncf_tf.data import Interactions, as_ids, check_trainable, combine, spelled_like, unlearned
+from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable
 from ncf_tf.errors import DataError, RunError, SettingsError, TrainingError
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled
 from ncf_tf.models import Model, model_named
@@ -208,7 +208,7 @@ class Recommender:
         """Write metrics.json and the TensorBoard logs."""
         files.write_text(folder / run_folder.METRICS, run_folder.to_json(metrics))
         log = self.trained.log
-        shown = np.argsort(-np.bincount(log.histories.items), kind="stable")[: board.PROJECTOR_ITEMS]
+        shown = np.argsort(-log.histories.popularity, kind="stable")[: board.PROJECTOR_ITEMS]
         labels = [log.titles.get(item, item) for item in log.item_ids[shown]]
         with files.replacing(folder / run_folder.BOARD) as path:
             board.write_run(path, metrics, self.scoring.items[0].numpy()[shown], labels)
@@ -236,19 +236,13 @@ def evaluate(model: Recommender, test: Interactions, k: int = 10) -> dict[str, A
     sampled = papers_protocol(train) or bool(test.negatives)
     repeats = model.training.allow_repeats
     holdout = Holdout.build(
-        train, scorable(model, test), allow_repeats=repeats, sampled=sampled, seed=model.seed
+        train, scorable(train, test, repeats), allow_repeats=repeats, sampled=sampled, seed=model.seed
     )
     require_users(holdout)
     results: dict[str, Any] = {"full": rank_full(model.scoring.scores, holdout, k).means()}
     if sampled:
         results["sampled"] = rank_sampled(model.scoring.pair_scores, holdout, k).means()
     return results | {"evaluated": {"users": len(holdout), "skipped": holdout.skipped}}
-
-
-def scorable(model: Recommender, test: Interactions) -> Interactions:
-    """Where repeats count as hits, an event that the model has learned must not."""
-    log = model.trained.log
-    return unlearned(log, test) if model.training.allow_repeats else spelled_like(log, test)
 
 
 def require_users(holdout: Holdout) -> None:

@@ -42,18 +42,20 @@ def is_finished(folder: Path) -> bool:
 
 
 def export_facts(folder: Path, base: Path) -> dict[str, Any]:
-    """What a run keeps of where it is exported. It holds no absolute path."""
+    """The way from a run to where it is exported, and a digest of the way back. Neither is absolute."""
     folder, base = folder.resolve(), base.resolve()
-    way = os.path.relpath(base, folder) if base.drive == folder.drive else None
-    return {"export": way and {"from": folder.name, "to": way}}
+    if base.drive != folder.drive:
+        return {}
+    back = hashlib.sha256(os.fsencode(os.path.relpath(folder, base))).hexdigest()
+    return {"export": {"way": Path(os.path.relpath(base, folder)).as_posix(), "back": back}}
 
 
-def last_export(folder: Path, facts: Mapping[str, Any]) -> Path | None:
-    """None for a run that was copied or moved alone: a copy must not publish over the original's versions."""
-    last, folder = facts.get("export"), folder.resolve()
-    if last and last["from"] == folder.name and (folder / last["to"]).is_dir():
-        return (folder / last["to"]).resolve()
-    return None
+def usual_export(folder: Path, facts: Mapping[str, Any]) -> Path | None:
+    """None for a run that was copied or moved alone, which has no claim on the original's versions."""
+    if "export" not in facts:
+        return None
+    base = (folder.resolve() / facts["export"]["way"]).resolve()
+    return base if base.is_dir() and export_facts(folder, base).get("export") == facts["export"] else None
 
 
 def check_ours(folder: Path) -> None:

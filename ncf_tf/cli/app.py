@@ -55,6 +55,6 @@ def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="ncf-tf")
-    except ncf_tf.NcfError as error:
+    except (ncf_tf.NcfError, PermissionError) as error:
         console.print(f"Error: {plain(error)}")
         sys.exit(MISTAKE)

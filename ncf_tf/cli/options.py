@@ -184,14 +184,14 @@ class Testing:
 class Publishing:
     export_dir: Annotated[
         Path | None,
-        _saving(help="TensorFlow Serving's base path; by default the run's last, or saved_models/<model>."),
+        _saving(help="TensorFlow Serving's base path; by default the run's own, or saved_models/<model>."),
     ] = None
     keep: Annotated[int | None, _saving(min=1, help="Remove all but this many of the newest versions.")] = (
         None
     )
 
-    def base(self, model: str, last: Path | None = None) -> Path:
-        return self.export_dir or last or Path("saved_models", model)
+    def base(self, model: str, usual: Path | None = None) -> Path:
+        return self.export_dir or usual or Path("saved_models", model)
 
 
 @dataclass

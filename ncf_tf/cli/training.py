@@ -91,6 +91,7 @@ def update(
     typer.echo(outcome.text)
     if not outcome.passed:
         typer.echo("Not published. The run and the live version are as they were.")
+        typer.echo("If these events are right, include them in the next extract.")
         raise typer.Exit(REJECTED)
     if outcome.version:
         typer.echo(f"Export:  {outcome.version}")

@@ -108,9 +108,9 @@ def similar(
 def export(run: Run, publishing: Publishing) -> None:
     """Publish a saved run as the next SavedModel version."""
     model = open_run(run)
-    from ncf_tf.run_folder import last_export
+    from ncf_tf.run_folder import usual_export
 
-    base = publishing.base(model.model.name, last_export(run, model.facts))
+    base = publishing.base(model.model.name, usual_export(run, model.facts))
     typer.echo(model.export(base, publishing.keep))
 
 
@@ -122,13 +122,14 @@ def evaluate(
 ) -> None:
     """Score a saved run on other interactions, beside popularity."""
     model = open_run(run)
+    from ncf_tf.data import scorable
     from ncf_tf.evaluation import Assessment, Holdout, fit_baselines
-    from ncf_tf.recommender import require_users, scorable
+    from ncf_tf.recommender import require_users
 
     log, repeats = model.trained.log, model.training.allow_repeats
     test = reading.load(data, like=log)
     printing.data_summary(test.summary())
-    test = scorable(model, test.given_test or test)
+    test = scorable(log, test.given_test or test, repeats)
     require_users(Holdout.build(log, test, allow_repeats=repeats))
     common: dict[str, Any] = {"k": k, "seed": model.seed, "allow_repeats": repeats}
     baselines = fit_baselines(log, names=["popularity"], **common)

@@ -1,12 +1,11 @@
 """Read a source into Interactions, and split it. Nothing here imports TensorFlow."""
 
-from ncf_tf.data.combining import combine, unlearned
+from ncf_tf.data.combining import combine, scorable
 from ncf_tf.data.histories import Histories
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
 from ncf_tf.data.lists import read_ids
 from ncf_tf.data.loading import check_trainable, load
-from ncf_tf.data.matching import spelled_like
 from ncf_tf.data.splitting import split
 from ncf_tf.data.storage import read_interactions, write_interactions
 from ncf_tf.data.synthetic import demo
@@ -23,8 +22,7 @@ __all__ = [
     "load",
     "read_ids",
     "read_interactions",
-    "spelled_like",
+    "scorable",
     "split",
-    "unlearned",
     "write_interactions",
 ]

@@ -12,7 +12,7 @@ from ncf_tf.data.ids import without_point_zero
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
 from ncf_tf.data.names import FLAGS, POSITIONS, QUANTITIES
 from ncf_tf.data.numerals import BadValue, evident_mark, look_numeric, parse_numbers
-from ncf_tf.data.options import ReadOptions
+from ncf_tf.data.options import DecimalMark, ReadOptions
 from ncf_tf.data.readers import Table
 from ncf_tf.data.rows import Rows
 from ncf_tf.data.splitting import times_differ
@@ -39,7 +39,8 @@ def clean(table: Table, roles: Mapping[str, int], options: ReadOptions) -> Inter
     _drop_rare(rows, {"user": (users, options.min_user_events), "item": (items, options.min_item_events)})
     if not rows.keep.any():
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rows.dropped.items())
-        kind = DataError if rows.dropped.keys() <= _MALFORMED else NoEventsError
+        malformed = sum(rows.dropped.get(reason, 0) for reason in _MALFORMED)
+        kind = DataError if malformed > len(rows.keep) / 2 else NoEventsError
         raise kind(f"Every row of {table.name} was dropped ({reasons}). {rows.notes[0]}")
 
     times = None if times is None else times[rows.keep]
@@ -141,9 +142,11 @@ def _numbers(rows: Rows, options: ReadOptions) -> Floats:
     typed = pd.api.types.is_numeric_dtype(rows.columns["rating"].dtype)
 
     def parse(text: pd.Series) -> Floats:
-        earlier = options.before.get("decimal") if rows.table.separator else None
-        mark = rows.settle("decimal", options.decimal, evident_mark(text), earlier)
-        return _finite(parse_numbers(text, "." if typed else mark, doubt_points=rows.table.separator == ";"))
+        # A file with another separator may come from a place with another mark.
+        question = f"decimal beside {rows.table.separator}"
+        answers = options.decimal, evident_mark(text), options.before.get(question)
+        mark: DecimalMark | None = "." if typed else rows.settle(question, *answers)
+        return _finite(parse_numbers(text, mark, doubt_points=rows.table.separator == ";"))
 
     return rows.parse("rating", parse)
 
@@ -163,8 +166,8 @@ def _times(rows: Rows, options: ReadOptions) -> Floats | None:
     def parse(text: pd.Series) -> Floats:
         if look_numeric(text[text != ""]).sum() > (text != "").sum() / 2:
             return _finite(parse_numbers(text, options.decimal))
-        answers = options.day_first, evident_day_first(text), options.before.get("day_first")
-        return parse_dates(text, rows.settle("day_first", *answers))
+        evident = evident_day_first(text, options.before.get("day_first"))
+        return parse_dates(text, rows.settle("day_first", options.day_first, evident))
 
     parsed = plain_times(rows.columns["time"])
     if parsed is None or np.isinf(parsed).any():

@@ -23,7 +23,9 @@ def names_among(asked: Mapping[str, Column]) -> list[str]:
     return [text for text in map(str, asked.values()) if not text.isdecimal() and text.lower() != "none"]
 
 
-def choose_columns(table: Table, asked: Mapping[str, Column], usual: Mapping[str, int]) -> dict[str, int]:
+def choose_columns(
+    table: Table, asked: Mapping[str, Column], usual: Mapping[str, int], before: Mapping[str, Any]
+) -> dict[str, int]:
     """Return each role's position. `usual` gives the positions of a known format that has no header."""
     if table.width < 2:
         raise DataError(
@@ -44,13 +46,14 @@ def choose_columns(table: Table, asked: Mapping[str, Column], usual: Mapping[str
             roles[role] = position
 
     if table.header is None and not usual:
-        usual = _by_convention(table)
+        usual = _by_convention(table) or (before["positions"] if before.get("width") == table.width else {})
     for role in (role for role in PATTERNS if role not in asked):
         if table.header is None:
             found = [usual[role]] if usual.get(role, table.width) < table.width else []
             found = [position for position in found if position not in roles.values()]
         else:
-            found = recognise(role, ["" if at in roles.values() else n for at, n in enumerate(table.header)])
+            free = ["" if at in roles.values() else name for at, name in enumerate(table.header)]
+            found = _recognise(role, free, before.get("names", {}).get(role, ""))
         if len(found) > 1 and role != "title":
             raise DataError(
                 f"The {role} in {table.name} could be {' or '.join(map(table.label, found))}. "
@@ -67,36 +70,24 @@ def choose_columns(table: Table, asked: Mapping[str, Column], usual: Mapping[str
     return {role: roles[role] for role in PATTERNS if role in roles}
 
 
-def remember_columns(table: Table, roles: Mapping[str, int], asked: Mapping[str, Column]) -> dict[str, Any]:
-    """What `columns_as_before` needs for a later file."""
-    used = {role: at for role, at in roles.items() if role != "title"}
+def remember_columns(table: Table, roles: Mapping[str, int]) -> dict[str, Any]:
+    """What `choose_columns` takes as `before` for a later file."""
     return {
-        "names": {role: table.header[at] for role, at in used.items()} if table.header else {},
-        "numbers": {role: at + 1 for role, at in used.items()},
+        "names": {role: table.header[at] for role, at in roles.items()} if table.header else {},
+        "positions": dict(roles),
         "width": table.width,
-        "ignored": [role for role in asked if role not in roles],
     }
 
 
-def columns_as_before(table: Table, before: Mapping[str, Any]) -> dict[str, Column]:
-    """An earlier file's choices, as far as this table has its names or else its shape."""
-    header, names = table.header or [], before.get("names", {})
-    columns: dict[str, Column] = dict.fromkeys(before.get("ignored", ()), "none")
-    named: dict[str, Column] = {}
-    for role, name in names.items():
-        number = before["numbers"][role]
-        if header[number - 1 : number] == [name]:
-            named[role] = number
-        elif plain(name) and plain(name) in map(plain, header):
-            named[role] = name
-    speaks = named or any(recognise(role, header) for role in _REQUIRED)
-    if not speaks and table.width == before.get("width") and not (header and names):
-        return columns | before["numbers"]
+def _recognise(role: str, header: list[str], before: str) -> list[int]:
+    """The column that had the role before keeps it, even beside a likelier one."""
+    if same := [at for at, name in enumerate(header) if plain(before) and plain(name) == plain(before)]:
+        return same
+    found = recognise(role, header)
     # Quantities and ratings are on different scales, so one cannot stand in for the other.
-    found = recognise("rating", header) if "rating" in names else []
-    if found and is_named(header[found[0]], QUANTITIES) != is_named(names["rating"], QUANTITIES):
-        columns["rating"] = "none"
-    return columns | named
+    return [
+        at for at in found if not before or is_named(header[at], QUANTITIES) == is_named(before, QUANTITIES)
+    ]
 
 
 def find_column(table: Table, role: str, column: Column) -> int | None:

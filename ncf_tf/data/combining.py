@@ -48,13 +48,13 @@ def combine(old: Interactions, new: Interactions) -> Combined:
     return Combined(replace(both.take(kept), origin=origin, titles=titles, given_test=old.given_test), added)
 
 
-def unlearned(log: Interactions, test: Interactions) -> Interactions:
-    """The test events that `log` lacks. Without times, repeats look the same as those, and all stay."""
-    if log.times is None or test.times is None:
+def scorable(log: Interactions, test: Interactions, allow_repeats: bool) -> Interactions:
+    """Where repeats count as hits, an event of `log` itself must not. Only times can tell the two apart."""
+    if not allow_repeats or log.times is None or test.times is None:
         return spelled_like(log, test)
     added = combine(log, test).added
     if not len(added):
-        raise DataError(f"The model has learned every event of {test.origin.name}. Give it newer ones.")
+        raise DataError(f"Every event of {test.origin.name} is one that is learned from. Test on newer ones.")
     return replace(added, origin=test.origin, negatives=test.negatives)
 
 

@@ -63,14 +63,14 @@ def _seconds(moments: pd.Series) -> Floats:
     return ((moments - _EPOCH) / pd.Timedelta(seconds=1)).to_numpy(np.float64, na_value=np.nan)
 
 
-def evident_day_first(text: pd.Series) -> bool | None:
-    """Whether dates such as 31/1/24 have the day first, if one of them shows it."""
+def evident_day_first(text: pd.Series, before: bool | None) -> bool | None:
+    """Whether dates such as 31/1/24 have the day first, if one of them or an earlier file shows it."""
     if not text.str.match(_YEAR_LAST).any():
         return None
     first, second, last = _numbers(text)
     if _may_begin_with_year(text, first, second, last):
         return None
-    return True if (first > 12).any() else False if (second > 12).any() else None
+    return True if (first > 12).any() else False if (second > 12).any() else before
 
 
 def _numbers(text: pd.Series) -> list[pd.Series]:

@@ -46,6 +46,11 @@ class Histories:
         """The user of every entry."""
         return np.repeat(np.arange(self.n_users, dtype=np.int32), self.lengths)
 
+    @property
+    def popularity(self) -> Ints:
+        """How many users have each item."""
+        return np.bincount(self.items, minlength=self.n_items)
+
     def matrix(self, values: Floats | None = None) -> sparse.csr_array:
         """The users-by-items matrix holding `values`, or ones."""
         data = np.ones(len(self.items), np.float32) if values is None else values

@@ -8,11 +8,10 @@ import pandas as pd
 
 from ncf_tf.data import movielens
 from ncf_tf.data.cleaning import clean
-from ncf_tf.data.columns import choose_columns, columns_as_before, find_column, names_among, remember_columns
+from ncf_tf.data.columns import choose_columns, find_column, names_among, remember_columns
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.lists import read_negatives
-from ncf_tf.data.matching import spelled_like
 from ncf_tf.data.options import Column, DecimalMark, ReadOptions
 from ncf_tf.data.readers import Table, locate, open_frame, open_table
 from ncf_tf.data.readers.files import beside
@@ -51,27 +50,24 @@ def load(
     rating or event column. `test` is read with the same options into `given_test`. `like` is an earlier log
     from the same source: what its reading was told or found out holds where this call and file are silent.
     """
-    before = like.origin.reading if like else {}
     asked = {"user": user, "item": item, "time": time, "rating": rating, "event": event}
     options = ReadOptions(
         columns={role: column for role, column in asked.items() if column is not None},
-        event_weights=event_weights or before.get("event_weights", {}),
-        min_rating=before.get("min_rating") if min_rating is None else min_rating,
+        event_weights=event_weights or {},
+        min_rating=min_rating,
         min_user_events=min_user_events,
         min_item_events=min_item_events,
-        encoding=encoding or before.get("encoding"),
+        encoding=encoding,
         day_first=day_first,
         decimal=decimal,
-        before=before,
-    )
+    ).after(like.origin.reading if like else {})
     if isinstance(source, str | Path) and not _path(source).is_file() and _path(source, _NCF_TRAIN).exists():
         test = _path(source, _NCF_TEST) if test is None else test
         log = _renamed(_read(_path(source, _NCF_TRAIN), options), Path(source).name)
     else:
         log = _read(source, options)
     if test is not None:
-        given = _read(test, replace(options, before=log.origin.reading), as_test=True)
-        log = replace(log, given_test=spelled_like(log, given))
+        log = replace(log, given_test=_read(test, options.after(log.origin.reading), as_test=True))
     if like:
         log = replace(
             log, titles={item: text for item, text in log.titles.items() if item not in like.titles}
@@ -131,7 +127,7 @@ def _read_file(path: Path, options: ReadOptions, as_test: bool) -> Interactions:
 def _events(
     table: Table, options: ReadOptions, as_test: bool, usual: Mapping[str, int] | None = None
 ) -> Interactions:
-    asked = {**columns_as_before(table, options.before), **options.columns}
+    asked = options.columns
     if as_test:
         # A test set needs only users and items, and has few events for each.
         asked = {
@@ -140,7 +136,7 @@ def _events(
             else "none"
             for role, column in asked.items()
         }
-    roles = choose_columns(table, asked, usual or {})
+    roles = choose_columns(table, asked, usual or {}, options.before)
     if as_test:
         options = replace(
             options,
@@ -150,12 +146,7 @@ def _events(
             event_weights=options.event_weights if "event" in roles else {},
         )
     log = clean(table, roles, options)
-    told = {
-        "event_weights": dict(options.event_weights),
-        "min_rating": options.min_rating,
-        "encoding": options.encoding,
-    }
-    reading = {**log.origin.reading, **told, **remember_columns(table, roles, asked)}
+    reading = {**log.origin.reading, **remember_columns(table, roles), "options": options.lasting()}
     return replace(log.take(log.order()), origin=replace(log.origin, reading=reading))
 
 

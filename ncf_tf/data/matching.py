@@ -17,6 +17,7 @@ _DAMAGE: Mapping[str, Callable[[pd.Index], pd.Index]] = {
     "without their leading zeros": lambda ids: ids.str.lstrip("0"),
 }
 _NO_COINCIDENCE = 3
+_FEWEST_SWAPPED = 10
 
 
 def spelled_like(old: Interactions, new: Interactions) -> Interactions:
@@ -31,7 +32,7 @@ def spelled_like(old: Interactions, new: Interactions) -> Interactions:
 
 def _refuse_disguises(old: Interactions, name: str, user_ids: pd.Index, item_ids: pd.Index) -> None:
     sides = {"user": (user_ids, old.user_ids, old.item_ids), "item": (item_ids, old.item_ids, old.user_ids)}
-    if all(_among(ids, other).mean() > 0.5 > _among(ids, own).mean() for ids, own, other in sides.values()):
+    if all(_on_the_wrong_side(*side) for side in sides.values()):
         raise DataError(
             f"The users of {name} are the earlier items, and its items the earlier users. "
             "Name the columns with --user-col and --item-col."
@@ -46,6 +47,10 @@ def _refuse_disguises(old: Interactions, name: str, user_ids: pd.Index, item_ids
                         f"{len(disguised):,} {role}s of {name}, such as {disguised[0]!r}, are earlier ones "
                         f"{how}. Save the ids as text, exactly as they were."
                     )
+
+
+def _on_the_wrong_side(ids: pd.Index, own: pd.Index, other: pd.Index) -> bool:
+    return len(ids) >= _FEWEST_SWAPPED and _among(ids, other).mean() > 0.5 and _among(ids, own).mean() < 0.1
 
 
 def _respelled(ids: pd.Index, known: pd.Index) -> pd.Index:

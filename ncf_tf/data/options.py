@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ncf_tf.errors import SettingsError
@@ -43,3 +43,21 @@ class ReadOptions:
             raise SettingsError(
                 f"--encoding {self.encoding!r} is unknown. Usual ones are cp1252, latin-1 and utf-16."
             ) from None
+
+    def lasting(self) -> dict[str, Any]:
+        """Those options that also suit a later file, as plain JSON values."""
+        return {
+            "columns": {role: c if isinstance(c, str) else int(c) for role, c in self.columns.items()},
+            "event_weights": {str(name): float(weight) for name, weight in self.event_weights.items()},
+            "min_rating": None if self.min_rating is None else float(self.min_rating),
+            "encoding": self.encoding,
+            "day_first": None if self.day_first is None else bool(self.day_first),
+            "decimal": self.decimal,
+        }
+
+    def after(self, reading: Mapping[str, Any]) -> "ReadOptions":
+        """These options, with their gaps filled from an earlier file's."""
+        earlier = reading.get("options", {})
+        gaps = {name: value for name, value in earlier.items() if getattr(self, name) in (None, {})}
+        gaps["columns"] = {**earlier.get("columns", {}), **self.columns}
+        return replace(self, before=reading, **gaps)

@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 
 from ncf_tf.arrays import Bools, Floats
+from ncf_tf.data.combining import scorable
 from ncf_tf.data.interactions import Interactions, SplitName
 from ncf_tf.data.ordering import order_within, run_starts
 from ncf_tf.errors import DataError, SettingsError
@@ -20,14 +21,15 @@ def split(
     """Return (train, test), each with vocabularies of its own.
 
     `time` holds out about the last 10% of events, `leave-one-out` each user's latest item, and `random`
-    about 20% of each user's items. The default is `log.split`. A given test set is returned as it is.
+    about 20% of each user's items. The default is `log.split`. A given test set is used instead.
     """
     if how is not None and how not in get_args(SplitName):
         raise SettingsError(f"--split cannot be {how!r}. Choose one of {', '.join(get_args(SplitName))}.")
     if how is None:
         how = "random" if log.split == "time" and not times_differ(log.times) else log.split
     if log.given_test is not None:
-        return replace(log, given_test=None, split=how), log.given_test
+        train = replace(log, given_test=None, split=how)
+        return train, scorable(train, log.given_test, allow_repeats)
     held = _after_cut(log) if how == "time" else _per_user(log, how, seed, allow_repeats)
     log = replace(log, split=how)
     return log.take(~held), log.take(held)

@@ -70,7 +70,9 @@ def _contest(
 
 def _newest(fresh: Interactions, seed: int) -> np.ndarray:
     if fresh.times is None or not times_differ(fresh.times):
-        return np.random.default_rng(seed).permutation(len(fresh)) < len(fresh) * NEWEST_SHARE
+        # Whole users, or the candidate would learn most of each basket that it is scored on.
+        users = len(fresh.user_ids)
+        return np.random.default_rng(seed).permutation(users)[fresh.users] < users * NEWEST_SHARE
     cut = np.quantile(fresh.times, 1 - NEWEST_SHARE, method="higher")
     return fresh.times >= cut if cut > fresh.times.min() else fresh.times > cut
 
@@ -79,7 +81,7 @@ def _as_served(live: Recommender, log: Interactions) -> Scorer:
     """The live model in a longer log's row numbers: new users get popular items, and new items come last."""
     known = live.trained.log
     user_rows, columns = known.user_ids.get_indexer(log.user_ids), log.item_ids.get_indexer(known.item_ids)
-    popularity = np.bincount(known.histories.items)
+    popularity = known.histories.popularity
 
     def scores(users: Ints) -> Floats:
         rows = user_rows[users]

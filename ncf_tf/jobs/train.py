@@ -60,7 +60,7 @@ def train(
             check_destination(to.base(candidates[0].model.name), to.keep)
         for candidate in candidates:
             require_memory(candidate.model, candidate.training, log)
-        job = _describe(log, test, candidates, plan)
+        job = _describe(log, test, candidates, plan) | {"split": rows.split}
         require_same(strategy, job)
         if chief:
             work = stack.enter_context(workspace(to, job))

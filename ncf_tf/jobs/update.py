@@ -32,7 +32,7 @@ def update(
     keep: int | None = None,
     training: Mapping[str, Any] | None = None,
 ) -> Outcome:
-    """`read` is given the run's log, and `choose_base` its model's name and where it was last exported.
+    """`read` is given the run's log, and `choose_base` its model's name and where training exported it.
 
     `training` holds for this update alone.
     """
@@ -41,7 +41,7 @@ def update(
         if (folder / run_folder.UNFINISHED).exists():
             raise RunError(f"Training in {folder} was interrupted. First finish it with --resume.")
         live = Recommender.load(folder)
-        base = choose_base(live.model.name, run_folder.last_export(folder, live.facts))
+        base = choose_base(live.model.name, run_folder.usual_export(folder, live.facts))
         check_destination(base, keep)
         try:
             extract = read(live.trained.log)
@@ -67,7 +67,7 @@ def update(
             return Outcome(False, verdict["text"])
         updated = learn(whole)
         entry = {"data": extract.origin.name, "new_events": len(fresh), "gate": verdict}
-        updated.facts = live.facts | run_folder.export_facts(folder, base) | {"updates": [*earlier, entry]}
+        updated.facts = live.facts | {"updates": [*earlier, entry]}
         # The version comes first: were the job killed between the two, running it again would finish it.
         with run_folder.saving(folder, updated.state()):
             version = updated.export(base, keep)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ncf_tf import files, run_folder
-from ncf_tf.errors import DataError, RunError, SettingsError, TrainingError
+from ncf_tf.errors import DataError, LowMemoryError, RunError, SettingsError, TrainingError
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ def workspace(destination: Destination, job: Mapping[str, Any]) -> Iterator[Path
             _begin(destination, work, json.loads(json.dumps(job)))
             try:
                 yield work
-            except (DataError, SettingsError, TrainingError):
+            except (DataError, SettingsError, TrainingError) as error:
                 # The same command would fail in the same way, so there is nothing to resume.
-                if not destination.resume:
+                if not destination.resume and not isinstance(error, LowMemoryError):
                     files.discard(work)
                 raise
             files.discard(work)

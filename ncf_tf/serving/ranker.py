@@ -60,7 +60,7 @@ class Ranker:
         state.users = [frozen(part) for part in users]
         state.items = [frozen(part.numpy()) for part in scoring.items]
         state.inverse_lengths = frozen(1 / np.maximum(np.linalg.norm(scoring.items[0], axis=1), 1e-12))
-        state.popularity = frozen(np.bincount(histories.items) / histories.n_users)
+        state.popularity = frozen(histories.popularity / histories.n_users)
         state.layers = [weight.value for part in (self._head, *readers) for weight in part.weights]
         for weight in state.layers:
             check_finite(weight.numpy())

@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 
 from ncf_tf.data import Interactions
-from ncf_tf.errors import TrainingError
+from ncf_tf.errors import LowMemoryError
 from ncf_tf.models import Model
 from ncf_tf.models.graph import Sizes
 from ncf_tf.training.settings import Training
@@ -44,7 +44,7 @@ def available() -> int:
 def require_memory(model: Model, training: Training, log: Interactions) -> None:
     needed, free = estimate(model, training, log), available()
     if needed > free:
-        raise TrainingError(
+        raise LowMemoryError(
             f"Training {model.name} on {len(log.user_ids):,} users and {len(log.item_ids):,} items needs "
             f"about {needed / GIB:.1f} GiB of memory, and {free / GIB:.1f} GiB is free. "
             "Lower --factors, --layers or --batch-size, or leave out rare ids with --min-user-events "

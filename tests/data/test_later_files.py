@@ -1,8 +1,9 @@
 """A small file is read as the large one before it was."""
 
+import numpy as np
 import pytest
 
-from ncf_tf.data import combine, load, read_interactions, unlearned, write_interactions
+from ncf_tf.data import combine, load, read_interactions, split, write_interactions
 from ncf_tf.errors import DataError, NoEventsError
 
 FEB_3, MARCH_2 = 1_706_918_400, 1_709_337_600
@@ -62,12 +63,24 @@ def test_a_zero_keeps_its_meaning(after, events):
         ("customer,sku\na,x\n", "product_id,SKU,customer\n9,y,b\n", {}, ("b", "y")),
         ("a,x,3,2024-01-01\n", "b,y,12,2024-02-03\n", {}, ("b", "y", FEB_3, 12)),
         ("x,a\n", "y,b\n", {"user": 2, "item": 1}, ("b", "y")),
-        ("x,a\n", "user,item\nb,y\n", {"user": 2, "item": 1}, ("b", "y")),
-        ("item,user\nx,a\n", "y,b\n", {}, ("b", "y")),
-        ("who,what\na,x\n", "user,item\nb,y\n", {"user": "who", "item": "what"}, ("b", "y")),
+        ("x,a\n", "y,b,\n", {"user": 2, "item": 1}, ("b", "y")),
+        ("a,x,3\n", f"b,y,{FEB_3}\n", {}, ("b", "y", FEB_3)),
+        ("who,what\na,x\n", "user,what,who\nc,y,b\n", {"user": "who", "item": "what"}, ("b", "y")),
+        ("user;item;hours\na;x;1,5\n", "user,item,hours\nb,y,1.125\n", {}, ("b", "y", 1.125)),
+        (
+            "user,item,date\na,x,2024-01-01\n",
+            "user,item,date\nb,y,3/2/24\n",
+            {"day_first": True},
+            ("b", "y", FEB_3),
+        ),
         ("user,item,score\na,x,3\n", "user,item,score\nb,y,3\n", {"rating": "none"}, ("b", "y")),
         ("user,item,stars\na,x,3\n", "user,item,quantity\nb,y,24\n", {}, ("b", "y")),
-        ("user,item,stars\na,x,5\n", "user,item,stars\nb,x,1\nb,y,4\n", {"min_rating": 4}, ("b", "y", 4)),
+        (
+            "user,item,stars\na,x,5\n",
+            "user,item,stars\nb,x,1\nb,y,4\n",
+            {"min_rating": np.int64(4)},
+            ("b", "y", 4),
+        ),
     ],
 )
 def test_columns_and_filters_carry_over(after, events, first, second, options, expected):
@@ -79,8 +92,20 @@ def test_only_a_broken_day_is_more_than_a_quiet_one(after):
     with pytest.raises(NoEventsError):
         after(first, "user,item,stars\nb,y,\n", min_rating=4)
     with pytest.raises(DataError, match="no user") as caught:
-        after(first, "user,item,stars\n,y,5\n")
+        after(first, "user,item,stars\n,y,5\n,z,5\nb,x,-1\n")
     assert not isinstance(caught.value, NoEventsError)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "options", "message"),
+    [
+        ("who,item\na,x\n", "session_id,item\nb,y\n", {"user": "who"}, "No column 'who'"),
+        ("user,item,date\na,x,25/01/2024\n", "user,item,date\nb,y,24-03-05\n", {}, "may begin with the year"),
+    ],
+)
+def test_what_does_not_fit_is_not_guessed(after, first, second, options, message):
+    with pytest.raises(DataError, match=message):
+        after(first, second, **options)
 
 
 def test_an_item_keeps_its_title(after):
@@ -105,20 +130,28 @@ def test_a_customer_is_one_with_or_without_point_zero(logged, old, new, users):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda user, item: (user.upper(), item), "3 users .* in upper case"),
+        (lambda user, item: (user.upper(), item), "10 users .* in upper case"),
         (lambda user, item: (user.lower(), item), "in lower case"),
-        (lambda user, item: (user, item.lstrip("0")), "3 items .* without their leading zeros"),
+        (lambda user, item: (user, item.lstrip("0")), "10 items .* without their leading zeros"),
         (lambda user, item: (item, user), "its items the earlier users"),
     ],
 )
 def test_old_ids_in_disguise_are_refused(logged, damage, message):
-    pairs = [("Ann", "007"), ("Bo", "008"), ("Cy", "009")]
+    pairs = [(f"Cust{n}", f"00{n + 1}") for n in range(10)]
     with pytest.raises(DataError, match=message):
         combine(logged(pairs, "user item"), logged([damage(*pair) for pair in pairs], "user item"))
 
 
+def test_new_numbers_that_the_other_side_has_are_no_swap(logged):
+    old = logged([(1, 2), (1, 3), (4, 2)], "user item")
+    assert len(combine(old, logged([(3, 4)], "user item")).added) == 1
+
+
 def test_learned_events_are_no_test(logged, events):
-    log = logged([("a", "x", 1), ("a", "y", 2)])
-    assert events(unlearned(log, logged([("a", "y", 2), ("a", "x", 3)]))) == [("a", "x", 3)]
-    with pytest.raises(DataError, match="learned every event"):
-        unlearned(log, log)
+    def tested(*rows):
+        log = logged([("a", "x", 1), ("a", "y", 2)], test=logged(rows).to_frame())
+        return events(split(log, allow_repeats=True)[1])
+
+    assert tested(("a", "y", 2), ("a", "x", 3)) == [("a", "x", 3)]
+    with pytest.raises(DataError, match="Test on newer ones"):
+        tested(("a", "y", 2))

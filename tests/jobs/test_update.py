@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 from helpers import clubs, command
 
-from ncf_tf import Recommender
-from ncf_tf.run_folder import last_export
+from ncf_tf import Recommender, load
+from ncf_tf.jobs import gate
+from ncf_tf.run_folder import usual_export
 
 UPDATE = ["update", "run", "--data"]
 NAMES = ["who", "what", "stars", "when"]
@@ -58,11 +59,17 @@ def test_a_quiet_day_is_no_failure(contents, rows, capsys):
     assert contents() == before
 
 
-def test_a_copy_of_a_run_does_not_publish_over_the_original(contents):
+def test_a_copy_of_a_run_forgets_the_originals_export_folder(contents):
     facts = Recommender.load("run").facts
-    assert last_export(Path("run"), facts) == Path("served").resolve()
+    assert usual_export(Path("run"), facts) == Path("served").resolve()
     for copy in ("trial", "elsewhere/run"):
-        assert last_export(Path(shutil.copytree("run", copy)), facts) is None
+        assert usual_export(Path(shutil.copytree("run", copy)), facts) is None
+
+
+def test_events_of_one_date_are_held_out_by_whole_users():
+    day = load(clubs(users=40).assign(timestamp=7))
+    held = gate._newest(day, seed=0)
+    assert (len(set(day.users[held])), len(set(day.users[~held]))) == (10, 30)
 
 
 def test_a_worse_candidate_is_not_published(contents, capsys):

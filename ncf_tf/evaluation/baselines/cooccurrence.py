@@ -56,7 +56,7 @@ def count_pairs(histories: Histories, seed: int) -> Cooccurrence:
     """Count in one pass, a block of items at a time."""
     matrix, notes = _thinned(histories, seed)
     n_items = histories.n_items
-    popularity = np.bincount(histories.items, minlength=n_items)
+    popularity = histories.popularity
     head = np.sort(np.argsort(-popularity, kind="stable")[:MOST_EASE_ITEMS])
     gram = np.empty((len(head), len(head)), np.float32)
     width = max(1, min(MOST_NEIGHBOURS, n_items, _MOST_STORED_NEIGHBOURS // n_items))

@@ -44,7 +44,7 @@ def buy_again(rows: Rows) -> Recipe:
 
 
 def users_per_item(histories: Histories) -> Floats:
-    return np.bincount(histories.items, minlength=histories.n_items).astype(np.float32)
+    return histories.popularity.astype(np.float32)
 
 
 def tie_breaker(histories: Histories) -> Floats:
