@@ -19,7 +19,7 @@ from benchmarks.tables import table
 import ncf_tf
 from ncf_tf.evaluation import Holdout, paired_difference, rank_full
 
-WEEK, UPDATES = 7 * 24 * 3600, 4
+DAY, TEST_DAYS, REPLAYED_DAYS, SCRAMBLED = 24 * 3600, 7, 28, 4
 
 
 def _command(folder: Path, *arguments: str) -> tuple[int, float]:
@@ -43,37 +43,39 @@ def main(
     data: Annotated[Path, typer.Option(help="A log with dates.")],
     model: Annotated[str, typer.Option(help="The model to train.")] = "neumf",
     seed: Annotated[int, typer.Option(help="For both trainings.")] = 0,
+    days: Annotated[int, typer.Option(min=1, help="The days in each update.")] = 7,
 ) -> None:
     log = ncf_tf.load(data)
     events = log.to_frame().rename(columns={"rating": "quantity"} if log.quantities else {})
-    weeks_ago = (events["time"].max() - events["time"]) // WEEK
+    day = TEST_DAYS + REPLAYED_DAYS - 1 - (events["time"].max() - events["time"]) // DAY
+    replayed, held = (day >= 0) & (day < REPLAYED_DAYS), day >= REPLAYED_DAYS
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        events[weeks_ago > UPDATES].to_parquet(folder / "start.parquet")
-        events[weeks_ago > 0].to_parquet(folder / "all.parquet")
+        events[day < 0].to_parquet(folder / "start.parquet")
+        events[~held].to_parquet(folder / "all.parquet")
         train = ("train", "--model", model, "--seed", str(seed))
         _command(folder, *train, "--data", "start.parquet", "--out", "updated")
         _, retrain = _command(folder, *train, "--data", "all.parquet", "--out", "retrained")
         rows = [["Full retrain", "published", f"{retrain:.0f} s", ""]]
 
         def update(label: str, run: str) -> None:
-            status, seconds = _command(folder, "update", run, "--data", "week.parquet")
+            status, seconds = _command(folder, "update", run, "--data", "new.parquet")
             rows.append(
                 [label, "refused" if status else "published", f"{seconds:.0f} s", f"{seconds / retrain:.0%}"]
             )
 
-        for number in range(1, UPDATES + 1):
-            week = events[weeks_ago == UPDATES + 1 - number]
-            shutil.copytree(folder / "updated", folder / f"copy-{number}")
-            scrambled = np.random.default_rng(number).permutation(week["item_id"])
-            week.assign(item_id=scrambled).to_parquet(folder / "week.parquet")
-            update(f"Week {number}, items shuffled among users", f"copy-{number}")
-            week.to_parquet(folder / "week.parquet")
-            update(f"Week {number}", "updated")
+        for number, (_, extract) in enumerate(events[replayed].groupby(day // days), 1):
+            if number <= SCRAMBLED:
+                shutil.copytree(folder / "updated", folder / f"copy-{number}")
+                scrambled = np.random.default_rng(number).permutation(extract["item_id"])
+                extract.assign(item_id=scrambled).to_parquet(folder / "new.parquet")
+                update(f"Update {number}, items shuffled among users", f"copy-{number}")
+            extract.to_parquet(folder / "new.parquet")
+            update(f"Update {number}", "updated")
         typer.echo(table(["Job", "Outcome", "Time", "Of the retrain's"], rows))
-        test = ncf_tf.load(events[weeks_ago == 0])
+        test = ncf_tf.load(events[held])
         updated, retrained = (_ndcg(folder / run, test) for run in ("updated", "retrained"))
-        # A refused week leaves users whom the updated run does not know. They count as its misses.
+        # A refused update leaves users whom the updated run does not know. They count as its misses.
         updated = updated.reindex(retrained.index, fill_value=0)
         gap = paired_difference(updated.to_numpy(), retrained.to_numpy())
         typer.echo(

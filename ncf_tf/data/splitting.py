@@ -11,7 +11,7 @@ from ncf_tf.data.interactions import Interactions, SplitName
 from ncf_tf.data.ordering import order_within, run_starts
 from ncf_tf.errors import DataError, SettingsError
 
-_TIME_SHARE = 0.1
+TIME_SHARE = 0.1
 _RANDOM_SHARE = 0.2
 
 
@@ -52,9 +52,9 @@ def _after_cut(log: Interactions) -> Bools:
             "Use --split random."
         )
     # The events at the boundary go, all together, to whichever side leaves the share nearer its aim.
-    boundary = np.quantile(log.times, 1 - _TIME_SHARE, method="higher")
+    boundary = np.quantile(log.times, 1 - TIME_SHARE, method="higher")
     cuts = [held for held in (log.times >= boundary, log.times > boundary) if held.any() and not held.all()]
-    return min(cuts, key=lambda held: abs(held.mean() - _TIME_SHARE))
+    return min(cuts, key=lambda held: abs(held.mean() - TIME_SHARE))
 
 
 def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool) -> Bools:

@@ -16,7 +16,7 @@ from ncf_tf.models.graph import Graph, Sizes
 from ncf_tf.models.scoring import Scoring
 from ncf_tf.training.divisions import RandomDivider, TimeDivider
 from ncf_tf.training.examples import Examples
-from ncf_tf.training.growing import catch_up, grown_weights
+from ncf_tf.training.growing import catch_up, grown_weights, news
 from ncf_tf.training.lists import Lists
 from ncf_tf.training.loop import Judge, Record, Session, Stage
 from ncf_tf.training.memory import require_memory
@@ -26,6 +26,8 @@ from ncf_tf.training.settings import Training
 CONTINUATION_SHARE = 0.125
 CONTINUATION_RATE = 0.5
 """Of the learning rate. Always with Adam: SGD barely moves a new row."""
+SLOWEST_PACE = 0.4
+"""However few the new rows, a new user or item must still be learned."""
 UNVALIDATED_EPOCHS = 20
 MANY_IDS = 10_000
 
@@ -97,10 +99,19 @@ class Trainer:
         # A model that predicts parts of histories has no weights for a pair that could lag behind.
         lags = model.examples == "pairs" or (favour and not _in_order(model, log))
         again = catch_up(trained.log, log, favour) if lags else NONE
-        stage = self._new_stage(name, model, graph, log, share=share, again=again)
-        epochs = self.training.continuation or math.ceil(trained.epochs_needed * CONTINUATION_SHARE)
-        progress = stage.anneal(min(max(epochs, 1), self.training.epochs))
+        epochs, pace = self._effort(trained, log)
+        stage = self._new_stage(name, model, graph, log, share=share * pace, again=again)
+        progress = stage.anneal(min(epochs, self.training.epochs))
         return Trained(graph, log, (*trained.records, *progress.records), trained.epochs_needed)
+
+    def _effort(self, trained: Trained, log: Interactions) -> tuple[int, float]:
+        """A continuation's epochs, and a factor for its rate. In full every night, it would overfit."""
+        if self.training.continuation:
+            return self.training.continuation, 1
+        full = max(math.ceil(trained.epochs_needed * CONTINUATION_SHARE), 1)
+        wanted = full * news(trained.log, log)
+        epochs = max(round(wanted), 1)
+        return epochs, float(np.clip(wanted / epochs, SLOWEST_PACE, 1))
 
     def _new_stage(
         self,

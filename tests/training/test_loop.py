@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from ncf_tf.models.graph import Sizes
 from ncf_tf.models.scoring import Scoring
 from ncf_tf.training import memory
 from ncf_tf.training.fusion import FusingTrainer
+from ncf_tf.training.growing import catch_up
 from ncf_tf.training.loop import Session
 from ncf_tf.training.pairs import Pairs
 from ncf_tf.training.settings import Training, resolve
@@ -54,7 +56,7 @@ def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, gain, stage
 
 @pytest.mark.parametrize(
     ("split", "options", "added", "extra"),
-    [("time", {}, 10, 15), ("time", {}, 160, 5), ("time", {"recency": False}, 10, 2), ("random", {}, 10, 2)],
+    [("time", {}, 60, 15), ("time", {}, 160, 5), ("time", {"recency": False}, 10, 2), ("random", {}, 10, 2)],
 )
 def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, split, options, added, extra):
     whole = replace(log, split=split)
@@ -87,6 +89,22 @@ def test_a_saved_neumf_goes_on_exactly_as_one_that_was_never_saved(log, tmp_path
     loaded = Recommender.load(tmp_path / "run").learn(log, "more")
     assert [record["stage"] for record in loaded.trained.records[-3:]] == ["gmf-more", "mlp-more", "more"]
     assert same_weights(loaded, model.learn(log, "more"))
+
+
+@pytest.mark.parametrize(("new", "effort"), [(100, (4, 1)), (40, (2, 1)), (15, (1, 0.75)), (1, (1, 0.4))])
+def test_a_continuation_shrinks_with_the_new_events(new, effort):
+    log = ncf_tf.load(clubs(users=150))
+    trained = Trained(None, log.take(np.arange(1000)), (), epochs_needed=32)
+    trainer = Trainer(GMF(), Training(), 0, Session())
+    assert trainer._effort(trained, log.take(np.arange(1000 + new))) == pytest.approx(effort)
+
+
+def test_a_small_update_favours_the_newest_pairs_beside_its_own():
+    log = log_of([(f"u{n % 7}", f"i{n}") for n in range(46)], timestamp=range(46))
+    old = log.take(log.times != 20)
+    again = catch_up(old, log, favour=True)
+    assert Counter(log.histories.times[again]) == {20: 15, 44: 15, 45: 15}
+    assert log.histories.times[catch_up(old, log, favour=False)].tolist() == [20, 20]
 
 
 def test_a_job_too_large_for_memory_is_refused_with_an_estimate(log, monkeypatch):
