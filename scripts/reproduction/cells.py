@@ -68,6 +68,7 @@ SEEDED = [*((model, 8) for model in NCF_MODELS), *((model, 16) for model in NCF_
 PAPER_BATCH = ncf("gmf", 32, batch_size=256)
 STOCK_BETAS = ncf("gmf", 32, scale_betas=False)
 HALF_RATE = {model: ncf(model, 64, base_rate=0.0005) for model in NCF_MODELS[:3]}
+WIDE_AT_PAPER_BATCH = ncf("mlp", 64, batch_size=256)
 SHALLOW = {
     "at the papers' batch of 256": ncf("mlp", layers=1, batch_size=256),
     "trained for all 100 epochs": ncf("mlp", layers=1, patience=100),
@@ -88,6 +89,8 @@ CELLS = list(
             *HALF_RATE.values(),
             *SHALLOW.values(),
             DMF_REPLICATION,
+            dmf("ml-1m"),
+            WIDE_AT_PAPER_BATCH,
             *(dmf(data, **options) for data in SMALL for options in DMF_VARIANTS.values()),
             *(cell("ml-1m", name) for name in BASELINES),
             *(cell(data, name) for data in SMALL for name in BASELINES[:2]),

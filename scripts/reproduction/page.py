@@ -70,6 +70,7 @@ def _tables(results: Results) -> dict[str, str]:
         ["The same at the papers' batch of 256", results.text(cells.PAPER_BATCH)],
         ["At 4,096 with Adam's β unscaled", results.text(cells.STOCK_BETAS)],
         *([f"MLP-1, 8 factors, {how}", results.text(c)] for how, c in cells.SHALLOW.items()),
+        ["MLP, 64 factors, at batch 256", results.text(cells.WIDE_AT_PAPER_BATCH)],
         *([f"{NAMES[m]}, 64 factors, at half the rate", results.text(c)] for m, c in cells.HALF_RATE.items()),
         *(
             [name, _beside(results, cell("ml-1m", name), theirs)]
@@ -77,6 +78,7 @@ def _tables(results: Results) -> dict[str, str]:
         ),
     ]
     on_1m = [
+        ["The preset: ratings, and the normalised loss", results.text(dmf("ml-1m"))],
         ["0/1 input and labels", _beside(results, cells.DMF_REPLICATION, published.DMF)],
     ]
     variants = [[n, *(results.text(dmf(data, **o)) for data in SMALL)] for n, o in cells.DMF_VARIANTS.items()]
