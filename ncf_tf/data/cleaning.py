@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ncf_tf.arrays import Floats, Ints
-from ncf_tf.data.dates import evident_day_first, parse_dates, plain_times
+from ncf_tf.data.dates import parse_dates, plain_times
 from ncf_tf.data.ids import without_point_zero
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
 from ncf_tf.data.names import FLAGS, POSITIONS, QUANTITIES
@@ -166,8 +166,9 @@ def _times(rows: Rows, options: ReadOptions) -> Floats | None:
     def parse(text: pd.Series) -> Floats:
         if look_numeric(text[text != ""]).sum() > (text != "").sum() / 2:
             return _finite(parse_numbers(text, options.decimal))
-        evident = evident_day_first(text, options.before.get("day_first"))
-        return parse_dates(text, rows.settle("day_first", options.day_first, evident))
+        seconds, day_first = parse_dates(text, options.day_first, options.before.get("day_first"))
+        rows.settle("day_first", day_first)
+        return seconds
 
     parsed = plain_times(rows.columns["time"])
     if parsed is None or np.isinf(parsed).any():

@@ -36,9 +36,13 @@ def plain_times(column: pd.Series) -> Floats | None:
     return None
 
 
-def parse_dates(text: pd.Series, day_first: bool | None) -> Floats:
-    """Return tidy text as seconds, NaN where missing. `day_first` is None if nothing settles it."""
-    text = _year_first(text, day_first).str.replace(r" ?(UTC|GMT)$", "+00:00", regex=True)
+def parse_dates(text: pd.Series, day_first: bool | None, before: bool | None) -> tuple[Floats, bool | None]:
+    """Return tidy text as seconds, NaN where missing, and whether the day came first, if that is known.
+
+    `day_first` is what was asked for. Failing that the dates settle it, or else an earlier file's `before`.
+    """
+    text, day_first = _year_first(text, day_first, before)
+    text = text.str.replace(r" ?(UTC|GMT)$", "+00:00", regex=True)
     # Without this check, a time of day alone would be given today's date.
     dated = (text.str.contains(_MONTH_NAME) | text.str.match(_YEAR_FIRST)).to_numpy()
     seconds = np.full(len(text), np.nan)
@@ -49,7 +53,7 @@ def parse_dates(text: pd.Series, day_first: bool | None) -> Floats:
     unread = (text != "").to_numpy() & ~(seconds > _EARLIEST)
     if unread.any():
         raise BadValue(unread, "is not a date like 2024-01-31 14:30")
-    return seconds
+    return seconds, day_first
 
 
 def _formats(text: pd.Series) -> list[str]:
@@ -63,27 +67,6 @@ def _seconds(moments: pd.Series) -> Floats:
     return ((moments - _EPOCH) / pd.Timedelta(seconds=1)).to_numpy(np.float64, na_value=np.nan)
 
 
-def evident_day_first(text: pd.Series, before: bool | None) -> bool | None:
-    """Whether dates such as 31/1/24 have the day first, if one of them or an earlier file shows it."""
-    if not text.str.match(_YEAR_LAST).any():
-        return None
-    first, second, last = _numbers(text)
-    if _may_begin_with_year(text, first, second, last):
-        return None
-    return True if (first > 12).any() else False if (second > 12).any() else before
-
-
-def _numbers(text: pd.Series) -> list[pd.Series]:
-    """The three numbers of each date such as 31/1/24, and 0 for any other."""
-    chosen = text.str.match(_YEAR_LAST)
-    return [
-        text.str.replace(f"(?s){_YEAR_LAST}.*", rf"\{group}", regex=True)
-        .where(chosen, "0")
-        .astype("int64[pyarrow]")
-        for group in (1, 2, 3)
-    ]
-
-
 def _may_begin_with_year(text: pd.Series, first: pd.Series, second: pd.Series, last: pd.Series) -> bool:
     """With dashes that is usual. With other marks, the sign is that a log has more days than years."""
     marks = "[./-]" if last.nunique() > first.nunique() else "-"
@@ -91,18 +74,27 @@ def _may_begin_with_year(text: pd.Series, first: pd.Series, second: pd.Series, l
     return bool(fits.all() and (second <= 12).all() and (last <= 31).all())
 
 
-def _year_first(text: pd.Series, day_first: bool | None) -> pd.Series:
-    """Rewrite dates such as 31/1/24 as 2024-1-31."""
+def _year_first(
+    text: pd.Series, day_first: bool | None, before: bool | None
+) -> tuple[pd.Series, bool | None]:
+    """Rewrite dates such as 31/1/24 as 2024-1-31, and return the order that they were read in."""
     chosen = text.str.match(_YEAR_LAST)
     if not chosen.any():
-        return text
-    first, second, year = _numbers(text)
-    if day_first is None and _may_begin_with_year(text, first, second, year):
-        raise BadValue(
-            chosen.to_numpy(),
-            "may begin with the year, the day or the month. Write years in full, or say --day-first "
-            "or --month-first",
-        )
+        return text, day_first
+    first, second, year = (
+        text.str.replace(f"(?s){_YEAR_LAST}.*", rf"\{group}", regex=True)
+        .where(chosen, "0")
+        .astype("int64[pyarrow]")
+        for group in (1, 2, 3)
+    )
+    if day_first is None:
+        if _may_begin_with_year(text, first, second, year):
+            raise BadValue(
+                chosen.to_numpy(),
+                "may begin with the year, the day or the month. Write years in full, or say --day-first "
+                "or --month-first",
+            )
+        day_first = True if (first > 12).any() else False if (second > 12).any() else before
     if day_first is None and (first != second).any():
         raise BadValue(
             (first != second).to_numpy(bool),
@@ -113,4 +105,4 @@ def _year_first(text: pd.Series, day_first: bool | None) -> pd.Series:
         raise BadValue(impossible, f"is not a date with the {'day' if day_first else 'month'} first")
     rewritten = text.str.replace(_YEAR_LAST, r"\3-\2-\1" if day_first else r"\3-\1-\2", regex=True)
     century = pd.Series(np.where(year < 69, "20", "19"), dtype="str").where(chosen & (year < 100), "")
-    return century + rewritten
+    return century + rewritten, day_first

@@ -11,7 +11,8 @@ CATCH_UP = 2
 """Extra times that an epoch shows a new pair, since it missed every epoch that the old ones had."""
 FAVOUR = 15
 """The same for pairs that are also the newest, and so say most about what comes next."""
-ABOUT = 0.8
+NEARLY_ALL = 0.8
+"""A split holds out only about its share, and its continuation must not shrink for that."""
 
 
 def _places(old: Interactions, new: Interactions) -> dict[str, Ints]:
@@ -34,7 +35,7 @@ def grown_weights(
 def news(old: Interactions, new: Interactions) -> float:
     """How much the new log adds: 1 for about as many events as a split holds out, or more."""
     held_out = len(old.user_ids) if new.split == "leave-one-out" else len(old) * TIME_SHARE
-    return min((len(new) - len(old)) / (ABOUT * held_out), 1)
+    return min((len(new) - len(old)) / (NEARLY_ALL * held_out), 1)
 
 
 def catch_up(old: Interactions, new: Interactions, favour: bool) -> Ints:
