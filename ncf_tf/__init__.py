@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ncf_tf.errors import DataError, NcfError, RunError, SettingsError, TrainingError
-from ncf_tf.quiet import import_tensorflow
+from ncf_tf.common.backend import import_tensorflow
+from ncf_tf.common.errors import DataError, NcfError, RunError, SettingsError, TrainingError
 
 if TYPE_CHECKING:
+    from ncf_tf.api.recommender import Recommender, evaluate
     from ncf_tf.data import Interactions, load, split
     from ncf_tf.models import DMF, GMF, MLP, HistoryMF, NeuMF
-    from ncf_tf.recommender import Recommender, evaluate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,5 +38,5 @@ def __getattr__(name: str) -> Any:
     if name in ("Interactions", "load", "split"):
         return getattr(import_module("ncf_tf.data"), name)
     import_tensorflow()
-    home = "recommender" if name in ("Recommender", "evaluate") else "models"
+    home = "api.recommender" if name in ("Recommender", "evaluate") else "models"
     return getattr(import_module(f"ncf_tf.{home}"), name)

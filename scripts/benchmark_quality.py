@@ -15,7 +15,7 @@ import typer
 from benchmarks.tables import table
 
 import ncf_tf
-from ncf_tf import files
+from ncf_tf.common import files
 from ncf_tf.evaluation import Holdout, Scorer, fit_baselines, paired_difference
 from ncf_tf.evaluation.ranking import rank_all
 
@@ -70,10 +70,10 @@ def _fit(
     with tempfile.TemporaryDirectory() as folder:
         session = Session(checkpoints=Checkpoints(Path(folder)) if model.parts else None)
         whole = ncf_tf.Recommender(model, updates=updates or "auto", **common).fit(train, seed, session)
-        yield what, whole.scoring.scores, time.perf_counter() - started
+        yield what, whole.scores, time.perf_counter() - started
         for part in model.parts:
             half = ncf_tf.Recommender(part, **common).fit(train, seed, session)
-            yield f"{name}'s {part.name}", half.scoring.scores, 0
+            yield f"{name}'s {part.name}", half.scores, 0
 
 
 def _run(folder: Path, source: Source, what: str, seed: int) -> dict[str, Any]:

@@ -34,9 +34,9 @@ def _command(folder: Path, *arguments: str) -> tuple[int, float]:
 
 def _ndcg(run: Path, test: ncf_tf.Interactions) -> pd.Series:
     model = ncf_tf.Recommender.load(run)
-    holdout = Holdout.build(model.trained.log, test)
-    ndcg = rank_full(model.scoring.scores, holdout, 10).per_user["ndcg@10"]
-    return pd.Series(ndcg, model.trained.log.user_ids[holdout.users])
+    holdout = Holdout.build(model.interactions, test)
+    ndcg = rank_full(model.scores, holdout, 10).per_user["ndcg@10"]
+    return pd.Series(ndcg, model.interactions.user_ids[holdout.users])
 
 
 def main(

@@ -10,18 +10,16 @@ import ncf_tf
 
 PACKAGE = Path(ncf_tf.__file__).parent
 LAYERS = [
-    {"errors", "arrays", "progress", "quiet"},
-    {"settings", "files"},
-    {"data", "output"},
-    {"models", "evaluation", "run_folder"},
+    {"common"},
+    {"data"},
+    {"reading", "models", "evaluation", "runs"},
     {"training", "serving"},
-    {"validation"},
-    {"recommender"},
+    {"api"},
     {"jobs"},
     {"cli"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-WITHOUT_TENSORFLOW = {"data", "evaluation", "run_folder", "output", "cli"}
+WITHOUT_TENSORFLOW = {"data", "evaluation", "reading", "runs", "cli"}
 MODULES = [path for path in PACKAGE.rglob("*.py") if not path.name.startswith("__") or path.parent != PACKAGE]
 
 

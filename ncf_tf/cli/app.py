@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 import ncf_tf
-from ncf_tf.cli import training, using
+from ncf_tf.cli import inference, training
 from ncf_tf.cli.options import with_groups
 from ncf_tf.cli.printing import plain
-from ncf_tf.progress import console, log
+from ncf_tf.common.progress import console, logger
 
 MISTAKE = 2
 
@@ -19,10 +19,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 COMMANDS = (
     training.train,
     training.compare,
-    using.evaluate,
-    using.recommend,
-    using.similar,
-    using.export,
+    inference.evaluate,
+    inference.recommend,
+    inference.similar,
+    inference.export,
     training.update,
 )
 for command in COMMANDS:
@@ -50,8 +50,8 @@ class _Notes(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
-    log.handlers, log.propagate = [_Notes()], False
-    log.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [_Notes()], False
+    logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="ncf-tf")

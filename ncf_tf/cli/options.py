@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from ncf_tf.errors import SettingsError
+from ncf_tf.common.errors import SettingsError
 
 if TYPE_CHECKING:
     from ncf_tf.data import Interactions

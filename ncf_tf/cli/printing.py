@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ncf_tf.progress import log as notes
+from ncf_tf.common.progress import logger
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,16 +42,16 @@ def _table(columns: list[str], numbers: set[str]) -> Table:
 
 
 def data_summary(data: Mapping[str, Any]) -> None:
-    notes.info(
+    logger.info(
         f"{data['name']}: {data['rows_read']:,} rows read; {data['interactions']:,} interactions, "
         f"{data['users']:,} users, {data['items']:,} items"
     )
     for reason, count in data["rows_dropped"].items():
-        notes.info(f"  {count:,} dropped: {reason}")
+        logger.info(f"  {count:,} dropped: {reason}")
     if data["rows_merged"]:
-        notes.info(f"  {data['rows_merged']:,} merged: repeats of a user and item")
+        logger.info(f"  {data['rows_merged']:,} merged: repeats of a user and item")
     for note in data["notes"]:
-        notes.info(f"  {note}")
+        logger.info(f"  {note}")
 
 
 def results(metrics: Mapping[str, Any]) -> None:

@@ -11,13 +11,13 @@ import typer
 
 from ncf_tf.cli import printing
 from ncf_tf.cli.options import Learning, Publishing, Reading, Run, Saving, Source, Testing, given
-from ncf_tf.errors import SettingsError
-from ncf_tf.progress import log as notes
-from ncf_tf.quiet import import_tensorflow
+from ncf_tf.common.backend import import_tensorflow
+from ncf_tf.common.errors import SettingsError
+from ncf_tf.common.progress import logger
 
 if TYPE_CHECKING:
+    from ncf_tf.api.recommender import Recommender
     from ncf_tf.data import Interactions
-    from ncf_tf.recommender import Recommender
 
 REJECTED = 3
 
@@ -86,7 +86,7 @@ def update(
     try:
         outcome = job.update(run, read, publishing.base, publishing.keep, given(asked))
     except KeyboardInterrupt:
-        notes.info("Stopped. The run is whole; repeat the command to update it.")
+        logger.info("Stopped. The run is whole; repeat the command to update it.")
         raise
     typer.echo(outcome.text)
     if not outcome.passed:
@@ -131,7 +131,7 @@ def _run(
     try:
         outcome = job.train(log, candidates, plan, destination)
     except KeyboardInterrupt:
-        notes.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
+        logger.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
         raise
     if outcome:
         printing.results(outcome.metrics)
@@ -143,14 +143,14 @@ def names(text: str) -> list[str]:
 
 
 def _recommender(name: str, preset: str | None, settings: dict[str, Any]) -> "Recommender":
+    from ncf_tf.api.recommender import Recommender
     from ncf_tf.models import MODELS, model_named
-    from ncf_tf.recommender import Recommender
     from ncf_tf.training.settings import Training
 
     fields = type(model_named(name)).model_fields
     of_others = {key for model in MODELS.values() for key in model.model_fields} - set(fields)
     for key in of_others & set(settings):
-        notes.info("%s has no %s, so that setting does not apply to it.", name, key)
+        logger.info("%s has no %s, so that setting does not apply to it.", name, key)
     for key in set(settings) - of_others - set(fields) - set(Training.model_fields):
         raise SettingsError(
             f"There is no setting {key!r}; {name} has {', '.join([*fields, *Training.model_fields])}."

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.errors import DataError, NoEventsError
 from ncf_tf.data.dates import parse_dates, plain_times
 from ncf_tf.data.ids import without_point_zero
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
@@ -18,7 +19,6 @@ from ncf_tf.data.rows import Rows
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.data.titles import commonest_titles
 from ncf_tf.data.vocabulary import compact, sort_ids
-from ncf_tf.errors import DataError, NoEventsError
 
 _PLACEHOLDERS = ("NULL", "null", "None", "nan", "NaN", "\\N", "#N/A", "undefined")
 _MALFORMED = {"no user", "no item", "no time"}

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.names import PATTERNS, QUANTITIES, is_named, plain, recognise
 from ncf_tf.data.numerals import look_numeric, tidy
 from ncf_tf.data.options import Column
 from ncf_tf.data.readers import Table
-from ncf_tf.errors import DataError
 
 _REQUIRED = ("user", "item")
 _MOST_LISTED = 30

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.matching import spelled_like
 from ncf_tf.data.ordering import event_order, run_starts
 from ncf_tf.data.vocabulary import sort_ids
-from ncf_tf.errors import DataError
 
 # What an event stands for when its extract lacks the column: unrated, and of ordinary weight.
 _ABSENT = {"ratings": 0, "weights": 1}

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from ncf_tf.arrays import Floats
+from ncf_tf.common.arrays import Floats
 from ncf_tf.data.numerals import BadValue
 
 _YEAR_LAST = r"^([0-9]{1,2})[./-] ?([0-9]{1,2})[./-] ?([0-9]{4}|[0-9]{2})\b,?"

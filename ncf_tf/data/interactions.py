@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from ncf_tf.arrays import Bools, Floats, Ints
+from ncf_tf.common.arrays import Bools, Floats, Ints
 from ncf_tf.data.histories import Histories, merge_repeats
 from ncf_tf.data.ordering import event_order
 from ncf_tf.data.vocabulary import compact
@@ -103,6 +105,20 @@ class Interactions:
             quantities=self.quantities,
             **{name: column[rows] for name, column in self.values.items()},
         )
+
+    @property
+    def liked(self) -> Bools:
+        """For each event, whether it is part of a like. `histories` holds these events alone."""
+        return np.ones(len(self), bool)
+
+    @property
+    def disliked(self) -> sparse.csr_array:
+        """[users, items], bool: the pairs that are never recommended, even where repeats are allowed."""
+        return sparse.csr_array((len(self.user_ids), len(self.item_ids)), dtype=bool)
+
+    def for_training(self) -> "Interactions":
+        """The events that a model may learn from: never a given test set."""
+        return self if self.given_test is None else replace(self, given_test=None)
 
     def release(self) -> None:
         """Free the histories until they are next needed. They are as large as the events."""

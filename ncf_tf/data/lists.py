@@ -4,9 +4,9 @@ import csv
 import re
 from pathlib import Path
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.readers.files import File, open_text
-from ncf_tf.errors import DataError
 
 
 def read_ids(path: str | Path, encoding: str | None = None) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data import movielens
 from ncf_tf.data.cleaning import clean
 from ncf_tf.data.columns import choose_columns, find_column, names_among, remember_columns
@@ -17,7 +18,6 @@ from ncf_tf.data.readers import Table, locate, open_frame, open_table
 from ncf_tf.data.readers.files import beside
 from ncf_tf.data.synthetic import demo
 from ncf_tf.data.titles import read_titles
-from ncf_tf.errors import DataError
 
 Source = str | Path | pd.DataFrame
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from ncf_tf.arrays import Bools, Floats
+from ncf_tf.common.arrays import Bools, Floats
 from ncf_tf.data.options import DecimalMark
 
 _MISSING = ("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")

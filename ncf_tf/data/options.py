@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ncf_tf.errors import SettingsError
+from ncf_tf.common.errors import SettingsError
 
 Column = str | int
 """A column's name, or its number from 1."""

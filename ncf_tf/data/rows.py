@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncf_tf.arrays import Bools, Floats, Ints
+from ncf_tf.common.arrays import Bools, Floats, Ints
+from ncf_tf.common.errors import DataError, NoEventsError
 from ncf_tf.data.columns import describe_columns
 from ncf_tf.data.ids import as_text
 from ncf_tf.data.names import is_named
 from ncf_tf.data.numerals import BadValue, tidy
 from ncf_tf.data.readers import Table
-from ncf_tf.errors import DataError, NoEventsError
 
 
 class Rows:

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ncf_tf.common.errors import RunError
 from ncf_tf.data.interactions import Interactions, Origin
-from ncf_tf.errors import RunError
 
 _ABOUT = "interactions.json"
 

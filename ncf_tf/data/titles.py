@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ncf_tf.arrays import Bools, Ints
+from ncf_tf.common.arrays import Bools, Ints
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.columns import find_column, names_among
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.names import is_named, recognise
@@ -11,7 +12,6 @@ from ncf_tf.data.options import ReadOptions
 from ncf_tf.data.readers import File, Table, open_frame, open_table
 from ncf_tf.data.readers.files import beside
 from ncf_tf.data.vocabulary import sort_ids
-from ncf_tf.errors import DataError
 
 
 def read_titles(source: File | pd.DataFrame, options: ReadOptions) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """The rows on which models choose their epochs and baselines their settings."""
 
 from ncf_tf import data
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.interactions import Interactions
-from ncf_tf.errors import DataError
 from ncf_tf.evaluation.holdout import Holdout
 
 _MOST_USERS = 10_000

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ncf_tf.arrays import Floats
+from ncf_tf.common.arrays import Floats
 from ncf_tf.evaluation.intervals import paired_difference
 
 FEWEST_USERS = 50

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ncf_tf.api.recommender import Recommender
 from ncf_tf.evaluation import Example
-from ncf_tf.recommender import Recommender
 
 HISTORY_SHOWN, RECOMMENDED = 8, 5
 LENGTH_QUANTILES = (0.15, 0.5, 0.85)
@@ -13,7 +13,7 @@ LENGTH_QUANTILES = (0.15, 0.5, 0.85)
 
 def sample_users(recommender: Recommender) -> list[Example]:
     """Users with a short, a usual and a long history."""
-    log = recommender.trained.log
+    log = recommender.interactions
     histories = log.histories
     by_length = np.argsort(histories.lengths, kind="stable")
     examples, explains = [], recommender.trained.graph.reads_history

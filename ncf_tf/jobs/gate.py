@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.api.recommender import Recommender
+from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.data import Interactions, combine
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference, rank_full
 from ncf_tf.evaluation.affinity import affinity
 from ncf_tf.evaluation.validation import most_validation_users
-from ncf_tf.recommender import Recommender
 
 NEWEST_SHARE = 0.25
 UNKNOWN_ITEM = np.finfo(np.float32).min
@@ -25,7 +25,7 @@ def judge(
 
 
 def _holdout(model: Recommender, events: Interactions) -> Holdout:
-    log, repeats = model.trained.log, model.training.allow_repeats
+    log, repeats = model.interactions, model.training.allow_repeats
     return Holdout.build(
         log, events, allow_repeats=repeats, max_users=most_validation_users(log), seed=model.seed
     )
@@ -33,10 +33,10 @@ def _holdout(model: Recommender, events: Interactions) -> Holdout:
 
 def _implausible(live: Recommender, fresh: Interactions) -> dict[str, Any] | None:
     """A scrambled extract would win a contest on its own newest events, so it is caught first."""
-    if not live.facts.get("affinity"):
+    if not live.metadata.get("affinity"):
         return None
-    usual, usual_low, _ = live.facts["affinity"]
-    found = affinity(live.scoring.pair_scores, _holdout(live, fresh))
+    usual, usual_low, _ = live.metadata["affinity"]
+    found = affinity(live.pair_scores, _holdout(live, fresh))
     if usual_low <= 0.5 or found.high >= (0.5 + usual_low) / 2:
         return None
     text = (
@@ -51,12 +51,12 @@ def _contest(
     live: Recommender, fresh: Interactions, learn: Callable[[Interactions], Recommender]
 ) -> dict[str, Any]:
     newest = _newest(fresh, live.seed)
-    earlier = live.trained.log if newest.all() else combine(live.trained.log, fresh.take(~newest)).whole
+    earlier = live.interactions if newest.all() else combine(live.interactions, fresh.take(~newest)).whole
     candidate = learn(earlier)
     holdout, k = _holdout(candidate, fresh.take(newest)), live.training.k
     if len(holdout) < 2 or newest.all():
         return {"passed": True, "text": "There are too few new events to compare the models on."}
-    scorers = (candidate.scoring.scores, _as_served(live, earlier))
+    scorers = (candidate.scores, _as_served(live, earlier))
     new, old = (rank_full(scorer, holdout, k).per_user[f"ndcg@{k}"] for scorer in scorers)
     difference = paired_difference(new, old)
     passed = difference.high >= 0
@@ -79,14 +79,14 @@ def _newest(fresh: Interactions, seed: int) -> np.ndarray:
 
 def _as_served(live: Recommender, log: Interactions) -> Scorer:
     """The live model in a longer log's row numbers: new users get popular items, and new items come last."""
-    known = live.trained.log
+    known = live.interactions
     user_rows, columns = known.user_ids.get_indexer(log.user_ids), log.item_ids.get_indexer(known.item_ids)
     popularity = known.histories.popularity
 
     def scores(users: Ints) -> Floats:
         rows = user_rows[users]
         wide = np.full((len(users), len(log.item_ids)), UNKNOWN_ITEM, np.float32)
-        wide[:, columns] = np.where(rows[:, None] >= 0, live.scoring.scores(np.maximum(rows, 0)), popularity)
+        wide[:, columns] = np.where(rows[:, None] >= 0, live.scores(np.maximum(rows, 0)), popularity)
         return wide
 
     return scores

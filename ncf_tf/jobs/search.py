@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ncf_tf.errors import SettingsError, TrainingError
-from ncf_tf.progress import log as notes
-from ncf_tf.recommender import Recommender
+from ncf_tf.api.recommender import Recommender
+from ncf_tf.api.validation import ValidationSplit
+from ncf_tf.common.errors import SettingsError, TrainingError
+from ncf_tf.common.progress import logger
 from ncf_tf.training.loop import Session
-from ncf_tf.validation import Carved
 
 RATES = (0.00025, 0.004)
 
@@ -22,7 +22,7 @@ def check_trials(trials: int) -> None:
 
 @dataclass
 class Search:
-    carved: Carved
+    carved: ValidationSplit
     seed: int
     session: Callable[[str], Session]
     """Gives each piece of work, by name, a session with its own checkpoints."""
@@ -43,7 +43,7 @@ class Search:
         return [self._tune(best, trials, started + minutes * 60) if trials else best, *others]
 
     def _score(self, candidate: Recommender, session: Session) -> float:
-        return session.agreed(self.carved.full_ndcg(candidate.scoring, candidate.training.k))
+        return session.broadcast_from_chief(self.carved.full_ndcg(candidate.scoring, candidate.training.k))
 
     def _tune(self, start: Recommender, trials: int, deadline: float) -> Recommender:
         import optuna
@@ -54,19 +54,19 @@ class Search:
         best, name = start, start.model.name
         for number in range(1, trials + 1):
             session = replace(self.session(f"trial-{number}"), deadline=deadline)
-            if session.agreed(time.monotonic() > deadline):
-                notes.info("The time ran out after %d of %d trials.", number - 1, trials)
+            if session.broadcast_from_chief(time.monotonic() > deadline):
+                logger.info("The time ran out after %d of %d trials.", number - 1, trials)
                 break
             trial = study.ask()
             candidate = _suggest(start, trial)
             try:
                 score = self._score(candidate.search(self.carved, self.seed, session), session)
             except TrainingError as error:
-                notes.info("Trial %d failed. %s", number, error)
+                logger.info("Trial %d failed. %s", number, error)
                 score = 0.0
             study.tell(trial, score)
             self.trials.append({"model": name, "settings": trial.params, "validation": score})
-            notes.info("Trial %d of %s: %s gave %.4f on validation", number, name, trial.params, score)
+            logger.info("Trial %d of %s: %s gave %.4f on validation", number, name, trial.params, score)
             if score > self.scores[name]:
                 best, self.scores[name] = candidate, score
         return best

@@ -8,14 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ncf_tf import data, files, run_folder
+from ncf_tf import data
+from ncf_tf.api.recommender import Recommender
+from ncf_tf.api.validation import ValidationSplit, papers_protocol
+from ncf_tf.common import files
+from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, SplitName
 from ncf_tf.evaluation import Assessment, check_baselines, fit_baselines, render_report
 from ncf_tf.jobs.examples import sample_users
 from ncf_tf.jobs.search import Search, check_trials
 from ncf_tf.jobs.workspace import Destination, workspace
-from ncf_tf.progress import log as notes
-from ncf_tf.recommender import Recommender
+from ncf_tf.runs import folder as run_folder
 from ncf_tf.serving.publish import check_destination
 from ncf_tf.training import board
 from ncf_tf.training.checkpoints import Checkpoints
@@ -23,7 +26,6 @@ from ncf_tf.training.distributed import default_strategy, is_chief, require_same
 from ncf_tf.training.loop import Record, Session
 from ncf_tf.training.memory import require_memory
 from ncf_tf.training.settings import Training
-from ncf_tf.validation import Carved, papers_protocol
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def train(
             work = to.out / run_folder.UNFINISHED
 
         def on_epoch(record: Record) -> None:
-            notes.info("%s", describe_epoch(record))
+            logger.info("%s", describe_epoch(record))
             if chief:
                 with files.explained(work):
                     board.write_epoch(work / run_folder.BOARD, record)
@@ -80,23 +82,25 @@ def train(
 
         assessment = _baselines(rows, test, first, plan) if chief else None
         rows.release()
-        search = Search(Carved.from_log(rows, plan.seed, first.allow_repeats), plan.seed, session)
+        search = Search(ValidationSplit.from_log(rows, plan.seed, first.allow_repeats), plan.seed, session)
         ranked = search.run(candidates, plan.minutes, plan.trials)
         scores, trials = search.scores, search.trials
         del search  # A large log's carved copy is not worth keeping.
         for candidate in ranked:
-            candidate.learn(rows, "with-validation", session(candidate.model.name))
+            candidate.continue_training(rows, "with-validation", session(candidate.model.name))
         best = ranked[0]
         tested = _test(ranked, assessment) if assessment else {}
         others = [record for other in ranked[1:] for record in other.trained.records]
-        best.learn(replace(log, given_test=None, split=rows.split), "all-rows", session(best.model.name))
+        best.continue_training(
+            replace(log, given_test=None, split=rows.split), "all-rows", session(best.model.name)
+        )
         if not chief:
             return None
         split = rows.split
         del rows, test, ranked
         gc.collect()
         base = to.base(best.model.name)
-        best.facts |= run_folder.export_facts(to.out, base)
+        best.metadata |= run_folder.export_facts(to.out, base)
         metrics: dict[str, Any] = best.summary() | {"data": summary, "split": split, "k": first.k} | tested
         metrics["epochs"] += others
         for name, ndcg in scores.items():
@@ -132,11 +136,11 @@ def _describe(
 
 def _baselines(rows: Interactions, test: Interactions, training: Training, plan: Plan) -> Assessment:
     common: dict[str, Any] = {"k": training.k, "seed": plan.seed, "allow_repeats": training.allow_repeats}
-    notes.info("Fitting baselines")
+    logger.info("Fitting baselines")
     baselines = fit_baselines(rows, names=plan.baselines, **common)
     return Assessment(rows, test, baselines, sampled=papers_protocol(rows), **common)
 
 
 def _test(ranked: Sequence[Recommender], assessment: Assessment) -> dict[str, Any]:
-    notes.info("Testing")
-    return assessment.of({candidate.model.name: candidate.scoring.scores for candidate in ranked})
+    logger.info("Testing")
+    return assessment.of({candidate.model.name: candidate.scores for candidate in ranked})

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ncf_tf import run_folder
+from ncf_tf.api.recommender import Recommender
+from ncf_tf.common.errors import NoEventsError, RunError
+from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, combine
-from ncf_tf.errors import NoEventsError, RunError
 from ncf_tf.jobs import gate
 from ncf_tf.jobs.train import describe_epoch
-from ncf_tf.progress import log as notes
-from ncf_tf.recommender import Recommender
+from ncf_tf.runs import folder as run_folder
 from ncf_tf.serving.publish import check_destination
 from ncf_tf.training.loop import Session
 from ncf_tf.training.memory import require_memory
@@ -41,24 +41,24 @@ def update(
         if (folder / run_folder.UNFINISHED).exists():
             raise RunError(f"Training in {folder} was interrupted. First finish it with --resume.")
         live = Recommender.load(folder)
-        base = choose_base(live.model.name, run_folder.usual_export(folder, live.facts))
+        base = choose_base(live.model.name, run_folder.usual_export(folder, live.metadata))
         check_destination(base, keep)
         try:
-            extract = read(live.trained.log)
+            extract = read(live.interactions)
         except NoEventsError as quiet:
             return Outcome(True, f"There are no new events, so nothing changed. {quiet}")
-        whole, fresh = combine(live.trained.log, extract)
+        whole, fresh = combine(live.interactions, extract)
         if not len(fresh):
             return Outcome(True, "The run already has all of these events, so nothing changed.")
         settings = live.training.changed(**training or {})
         require_memory(live.model, settings, whole)
-        earlier = live.facts.get("updates", [])
-        session = Session(on_epoch=lambda record: notes.info("%s", describe_epoch(record)))
+        earlier = live.metadata.get("updates", [])
+        session = Session(on_epoch=lambda record: logger.info("%s", describe_epoch(record)))
 
         def learn(log: Interactions) -> Recommender:
             candidate = copy.copy(live)
             candidate.training = settings
-            candidate.learn(log, f"update-{len(earlier) + 1}", session)
+            candidate.continue_training(log, f"update-{len(earlier) + 1}", session)
             candidate.training = live.training
             return candidate
 
@@ -67,12 +67,12 @@ def update(
             return Outcome(False, verdict["text"])
         updated = learn(whole)
         entry = {"data": extract.origin.name, "new_events": len(fresh), "gate": verdict}
-        updated.facts = live.facts | {"updates": [*earlier, entry]}
+        updated.metadata = live.metadata | {"updates": [*earlier, entry]}
         # The version comes first: were the job killed between the two, running it again would finish it.
         with run_folder.saving(folder, updated.state()):
             version = updated.export(base, keep)
         updated.write_results(
-            folder, _tested(folder) | updated.summary() | {"updates": updated.facts["updates"]}
+            folder, _tested(folder) | updated.summary() | {"updates": updated.metadata["updates"]}
         )
         return Outcome(True, verdict["text"], version)
 

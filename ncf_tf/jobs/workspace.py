@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ncf_tf import files, run_folder
-from ncf_tf.errors import DataError, LowMemoryError, RunError, SettingsError, TrainingError
+from ncf_tf.common import files
+from ncf_tf.common.errors import DataError, LowMemoryError, RunError, SettingsError, TrainingError
+from ncf_tf.runs import folder as run_folder
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ncf_tf.errors import SettingsError
+from ncf_tf.common.errors import SettingsError
 from ncf_tf.models.base import Model
 from ncf_tf.models.dmf import DMF
 from ncf_tf.models.gmf import GMF

@@ -8,8 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ncf_tf.common.settings import Settings
 from ncf_tf.models.graph import Graph, Sizes
-from ncf_tf.settings import Settings
 
 Batch = Mapping[str, Any]
 Examples = Literal["pairs", "hidden", "next"]

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
-from ncf_tf.errors import SettingsError
+from ncf_tf.common.errors import SettingsError
 from ncf_tf.models.base import Batch, Model
 from ncf_tf.models.graph import Graph, Sizes, Tensors, run
 from ncf_tf.models.layers import FlatDense, Lookup, WeightedDot, gaussian, next_seed

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.data import Histories
 from ncf_tf.models.graph import Graph, run
 from ncf_tf.models.inputs import Audiences, stored_histories

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from ncf_tf.common.errors import TrainingError
 from ncf_tf.data import Histories
-from ncf_tf.errors import TrainingError
 from ncf_tf.models.inputs import history_inputs
 
 

@@ -12,9 +12,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from ncf_tf import files
+from ncf_tf.common import files
+from ncf_tf.common.errors import RunError, SettingsError
 from ncf_tf.data import Interactions
-from ncf_tf.errors import RunError, SettingsError
 from ncf_tf.serving.ranker import Ranker
 
 EXPORT_FORMAT = 1

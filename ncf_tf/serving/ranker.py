@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.arrays import Floats
+from ncf_tf.common.arrays import Floats
 from ncf_tf.data import Interactions
 from ncf_tf.models import Model
 from ncf_tf.models.graph import run

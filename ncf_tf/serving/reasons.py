@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.models.graph import run
 from ncf_tf.models.scoring import Scoring
 from ncf_tf.serving.ranker import Ranker

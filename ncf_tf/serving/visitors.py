@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from ncf_tf.arrays import Floats
+from ncf_tf.common.arrays import Floats
 from ncf_tf.models.layers import SparseLinear
 from ncf_tf.models.scoring import Scoring
 

@@ -16,11 +16,11 @@ import tensorflow as tf
 from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
 from tensorflow.python.eager.context import context
 
-from ncf_tf.errors import RunError, SettingsError
+from ncf_tf.common.errors import RunError, SettingsError
+from ncf_tf.common.progress import logger
 from ncf_tf.models import Model
 from ncf_tf.models.base import Batch
 from ncf_tf.models.graph import Graph
-from ncf_tf.progress import log as notes
 from ncf_tf.training.examples import Examples, Shard
 from ncf_tf.training.optimizer import Gradient, Optimizer, Updates
 from ncf_tf.training.pairs import Pairs
@@ -50,7 +50,7 @@ def _join(resolver: Any, tasks: Mapping[str, Sequence[str]]) -> tf.distribute.St
     cluster, leader = resolver.cluster_spec(), "chief" if "chief" in tasks else "worker"
     own = cluster.task_address(resolver.task_type, resolver.task_id)
     others = [address for addresses in tasks.values() for address in addresses if address != own]
-    notes.info("This is %s, waiting for %s", own, ", ".join(others))
+    logger.info("This is %s, waiting for %s", own, ", ".join(others))
     # Left to itself, the strategy would wait for an hour on a worker, and for ever on the chief.
     if own == cluster.task_address(leader, 0):
         _wait_for(others)

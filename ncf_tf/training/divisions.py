@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncf_tf.arrays import NONE, Bools, Floats, Ints, row_entries
+from ncf_tf.common.arrays import NONE, Bools, Floats, Ints, row_entries
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.ordering import run_starts
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions
 from ncf_tf.models import Model
 from ncf_tf.models.graph import Graph
 from ncf_tf.models.scoring import Scoring
-from ncf_tf.progress import log as notes
 from ncf_tf.training.loop import Judge, Session, Stage
 from ncf_tf.training.memory import require_memory
 from ncf_tf.training.settings import Training
@@ -74,12 +74,12 @@ class FusingTrainer(Trainer):
         scores = []
         for shares in self.model.mixes:
             graph.assign(self.model.fuse(parts, shares))
-            scores.append(self.session.agreed(judge.measure()[f"ndcg@{self.training.k}"]))
+            scores.append(self.session.broadcast_from_chief(judge.measure()[f"ndcg@{self.training.k}"]))
         best = self.model.mixes[int(np.argmax(scores))]
         terms = " + ".join(
             f"{share:g} {part.name}" for share, part in zip(best, self.model.parts, strict=True)
         )
-        notes.info("Fused as %s: validation NDCG@%d %.4f", terms, self.training.k, max(scores))
+        logger.info("Fused as %s: validation NDCG@%d %.4f", terms, self.training.k, max(scores))
         return best, max(scores)
 
     def _fine_tuning(self, name: str, graph: Graph, log: Interactions) -> Stage:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ncf_tf.arrays import Ints
+from ncf_tf.common.arrays import Ints
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import TIME_SHARE
 from ncf_tf.models.graph import Graph

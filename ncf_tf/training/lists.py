@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.data import Histories
 from ncf_tf.models.inputs import Audiences, SparseRows, history_inputs
 from ncf_tf.training.divisions import Division, Entries

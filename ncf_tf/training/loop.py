@@ -11,11 +11,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.errors import TrainingError
+from ncf_tf.common.errors import TrainingError
+from ncf_tf.common.progress import logger, track
 from ncf_tf.models import Model
 from ncf_tf.models.graph import Graph
-from ncf_tf.progress import log as notes
-from ncf_tf.progress import track
 from ncf_tf.training.checkpoints import Checkpoint, Checkpoints
 from ncf_tf.training.distributed import DistributedSteps, from_chief
 from ncf_tf.training.examples import Examples
@@ -54,7 +53,7 @@ class Session:
         now = time.monotonic()
         return replace(self, deadline=now + (self.deadline - now) * part)
 
-    def agreed(self, value: float) -> float:
+    def broadcast_from_chief(self, value: float) -> float:
         """The chief's value. Workers must take the same decisions, or one would wait for ever."""
         return float(from_chief(self.strategy, np.array(value, np.float64))) if self.strategy else value
 
@@ -122,10 +121,14 @@ class Stage:
 
     def _overfits(self, record: Record) -> bool:
         scores = [r["validation"][f"ndcg@{self.training.k}"] for r in (*self.progress.records, record)]
-        return bool(self.session.agreed(len(scores) - 1 - int(np.argmax(scores)) >= self.training.patience))
+        return bool(
+            self.session.broadcast_from_chief(
+                len(scores) - 1 - int(np.argmax(scores)) >= self.training.patience
+            )
+        )
 
     def _out_of_time(self) -> bool:
-        return bool(self.session.agreed(time.monotonic() > self.session.deadline))
+        return bool(self.session.broadcast_from_chief(time.monotonic() > self.session.deadline))
 
     @property
     def _key(self) -> str:
@@ -161,7 +164,7 @@ class Stage:
 
     def _judged(self, record: Record, judge: Judge) -> Record:
         metrics, progress, epoch = judge.measure(), self.progress, record["epoch"]
-        score = self.session.agreed(metrics[f"ndcg@{self.training.k}"])
+        score = self.session.broadcast_from_chief(metrics[f"ndcg@{self.training.k}"])
         best = -1.0 if progress.best_score is None else progress.best_score
         early = epoch * self.examples.steps < self.examples.grace_steps
         progress.stalls = 0 if score > best * (1 + LEAST_GAIN) or early else progress.stalls + 1
@@ -179,7 +182,7 @@ class Stage:
             self.session.checkpoints.save(self._key, self._checkpoint, always=progress.done)
         self.session.on_epoch(record)
         if keeps_best:
-            notes.info("%s: kept epoch %d, the best on validation", self.name, progress.best_epoch)
+            logger.info("%s: kept epoch %d, the best on validation", self.name, progress.best_epoch)
 
     def _checkpoint(self) -> Checkpoint:
         arrays = {f"now/{name}": value for name, value in self.graph.values().items()}
@@ -191,7 +194,7 @@ class Stage:
     def _resume(self) -> Progress:
         saved = self.session.checkpoints.load(self._key) if self.session.checkpoints else None
         epochs = len(saved.progress["records"]) if saved else 0
-        if self.session.agreed(epochs) != epochs:
+        if self.session.broadcast_from_chief(epochs) != epochs:
             raise TrainingError("To resume on several machines, all must see the same --out folder.")
         if saved:
             self.progress = Progress(**saved.progress)

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from ncf_tf.common.errors import LowMemoryError
 from ncf_tf.data import Interactions
-from ncf_tf.errors import LowMemoryError
 from ncf_tf.models import Model
 from ncf_tf.models.graph import Sizes
 from ncf_tf.training.settings import Training

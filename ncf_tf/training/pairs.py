@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.arrays import NONE, Ints
+from ncf_tf.common.arrays import NONE, Ints
 from ncf_tf.data import Histories
 from ncf_tf.models.inputs import Audiences, SparseRows, history_rows
 from ncf_tf.training.examples import Examples, Shard, from_numpy, matrix_reach, prefetched

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from ncf_tf.errors import SettingsError
+from ncf_tf.common.errors import SettingsError
+from ncf_tf.common.settings import Settings
 from ncf_tf.models import Model
-from ncf_tf.settings import Settings
 
 PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 4, "epochs": 100, "updates": "dense", "recency": False}
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from ncf_tf.arrays import NONE, Ints
+from ncf_tf.common.arrays import NONE, Ints
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.models import Model

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import ncf_tf
-from ncf_tf import files
+from ncf_tf.common import files
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation import Holdout, PairScorer, fit_baselines, rank_sampled
 from ncf_tf.evaluation.ranking import as_pair_scorer
@@ -34,7 +34,7 @@ def _fit(cell: Cell, train: Interactions, folder: Path) -> tuple[PairScorer, lis
     model = kind(**{key: options.pop(key) for key in list(options) if key in kind.model_fields})
     session = Session(checkpoints=Checkpoints(folder / "checkpoints" / cell.group))
     recommender = ncf_tf.Recommender(model, "paper", **options).fit(train, cell.seed, session)
-    return recommender.scoring.pair_scores, list(recommender.trained.records)
+    return recommender.pair_scores, list(recommender.trained.records)
 
 
 def run(cell: Cell, data: Path, folder: Path) -> dict[str, Any]:

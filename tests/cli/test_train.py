@@ -81,7 +81,7 @@ def test_a_given_test_set_is_never_learned_from():
     events[::8].to_csv("test.csv", index=False)
     files = ["--data", "train.csv", "--test-data", "test.csv", "--split", "leave-one-out"]
     assert command("train", *files, "--model", "gmf", *QUICK, "--out", "run") == 0
-    assert len(ncf_tf.Recommender.load("run").trained.log) == 840
+    assert len(ncf_tf.Recommender.load("run").interactions) == 840
     assert set(metrics()["test"]) == {"full", "sampled"}
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from ncf_tf.common.errors import DataError, SettingsError
 from ncf_tf.data import load
-from ncf_tf.errors import DataError, SettingsError
 
 
 @pytest.mark.parametrize(

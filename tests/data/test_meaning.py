@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data import check_trainable, load
-from ncf_tf.errors import DataError
 
 
 def test_every_row_is_accounted_for(saved):

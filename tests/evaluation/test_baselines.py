@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from ncf_tf import data
+from ncf_tf.common.errors import SettingsError
 from ncf_tf.data.synthetic import demo
-from ncf_tf.errors import SettingsError
 from ncf_tf.evaluation import BASELINES, Holdout, fit_baselines, rank_full, validation_holdout
 from ncf_tf.evaluation.baselines import cooccurrence, counting, fitting, item_item
 from ncf_tf.evaluation.baselines.recipe import Rows, climb

@@ -12,16 +12,18 @@ import tensorflow as tf
 from helpers import clubs, command, same_weights
 from killing import killed_at
 
-from ncf_tf import Recommender, RunError, files, run_folder
+from ncf_tf import Recommender, RunError
+from ncf_tf.common import files
+from ncf_tf.runs import folder as run_folder
 from ncf_tf.serving.publish import versions
 
 SMALL = ["--factors", 4, "--layers", 1, "--epochs", 3, "--learning-rate", 0.02, "--baselines", "popularity"]
 EPOCH = "ncf_tf.training.loop.Stage._epoch"
 SAVING = [
-    ("ncf_tf.run_folder.write_interactions", 1),
+    ("ncf_tf.runs.folder.write_interactions", 1),
     ("tensorflow.io.TFRecordWriter", 1),
     ("ncf_tf.serving.publish._claim", 1),
-    ("ncf_tf.files.write_text", 1),
+    ("ncf_tf.common.files.write_text", 1),
 ]
 
 

@@ -9,7 +9,7 @@ from helpers import clubs, command
 
 from ncf_tf import Recommender, load
 from ncf_tf.jobs import gate
-from ncf_tf.run_folder import usual_export
+from ncf_tf.runs.folder import usual_export
 
 UPDATE = ["update", "run", "--data"]
 NAMES = ["who", "what", "stars", "when"]
@@ -60,7 +60,7 @@ def test_a_quiet_day_is_no_failure(contents, rows, capsys):
 
 
 def test_a_copy_of_a_run_forgets_the_originals_export_folder(contents):
-    facts = Recommender.load("run").facts
+    facts = Recommender.load("run").metadata
     assert usual_export(Path("run"), facts) == Path("served").resolve()
     for copy in ("trial", "elsewhere/run"):
         assert usual_export(Path(shutil.copytree("run", copy)), facts) is None

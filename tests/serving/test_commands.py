@@ -14,8 +14,8 @@ import pytest
 from serving import manual
 from serving.exports import LOG, USERS
 
-from ncf_tf.cli import app, using
-from ncf_tf.progress import log as notes
+from ncf_tf.cli import app, inference
+from ncf_tf.common.progress import logger
 from ncf_tf.serving.publish import MARKER
 
 RUN = "runs/demo"
@@ -31,7 +31,7 @@ def saved(serve, tmp_path_factory):
 @pytest.fixture(scope="module")
 def open_once():
     """Tracing the signatures is most of a command's time."""
-    return cache(using.open_run)
+    return cache(inference.open_run)
 
 
 @pytest.fixture
@@ -42,10 +42,10 @@ def model(serve):
 @pytest.fixture
 def command(saved, open_once, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(using, "open_run", lambda run: open_once(saved if run == Path(RUN) else run))
+    monkeypatch.setattr(inference, "open_run", lambda run: open_once(saved if run == Path(RUN) else run))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     for name in ("handlers", "propagate", "level"):
-        monkeypatch.setattr(notes, name, getattr(notes, name))
+        monkeypatch.setattr(logger, name, getattr(logger, name))
 
     def run(line, status=0):
         with pytest.raises(SystemExit) as ended:

@@ -61,7 +61,7 @@ def test_the_default_signature_and_score_agree_with_recommend(serve, name, allow
 
 
 def test_served_scores_are_those_that_evaluation_ranks_by(served):
-    raw = tf.constant(served.model.scoring.scores(np.arange(len(USERS))))
+    raw = tf.constant(served.model.scores(np.arange(len(USERS))))
     evaluated = served.model.model.prediction(raw).numpy()
     reply = served.ask("score", user_id=np.repeat(USERS, len(ITEMS)), item_id=ITEMS * len(USERS))
     np.testing.assert_allclose(reply["score"], evaluated.ravel(), atol=1e-5)

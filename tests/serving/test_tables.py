@@ -9,7 +9,7 @@ import pytest
 from serving.exports import AWKWARD_IDS, ITEMS, USERS
 
 from ncf_tf import SettingsError
-from ncf_tf.output import write_tables
+from ncf_tf.cli.output import write_tables
 from ncf_tf.serving import tables
 
 COLUMNS = ["user_id", "item_id", "rank", "score", "source"]

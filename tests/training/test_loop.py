@@ -85,10 +85,10 @@ def test_a_loss_that_is_not_finite_stops_with_advice(log):
 def test_a_saved_neumf_goes_on_exactly_as_one_that_was_never_saved(log, tmp_path):
     some = log.take(np.arange(len(log)) % 5 > 0)
     model = Recommender(NeuMF(factors=2, layers=1, alpha=0.25), epochs=1, finetune_optimizer="sgd")
-    model.search(validation.Carved(some, None), seed=0).save(tmp_path / "run")
-    loaded = Recommender.load(tmp_path / "run").learn(log, "more")
+    model.search(validation.ValidationSplit(some, None), seed=0).save(tmp_path / "run")
+    loaded = Recommender.load(tmp_path / "run").continue_training(log, "more")
     assert [record["stage"] for record in loaded.trained.records[-3:]] == ["gmf-more", "mlp-more", "more"]
-    assert same_weights(loaded, model.learn(log, "more"))
+    assert same_weights(loaded, model.continue_training(log, "more"))
 
 
 @pytest.mark.parametrize(("new", "effort"), [(100, (4, 1)), (40, (2, 1)), (15, (1, 0.75)), (1, (1, 0.4))])
@@ -143,7 +143,7 @@ def test_a_log_too_small_for_validation_still_trains():
 )
 def test_only_wide_layers_on_many_items_are_validated_on_a_sample(log, monkeypatch, settings, many, protocol):
     monkeypatch.setattr(validation, "MANY_ITEMS", many)
-    carved = validation.Carved.from_log(replace(log, split="time"), 0, False)
+    carved = validation.ValidationSplit.from_log(replace(log, split="time"), 0, False)
     scoring = Scoring(
         settings.build(Sizes.of(carved.rows.histories), np.random.default_rng(0)), carved.rows.histories
     )

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.readers import workbooks
 from ncf_tf.data.readers.delimited import open_delimited
 from ncf_tf.data.readers.files import File, archive_members, format_suffix, open_bytes
 from ncf_tf.data.readers.frames import open_frame, open_parquet
 from ncf_tf.data.readers.records import open_records
 from ncf_tf.data.readers.table import Table
-from ncf_tf.errors import DataError
 
 __all__ = ["File", "Table", "locate", "open_frame", "open_table"]
 

@@ -11,10 +11,10 @@ from typing import IO, Any
 
 import pandas as pd
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.readers.files import File, open_text
 from ncf_tf.data.readers.header import find_top, header_score
 from ncf_tf.data.readers.table import CHUNK_ROWS, SAMPLE_ROWS, Table, check_size, gather
-from ncf_tf.errors import DataError
 
 # The comma comes late because it also occurs inside the fields of files with another separator.
 _SEPARATORS = ("\t", ";", "::", ",", "|", " ")

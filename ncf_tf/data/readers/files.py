@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from ncf_tf.errors import DataError
+from ncf_tf.common.errors import DataError
 
 File = Path | zipfile.Path
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import dataset
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.readers.files import File, open_bytes
 from ncf_tf.data.readers.table import SAMPLE_ROWS, Columns, Table, check_size
-from ncf_tf.errors import DataError
 
 
 def open_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.names import PATTERNS, plain, recognise
-from ncf_tf.errors import DataError
 
 _ROWS_SEARCHED = 30
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.readers.files import File, open_text
 from ncf_tf.data.readers.table import CHUNK_ROWS, SAMPLE_ROWS, Columns, Table, gather
-from ncf_tf.errors import DataError
 
 # Numbers stay text, so that long ids keep every digit.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 import pyarrow as pa
 
-from ncf_tf.errors import DataError
+from ncf_tf.common.errors import DataError
 
 MAX_ROWS = 100_000_000
 SAMPLE_ROWS = 200

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 
 from python_calamine import CalamineError, CalamineWorkbook
 
+from ncf_tf.common.errors import DataError
 from ncf_tf.data.readers.files import File, open_bytes
 from ncf_tf.data.readers.header import find_top, header_score
 from ncf_tf.data.readers.table import SAMPLE_ROWS, Columns, Table, gather
-from ncf_tf.errors import DataError
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

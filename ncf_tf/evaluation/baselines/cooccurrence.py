@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import linalg, sparse
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.data.histories import Histories
 
 MOST_PAIRS = 600_000_000

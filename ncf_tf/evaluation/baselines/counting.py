@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.arrays import Floats, Ints, row_entries
+from ncf_tf.common.arrays import Floats, Ints, row_entries
 from ncf_tf.data.histories import Histories
 from ncf_tf.evaluation.baselines.recipe import Recipe, Rows
 from ncf_tf.evaluation.ranking import Scorer

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 
+from ncf_tf.common.errors import SettingsError
+from ncf_tf.common.progress import logger, track
 from ncf_tf.data.interactions import Interactions
-from ncf_tf.errors import SettingsError
 from ncf_tf.evaluation.baselines import counting, factorisation, item_item
 from ncf_tf.evaluation.baselines.recipe import Recipe, Rows, Settings, climb, middle
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.ranking import Scorer, as_pair_scorer, rank_full, rank_sampled
 from ncf_tf.evaluation.validation import validation_holdout
-from ncf_tf.progress import log, track
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _applicable(names: Sequence[str] | None, *, has_times: bool, allow_repeats: 
             wanted.append(name)
         elif asked and names is not None:
             need = "a log with times" if kind.needs_times else "--allow-repeats"
-            log.warning("The baseline %s is left out: it needs %s.", name, need)
+            logger.warning("The baseline %s is left out: it needs %s.", name, need)
     return wanted
 
 

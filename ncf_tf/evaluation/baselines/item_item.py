@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.evaluation.baselines.counting import RECENCY, tie_breaker, users_per_item, weighted_rows
 from ncf_tf.evaluation.baselines.recipe import Grid, Recipe, Rows
 from ncf_tf.evaluation.ranking import Scorer

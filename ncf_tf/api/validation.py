@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled, validation_holdout
 from ncf_tf.evaluation.affinity import affinity
 from ncf_tf.models import Model
 from ncf_tf.models.graph import Sizes
 from ncf_tf.models.scoring import Scoring, pair_width
-from ncf_tf.progress import log as notes
 from ncf_tf.training.trainer import Validation
 
 WIDE_HEAD, MANY_ITEMS = 32, 4_000
@@ -30,18 +30,18 @@ def _has_wide_head(model: Model) -> bool:
 
 
 @dataclass(frozen=True)
-class Carved:
+class ValidationSplit:
     """A training log, less its validation rows."""
 
     rows: Interactions
     holdout: Holdout | None
 
     @classmethod
-    def from_log(cls, train: Interactions, seed: int, allow_repeats: bool) -> "Carved":
+    def from_log(cls, train: Interactions, seed: int, allow_repeats: bool) -> "ValidationSplit":
         sampled = papers_protocol(train)
         carved = validation_holdout(train, seed=seed, allow_repeats=allow_repeats, sampled=sampled)
         if carved is None:
-            notes.info("The log is too small to spare validation rows, so there is no early stopping.")
+            logger.info("The log is too small to spare validation rows, so there is no early stopping.")
             return cls(train, None)
         return cls(*carved)
 

@@ -11,13 +11,15 @@ import keras
 import numpy as np
 import pandas as pd
 
-from ncf_tf import files, run_folder
-from ncf_tf.arrays import Floats
+from ncf_tf.api.validation import ValidationSplit, papers_protocol
+from ncf_tf.common import files
+from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.errors import DataError, RunError, SettingsError, TrainingError
 from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable
-from ncf_tf.errors import DataError, RunError, SettingsError, TrainingError
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled
 from ncf_tf.models import Model, model_named
 from ncf_tf.models.scoring import Scoring
+from ncf_tf.runs import folder as run_folder
 from ncf_tf.serving import tables
 from ncf_tf.serving.publish import publish
 from ncf_tf.serving.ranker import Ranker
@@ -29,7 +31,6 @@ from ncf_tf.training.loop import Session
 from ncf_tf.training.settings import resolve
 from ncf_tf.training.storage import restored, stored
 from ncf_tf.training.trainer import Trained, Trainer
-from ncf_tf.validation import Carved, papers_protocol
 
 Ids = Iterable[Any] | str | int
 VISITORS = "visitors/"
@@ -43,7 +44,7 @@ class Recommender:
             raise SettingsError(f"Pass a model's settings, such as ncf_tf.NeuMF(), not {model!r}.")
         self.model, self.training = resolve(model, preset, training)
         self.seed = 0
-        self.facts: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
         """Saved with the run, for later jobs."""
         self._trained: Trained | None = None
 
@@ -53,29 +54,34 @@ class Recommender:
         """Choose the epochs on validation rows held out of `train`, then learn those rows too."""
         if not isinstance(train, Interactions):
             raise DataError(f"fit takes what ncf_tf.load returns, not a {type(train).__name__}.")
+        train = train.for_training()
         check_trainable(train)
         self.training = self.training.changed(**training)
-        carved = Carved.from_log(train, seed, self.training.allow_repeats)
-        return self.search(carved, seed, session).learn(train, "with-validation", session)
+        carved = ValidationSplit.from_log(train, seed, self.training.allow_repeats)
+        return self.search(carved, seed, session).continue_training(train, "with-validation", session)
 
-    def search(self, carved: Carved, seed: int, session: Session | None = None) -> "Recommender":
+    def search(self, carved: ValidationSplit, seed: int, session: Session | None = None) -> "Recommender":
         """The first half of `fit`: train from the start on the carved rows."""
         self.seed = seed
         self.trained = self._trainer(session).train(
             carved.rows, carved.validation(self.model, self.training.k)
         )
-        self.facts["affinity"] = carved.affinity(self.scoring)
+        self.metadata["affinity"] = carved.affinity(self.scoring)
         return self
 
-    def learn(self, log: Interactions, stage: str, session: Session | None = None) -> "Recommender":
+    def continue_training(
+        self, log: Interactions, stage: str, session: Session | None = None
+    ) -> "Recommender":
         """Go on for a short time with `log`, which holds the rows learned so far and more."""
-        if len(log) > len(self.trained.log):
+        if len(log) > len(self.interactions):
             self.trained = self._trainer(session).go_on(self.trained, log, stage)
         return self
 
     def update(self, events: Interactions) -> "Recommender":
         """Learn new events, users and items included. Unlike `ncf-tf update`, this has no gate."""
-        return self.learn(combine(self.trained.log, events).whole, f"update-{len(self.trained.records)}")
+        return self.continue_training(
+            combine(self.interactions, events).whole, f"update-{len(self.trained.records)}"
+        )
 
     def _trainer(self, session: Session | None) -> Trainer:
         return trainer_for(
@@ -95,12 +101,25 @@ class Recommender:
             self.__dict__.pop(derived, None)
 
     @property
+    def interactions(self) -> Interactions:
+        """The events that it has learned from."""
+        return self.trained.log
+
+    def scores(self, users: Ints) -> Floats:
+        """User rows [B] -> raw scores [B, items]."""
+        return self.scoring.scores(users)
+
+    def pair_scores(self, users: Ints, items: Ints) -> Floats:
+        """User rows [B] and item rows [B, G] -> raw scores [B, G]."""
+        return self.scoring.pair_scores(users, items)
+
+    @property
     def network(self) -> keras.Model:
         return self.trained.graph.network
 
     @cached_property
     def scoring(self) -> Scoring:
-        return Scoring(self.trained.graph, self.trained.log.histories)
+        return Scoring(self.trained.graph, self.interactions.histories)
 
     @cached_property
     def _visitors(self) -> Mapping[str, Floats]:
@@ -108,7 +127,9 @@ class Recommender:
 
     @cached_property
     def ranker(self) -> Ranker:
-        return Ranker(self.model, self.scoring, self.trained.log, self._visitors, self.training.allow_repeats)
+        return Ranker(
+            self.model, self.scoring, self.interactions, self._visitors, self.training.allow_repeats
+        )
 
     def recommend(
         self,
@@ -135,14 +156,14 @@ class Recommender:
             )
         table = pd.concat(self._lists(asked, k, recent, allow, deny), ignore_index=True)
         if explain:
-            table["because"] = reasons(self.ranker, self.scoring, self.trained.log.item_ids, table, recent)
+            table["because"] = reasons(self.ranker, self.scoring, self.interactions.item_ids, table, recent)
         return table
 
     def recommend_all(
         self, k: int = 10, *, allow: Ids | None = None, deny: Ids = ()
     ) -> Iterator[pd.DataFrame]:
         """Yield every known user's list, a block of users at a time."""
-        return self._lists(self.trained.log.user_ids.tolist(), k, [], allow, deny)
+        return self._lists(self.interactions.user_ids.tolist(), k, [], allow, deny)
 
     def _lists(
         self, users: list[str], k: int, history: list[str], allow: Ids | None, deny: Ids
@@ -151,10 +172,10 @@ class Recommender:
         return tables.recommendations(self.ranker, users, k, history, allowed, self._items(deny))
 
     def _users(self, values: Ids) -> list[str]:
-        return as_ids(values, self.trained.log.user_ids)
+        return as_ids(values, self.interactions.user_ids)
 
     def _items(self, values: Ids) -> list[str]:
-        return as_ids(values, self.trained.log.item_ids)
+        return as_ids(values, self.interactions.item_ids)
 
     def similar(self, items: Ids, k: int = 10) -> pd.DataFrame:
         """Return the columns similar_to, item_id, rank and score, a cosine. An unknown item has no rows."""
@@ -166,7 +187,7 @@ class Recommender:
 
     def export(self, base: str | PathLike[str], keep: int | None = None) -> Path:
         """Publish the next SavedModel version under `base`, and return its folder."""
-        return publish(self.ranker, self.trained.log, Path(base), {"model": self.model.name}, keep)
+        return publish(self.ranker, self.interactions, Path(base), {"model": self.model.name}, keep)
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         folder, state = Path(folder), self.state()
@@ -189,25 +210,25 @@ class Recommender:
             "settings": self.model.model_dump(),
             "training": self.training.model_dump(),
             "seed": self.seed,
-            "facts": self.facts,
+            "facts": self.metadata,
             **learned,
         }
         arrays |= {VISITORS + name: a for name, a in self._visitors.items()}
-        return run_folder.State(about, arrays, self.trained.log)
+        return run_folder.State(about, arrays, self.interactions)
 
     def summary(self) -> dict[str, Any]:
         """The part of metrics.json that needs no test rows."""
         return {
             "model": self.model.name,
             "settings": {**self.model.model_dump(), **self.training.model_dump(), "seed": self.seed},
-            "data": self.trained.log.summary(),
+            "data": self.interactions.summary(),
             "epochs": list(self.trained.records),
         }
 
     def write_results(self, folder: Path, metrics: Mapping[str, Any]) -> None:
         """Write metrics.json and the TensorBoard logs."""
         files.write_text(folder / run_folder.METRICS, run_folder.to_json(metrics))
-        log = self.trained.log
+        log = self.interactions
         shown = np.argsort(-log.histories.popularity, kind="stable")[: board.PROJECTOR_ITEMS]
         labels = [log.titles.get(item, item) for item in log.item_ids[shown]]
         with files.replacing(folder / run_folder.BOARD) as path:
@@ -220,7 +241,7 @@ class Recommender:
         about, arrays, log = run_folder.read(Path(folder))
         try:
             loaded = cls(model_named(about["model"], **about["settings"]), **about["training"])
-            loaded.seed, loaded.facts = about["seed"], about["facts"]
+            loaded.seed, loaded.metadata = about["seed"], about["facts"]
             loaded.trained = restored(loaded.model, about, arrays, log, loaded.training.allow_repeats)
         except (KeyError, ValueError, TypeError) as error:
             raise RunError(
@@ -232,16 +253,16 @@ class Recommender:
 
 def evaluate(model: Recommender, test: Interactions, k: int = 10) -> dict[str, Any]:
     """Return `full` metrics, `sampled` ones under the papers' protocol, and who was `evaluated`."""
-    train = model.trained.log
+    train = model.interactions
     sampled = papers_protocol(train) or bool(test.negatives)
     repeats = model.training.allow_repeats
     holdout = Holdout.build(
         train, scorable(train, test, repeats), allow_repeats=repeats, sampled=sampled, seed=model.seed
     )
     require_users(holdout)
-    results: dict[str, Any] = {"full": rank_full(model.scoring.scores, holdout, k).means()}
+    results: dict[str, Any] = {"full": rank_full(model.scores, holdout, k).means()}
     if sampled:
-        results["sampled"] = rank_sampled(model.scoring.pair_scores, holdout, k).means()
+        results["sampled"] = rank_sampled(model.pair_scores, holdout, k).means()
     return results | {"evaluated": {"users": len(holdout), "skipped": holdout.skipped}}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ncf_tf.errors import RunError
+from ncf_tf.common.errors import RunError
 
 PARTIAL = ".partial-"
 

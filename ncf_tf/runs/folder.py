@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from ncf_tf import files
+from ncf_tf.common import files
+from ncf_tf.common.errors import RunError
 from ncf_tf.data import Interactions, read_interactions, write_interactions
-from ncf_tf.errors import RunError
 
 FORMAT = 1
 MANIFEST, LOCK, UNFINISHED, STATE = "run.json", ".lock", "unfinished", "state-"

@@ -9,13 +9,12 @@ import typer
 
 from ncf_tf.cli import printing
 from ncf_tf.cli.options import Publishing, Reading, Run
-from ncf_tf.errors import DataError, SettingsError
-from ncf_tf.progress import log as notes
-from ncf_tf.progress import track
-from ncf_tf.quiet import import_tensorflow
+from ncf_tf.common.backend import import_tensorflow
+from ncf_tf.common.errors import DataError, SettingsError
+from ncf_tf.common.progress import logger, track
 
 if TYPE_CHECKING:
-    from ncf_tf.recommender import Recommender
+    from ncf_tf.api.recommender import Recommender
 
 K = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
 Output = Annotated[Path | None, typer.Option(help="Write to this .csv, .parquet or .jsonl file.")]
@@ -23,7 +22,7 @@ Output = Annotated[Path | None, typer.Option(help="Write to this .csv, .parquet 
 
 def open_run(folder: Path) -> "Recommender":
     import_tensorflow()
-    from ncf_tf.recommender import Recommender
+    from ncf_tf.api.recommender import Recommender
 
     return Recommender.load(folder)
 
@@ -54,8 +53,8 @@ def recommend(
     output: Output = None,
 ) -> None:
     """Recommend items to users, or to a visitor with a history."""
+    from ncf_tf.cli.output import check_output, stream_csv, write_tables
     from ncf_tf.data import as_ids, read_ids
-    from ncf_tf.output import check_output, stream_csv, write_tables
 
     if everyone == bool(user or history):
         raise SettingsError("Say whom to recommend to: --user or --history, or else --all.")
@@ -65,10 +64,10 @@ def recommend(
         check_output(output)
     allowed, denied = read_ids(allow, encoding) if allow else None, read_ids(deny, encoding) if deny else []
     model = open_run(run)
-    log = model.trained.log
+    log = model.interactions
     for what, ids in (("--history", history), ("--allow", allowed), ("--deny", denied)):
         if unknown := [item for item in as_ids(ids or [], log.item_ids) if item not in log.item_ids]:
-            notes.info(
+            logger.info(
                 "%s: the model does not know %d of the ids, such as %r.", what, len(unknown), unknown[0]
             )
     if not everyone:
@@ -89,13 +88,13 @@ def similar(
     output: Output = None,
 ) -> None:
     """List the items nearest to an item."""
+    from ncf_tf.cli.output import check_output, write_tables
     from ncf_tf.data import as_ids
-    from ncf_tf.output import check_output, write_tables
 
     if output:
         check_output(output)
     model = open_run(run)
-    log = model.trained.log
+    log = model.interactions
     items = as_ids(item, log.item_ids)
     if unknown := [asked for asked in items if asked not in log.item_ids]:
         raise DataError(
@@ -108,9 +107,9 @@ def similar(
 def export(run: Run, publishing: Publishing) -> None:
     """Publish a saved run as the next SavedModel version."""
     model = open_run(run)
-    from ncf_tf.run_folder import usual_export
+    from ncf_tf.runs.folder import usual_export
 
-    base = publishing.base(model.model.name, usual_export(run, model.facts))
+    base = publishing.base(model.model.name, usual_export(run, model.metadata))
     typer.echo(model.export(base, publishing.keep))
 
 
@@ -122,11 +121,11 @@ def evaluate(
 ) -> None:
     """Score a saved run on other interactions, beside popularity."""
     model = open_run(run)
+    from ncf_tf.api.recommender import require_users
     from ncf_tf.data import scorable
     from ncf_tf.evaluation import Assessment, Holdout, fit_baselines
-    from ncf_tf.recommender import require_users
 
-    log, repeats = model.trained.log, model.training.allow_repeats
+    log, repeats = model.interactions, model.training.allow_repeats
     test = reading.load(data, like=log)
     printing.data_summary(test.summary())
     test = scorable(log, test.given_test or test, repeats)
@@ -134,6 +133,6 @@ def evaluate(
     common: dict[str, Any] = {"k": k, "seed": model.seed, "allow_repeats": repeats}
     baselines = fit_baselines(log, names=["popularity"], **common)
     tested = Assessment(log, test, baselines, sampled=bool(test.negatives), **common).of(
-        {model.model.name: model.scoring.scores}
+        {model.model.name: model.scores}
     )
     printing.results({"data": test.summary(), "k": k, **tested})

@@ -10,7 +10,7 @@ from rich.progress import track as rich_track
 
 T = TypeVar("T")
 
-log = logging.getLogger("ncf_tf")
+logger = logging.getLogger("ncf_tf")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 

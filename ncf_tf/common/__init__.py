@@ -1,0 +1,1 @@
+"""Errors, settings, atomic writes and progress notes, which every other part uses."""
