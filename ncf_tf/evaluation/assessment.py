@@ -12,7 +12,7 @@ from ncf_tf.data.interactions import Interactions
 from ncf_tf.evaluation.baselines import Baseline
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.intervals import mean_interval
-from ncf_tf.evaluation.ranking import Scorer, rank_all
+from ncf_tf.evaluation.ranking import Cutoffs, Scorer, cutoffs, rank_all
 from ncf_tf.evaluation.verdict import judge
 
 _MOST_USERS = 50_000
@@ -33,7 +33,7 @@ class Assessment:
         test: Interactions,
         baselines: Sequence[Baseline],
         *,
-        k: int,
+        k: Cutoffs,
         seed: int,
         allow_repeats: bool,
         sampled: bool,
@@ -44,13 +44,14 @@ class Assessment:
         self._holdout = Holdout.build(
             train, test, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
         )
-        self._k, self._allow_repeats = k, allow_repeats
+        self._ks, self._allow_repeats = cutoffs(k), allow_repeats
+        self._k = self._ks[0]
         self._lengths = train.histories.lengths[self._holdout.users]
         self._groups = _history_groups(self._lengths)
         self._baselines, self._baseline_ndcg = {}, {}
         for baseline in track(baselines, "Testing baselines", len(baselines)):
-            result, ndcg = _assess_one(baseline.scorer, self._holdout, self._groups, k)
-            chosen = {} if baseline.validation_ndcg is None else {f"ndcg@{k}": baseline.validation_ndcg}
+            result, ndcg = _assess_one(baseline.scorer, self._holdout, self._groups, self._ks)
+            chosen = {} if baseline.validation_ndcg is None else {f"ndcg@{self._k}": baseline.validation_ndcg}
             about = {"settings": baseline.settings, "validation": chosen, "notes": list(baseline.notes)}
             self._baselines[baseline.name], self._baseline_ndcg[baseline.name] = result | about, ndcg
 
@@ -58,7 +59,7 @@ class Assessment:
         """The first model is the chosen one."""
         holdout, lengths = self._holdout, self._lengths
         of_models = {
-            name: _assess_one(scorer, holdout, self._groups, self._k)
+            name: _assess_one(scorer, holdout, self._groups, self._ks)
             for name, scorer in track(models.items(), "Testing models", len(models))
         }
         chosen, (result, ndcg) = next(iter(of_models.items()))
@@ -89,11 +90,11 @@ class Assessment:
 
 
 def _assess_one(
-    scorer: Scorer, holdout: Holdout, groups: Sequence[Bools], k: int
+    scorer: Scorer, holdout: Holdout, groups: Sequence[Bools], ks: Sequence[int]
 ) -> tuple[dict[str, Any], Floats]:
     """One scorer's figures, and its full NDCG for each user."""
-    rankings, listed = rank_all(scorer, holdout, k)
-    ndcg = rankings["full"].per_user[f"ndcg@{k}"]
+    rankings, listed = rank_all(scorer, holdout, ks)
+    ndcg = rankings["full"].per_user[f"ndcg@{ks[0]}"]
     result = {
         **{protocol: ranking.means() for protocol, ranking in rankings.items()},
         "intervals": {
@@ -104,7 +105,7 @@ def _assess_one(
             }
             for protocol, ranking in rankings.items()
         },
-        "catalogue": _catalogue(listed, k),
+        "catalogue": _catalogue(listed, ks[0]),
         "by_history": [float(ndcg[group].mean()) for group in groups],
     }
     return result, ndcg

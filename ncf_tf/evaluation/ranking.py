@@ -1,6 +1,6 @@
 """Where a scorer puts the held-out items. Ties count against it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,17 +13,27 @@ Scorer = Callable[[Ints], Floats]
 """Users [B] -> a fresh, writable float32 [B, items]."""
 PairScorer = Callable[[Ints, Ints], Floats]
 """Users [B] and items [B, G] -> [B, G]."""
+Cutoffs = int | Sequence[int]
+"""One value of k, or several. The first is the one that choices and the verdict go by."""
 
 _SCORES_PER_BLOCK = 1 << 22
 # A pair scorer holds whole embeddings for every pair, so its blocks are smaller.
 _PAIRS_PER_BLOCK = 1 << 16
 
 
+def cutoffs(k: Cutoffs) -> list[int]:
+    """The distinct values of k, in the order given."""
+    values = list(dict.fromkeys(np.ravel(k).tolist()))
+    if not values or not all(isinstance(value, int) and value >= 1 for value in values):
+        raise SettingsError(f"k must be at least 1, and a whole number or a list of them, not {k!r}.")
+    return values
+
+
 def as_pair_scorer(scorer: Scorer) -> PairScorer:
     return lambda users, items: np.take_along_axis(scorer(users), items, 1)
 
 
-def rank_full(scorer: Scorer, holdout: Holdout, k: int) -> Ranking:
+def rank_full(scorer: Scorer, holdout: Holdout, k: Cutoffs) -> Ranking:
     """Rank each user's targets among every item the user has not seen."""
     tally = _Tally(holdout, k)
     for rows in _blocks(len(holdout), _SCORES_PER_BLOCK // max(1, holdout.n_items)):
@@ -33,7 +43,7 @@ def rank_full(scorer: Scorer, holdout: Holdout, k: int) -> Ranking:
     return tally.ranking()
 
 
-def rank_sampled(pair_scorer: PairScorer, holdout: Holdout, k: int) -> Ranking:
+def rank_sampled(pair_scorer: PairScorer, holdout: Holdout, k: Cutoffs) -> Ranking:
     """Rank each user's targets among the user's negatives (He et al. 2017, section 4.1)."""
     tally = _Tally(holdout, k)
     for rows in _blocks(
@@ -44,17 +54,17 @@ def rank_sampled(pair_scorer: PairScorer, holdout: Holdout, k: int) -> Ranking:
     return tally.ranking()
 
 
-def rank_all(scorer: Scorer, holdout: Holdout, k: int) -> tuple[dict[str, Ranking], Ints]:
+def rank_all(scorer: Scorer, holdout: Holdout, k: Cutoffs) -> tuple[dict[str, Ranking], Ints]:
     """Score each user once. Return a ranking for each protocol, and how many top-k lists hold each item."""
     full, sampled = _Tally(holdout, k), _Tally(holdout, k)
-    listed = np.zeros(holdout.n_items, np.int64)
+    listed, first = np.zeros(holdout.n_items, np.int64), cutoffs(k)[0]
     for rows in _blocks(len(holdout), _SCORES_PER_BLOCK // max(1, holdout.n_items)):
         scores = _finite(scorer(holdout.users[rows]))
         if holdout.negatives is not None:
             items = sampled.candidates(rows)
             sampled.add_sampled(rows, items, np.take_along_axis(scores, items, axis=1))
         _hide_seen(scores, holdout, rows)
-        top = np.argpartition(scores, -min(k, holdout.n_items), axis=1)[:, -k:]
+        top = np.argpartition(scores, -min(first, holdout.n_items), axis=1)[:, -first:]
         eligible = np.take_along_axis(scores, top, axis=1) > -np.inf
         listed += np.bincount(top[eligible], minlength=holdout.n_items)
         full.add_full(rows, scores)
@@ -67,10 +77,9 @@ def rank_all(scorer: Scorer, holdout: Holdout, k: int) -> tuple[dict[str, Rankin
 class _Tally:
     """Gathers the ranks of a holdout's targets, a block of users at a time."""
 
-    def __init__(self, holdout: Holdout, k: int) -> None:
-        if k < 1:
-            raise SettingsError(f"k must be at least 1, not {k}.")
-        self.holdout, self.k = holdout, k
+    def __init__(self, holdout: Holdout, k: Cutoffs) -> None:
+        self.holdout, self.cutoffs = holdout, cutoffs(k)
+        self.k = max(self.cutoffs)
         self.lengths = np.diff(holdout.targets.indptr)
         self.most_targets = int(self.lengths.max(initial=0))
         self.ranks = np.empty(holdout.targets.nnz, np.int64)
@@ -108,7 +117,8 @@ class _Tally:
 
     def ranking(self) -> Ranking:
         rows = np.repeat(np.arange(len(self.holdout)), self.lengths)
-        return measure(rows, self.ranks, self.holdout.n_targets, self.k)
+        each = (measure(rows, self.ranks, self.holdout.n_targets, k).per_user for k in self.cutoffs)
+        return Ranking({name: values for per_user in each for name, values in per_user.items()})
 
 
 def _blocks(n: int, size: int) -> Iterator[Ints]:

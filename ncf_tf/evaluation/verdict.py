@@ -36,8 +36,11 @@ def judge(
             )
         else:
             outcome, relation, advice = "no different", "no different from", " A gap that size may be chance."
+        rival = (
+            f"the best baseline, {baseline}" if len(baselines) > 1 else f"{baseline}, the only baseline run"
+        )
         text = (
-            f"{model} is {relation} the best baseline, {baseline}: full NDCG@{k} is {ndcg.mean():.4f} "
+            f"{model} is {relation} {rival}: full NDCG@{k} is {ndcg.mean():.4f} "
             f"against {baselines[baseline].mean():.4f}, a difference of {difference.mean:+.4f} "
             f"(95% interval {difference.low:+.4f} to {difference.high:+.4f}, {users:,} users).{advice}"
         )

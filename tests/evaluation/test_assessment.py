@@ -36,6 +36,11 @@ def test_the_verdict_is_against_the_best_baseline(users, shift, outcome):
     assert ("ncf-tf compare" in verdict["text"]) == (outcome == "worse")
 
 
+def test_a_lone_baseline_is_not_called_the_best():
+    text = judge("neumf", np.linspace(0.5, 1, 60), {"popularity": np.zeros(60)}, k=10, compared=False)["text"]
+    assert "better than popularity" in text and "best" not in text
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_without_personal_signal_a_model_is_not_called_better(generated, table_scorer, seed):
     train, test = data.split(generated(seed), seed=0, allow_repeats=False)

@@ -21,6 +21,14 @@ def test_metrics_by_hand(written, table_scorer):
     )
 
 
+def test_several_values_of_k_give_what_each_gives_alone(generated, table_scorer):
+    train = generated(0, 60, 150, 12)
+    holdout = Holdout.build(train, generated(1, 70, 170, 5))
+    scorer = table_scorer(np.random.default_rng(0).integers(30, size=(60, len(train.item_ids))))
+    alone = [rank_full(scorer, holdout, k).means() for k in (5, 40)]
+    assert rank_full(scorer, holdout, [5, 40]).means() == alone[0] | alone[1]
+
+
 @pytest.mark.parametrize("k", [1, 10, 500])
 @pytest.mark.parametrize("allow_repeats", [False, True])
 @pytest.mark.parametrize("protocol", ["full", "sampled"])
