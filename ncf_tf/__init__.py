@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ncf_tf.common.backend import import_tensorflow
-from ncf_tf.common.errors import DataError, NcfError, RunError, SettingsError, TrainingError
+from ncf_tf.common.errors import DataError, NcfError, RefusedError, RunError, SettingsError, TrainingError
 
 if TYPE_CHECKING:
     from ncf_tf.api.recommender import Recommender, evaluate
@@ -22,6 +22,7 @@ __all__ = [
     "NcfError",
     "NeuMF",
     "Recommender",
+    "RefusedError",
     "RunError",
     "SettingsError",
     "TrainingError",

@@ -17,6 +17,15 @@ def real_data():
     return Path(folder)
 
 
+@pytest.fixture
+def stub_exports(monkeypatch):
+    """Versions hold their marker and no SavedModel, for tests of folders alone."""
+    from ncf_tf.serving import publish
+
+    monkeypatch.setattr(publish, "_write", lambda _, __, to: (to / publish.MARKER).parent.mkdir(parents=True))
+    monkeypatch.setattr(publish, "_verify", lambda *_: None)
+
+
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     """Default run and export folders are relative."""

@@ -21,6 +21,7 @@ from ncf_tf.models import Model, model_named
 from ncf_tf.models.scoring import Scoring
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.serving import tables
+from ncf_tf.serving.admission import Candidate, credentials
 from ncf_tf.serving.publish import publish
 from ncf_tf.serving.ranker import Ranker
 from ncf_tf.serving.reasons import reasons
@@ -58,7 +59,9 @@ class Recommender:
         check_trainable(train)
         self.training = self.training.changed(**training)
         carved = ValidationSplit.from_log(train, seed, self.training.allow_repeats)
-        return self.search(carved, seed, session).continue_training(train, "with-validation", session)
+        self.search(carved, seed, session)
+        self.metadata |= credentials(self.summary()["settings"], carved.rows, self.scores, carved.holdout)
+        return self.continue_training(train, "with-validation", session)
 
     def search(self, carved: ValidationSplit, seed: int, session: Session | None = None) -> "Recommender":
         """The first half of `fit`: train from the start on the carved rows."""
@@ -185,9 +188,20 @@ class Recommender:
         """Return the columns user_id, item_id, score and known, a row for each pair."""
         return tables.scores(self.ranker, self._users(users), self._items(items))
 
-    def export(self, base: str | PathLike[str], keep: int | None = None) -> Path:
-        """Publish the next SavedModel version under `base`, and return its folder."""
-        return publish(self.ranker, self.interactions, Path(base), {"model": self.model.name}, keep)
+    def export(self, base: str | PathLike[str], keep: int | None = None, force: bool = False) -> Path:
+        """Publish the next SavedModel version under `base`, and return its folder.
+
+        Args:
+            base: TensorFlow Serving's base path.
+            keep: Remove all but this many of the newest versions of this data.
+            force: Publish even if `base` serves other data, or this model is plainly unfit to replace
+                the live one. Otherwise that raises `RefusedError`.
+
+        Example:
+            model.export("saved_models/shop", keep=5)
+        """
+        candidate = Candidate.of(self.model.name, self.interactions, self.scores, self.metadata)
+        return publish(self.ranker, self.interactions, Path(base), candidate, keep, force)
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         folder, state = Path(folder), self.state()

@@ -24,6 +24,7 @@ COMMANDS = (
     inference.similar,
     inference.export,
     training.update,
+    training.rollback,
 )
 for command in COMMANDS:
     app.command()(with_groups(command))
@@ -55,6 +56,9 @@ def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="ncf-tf")
+    except ncf_tf.RefusedError as refusal:
+        console.print(f"Not published: {plain(refusal)}")
+        sys.exit(training.REJECTED)
     except (ncf_tf.NcfError, PermissionError) as error:
         console.print(f"Error: {plain(error)}")
         sys.exit(MISTAKE)

@@ -106,11 +106,8 @@ def similar(
 
 def export(run: Run, publishing: Publishing) -> None:
     """Publish a saved run as the next SavedModel version."""
-    model = open_run(run)
-    from ncf_tf.runs.folder import usual_export
-
-    base = publishing.base(model.model.name, usual_export(run, model.metadata))
-    typer.echo(model.export(base, publishing.keep))
+    model, target = open_run(run), publishing.target()
+    typer.echo(target.publish(model, run, target.choose(model, run)))
 
 
 def evaluate(

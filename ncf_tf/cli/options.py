@@ -13,6 +13,7 @@ from ncf_tf.common.errors import SettingsError
 
 if TYPE_CHECKING:
     from ncf_tf.data import Interactions
+    from ncf_tf.jobs.publishing import Target
 
 
 Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
@@ -189,9 +190,12 @@ class Publishing:
     keep: Annotated[int | None, _saving(min=1, help="Remove all but this many of the newest versions.")] = (
         None
     )
+    force: Annotated[bool, _saving("--force", help="Publish what would be refused.")] = False
 
-    def base(self, model: str, usual: Path | None = None) -> Path:
-        return self.export_dir or usual or Path("saved_models", model)
+    def target(self) -> "Target":
+        from ncf_tf.jobs.publishing import Target
+
+        return Target(self.export_dir, self.keep, self.force)
 
 
 @dataclass

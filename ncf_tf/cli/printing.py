@@ -90,13 +90,13 @@ def _comparison(metrics: Mapping[str, Any]) -> None:
         _show(f"The baseline {baseline} beat every model on the test rows.")
 
 
-def places(run: Path, version: Path) -> None:
+def places(run: Path, version: Path | None) -> None:
     _show(
         "",
         f"Run:     {run}",
         f"Report:  {run / 'report.html'}",
         f"Curves:  tensorboard --logdir {shlex.quote(str(run / 'tensorboard'))}",
-        f"Export:  {version}",
+        f"Export:  {version or 'not published'}",
     )
 
 

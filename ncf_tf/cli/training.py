@@ -12,7 +12,7 @@ import typer
 from ncf_tf.cli import printing
 from ncf_tf.cli.options import Learning, Publishing, Reading, Run, Saving, Source, Testing, given
 from ncf_tf.common.backend import import_tensorflow
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.common.errors import RefusedError, SettingsError
 from ncf_tf.common.progress import logger
 
 if TYPE_CHECKING:
@@ -84,17 +84,27 @@ def update(
         "batch_size": batch_size,
     }
     try:
-        outcome = job.update(run, read, publishing.base, publishing.keep, given(asked))
+        outcome = job.update(run, read, publishing.target(), given(asked))
     except KeyboardInterrupt:
         logger.info("Stopped. The run is whole; repeat the command to update it.")
         raise
-    typer.echo(outcome.text)
+    typer.echo(printing.plain(outcome.text))
     if not outcome.passed:
         typer.echo("Not published. The run and the live version are as they were.")
-        typer.echo("If these events are right, include them in the next extract.")
+        typer.echo("If these events are right, include them in the next extract, or repeat with --force.")
         raise typer.Exit(REJECTED)
     if outcome.version:
         typer.echo(f"Export:  {outcome.version}")
+
+
+def rollback(run: Run, publishing: Publishing) -> None:
+    """Undo the last update, and publish the earlier model as the next version."""
+    import_tensorflow()
+    from ncf_tf.jobs import rollback as job
+
+    extract, version = job.rollback(run, publishing.target())
+    typer.echo(f"The run is as it was before its update with {printing.plain(extract)}.")
+    typer.echo(f"Export:  {version}")
 
 
 def _run(
@@ -127,15 +137,20 @@ def _run(
         **budget,
     )
     out = saving.out or _new_folder(candidates[0].model.name if len(candidates) == 1 else "compare")
-    destination = Destination(out, publishing.base, saving.resume, saving.overwrite, publishing.keep)
+    destination = Destination(out, saving.resume, saving.overwrite)
     try:
-        outcome = job.train(log, candidates, plan, destination)
+        outcome = job.train(log, candidates, plan, destination, publishing.target())
     except KeyboardInterrupt:
         logger.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
         raise
     if outcome:
         printing.results(outcome.metrics)
-        printing.places(out, outcome.version)
+        if isinstance(outcome.version, Path):
+            printing.places(out, outcome.version)
+            return
+        printing.places(out, None)
+        command = f"ncf-tf export {shlex.quote(str(out))} --force"
+        raise RefusedError(f"{outcome.version} The run is kept, so this is enough: {command}")
 
 
 def names(text: str) -> list[str]:

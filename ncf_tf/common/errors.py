@@ -27,3 +27,7 @@ class LowMemoryError(TrainingError):
 
 class RunError(NcfError, RuntimeError):
     """A run folder or an export cannot be read or written."""
+
+
+class RefusedError(RunError):
+    """A model was not published, to protect the live version. `force` overrides it."""

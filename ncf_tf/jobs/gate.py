@@ -12,16 +12,41 @@ from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference, rank_full
 from ncf_tf.evaluation.affinity import affinity
 from ncf_tf.evaluation.validation import most_validation_users
+from ncf_tf.evaluation.verdict import FEWEST_USERS
+from ncf_tf.jobs.novelty import unusual_novelty
 
 NEWEST_SHARE = 0.25
 UNKNOWN_ITEM = np.finfo(np.float32).min
+RECALLED_USERS, LEAST_RECALL = 500, 0.75
+
+Verdict = dict[str, Any]
 
 
 def judge(
-    live: Recommender, fresh: Interactions, learn: Callable[[Interactions], Recommender]
-) -> dict[str, Any]:
-    """Return `passed`, a `text` and the figures. `learn` continues the live model with a longer log."""
-    return _implausible(live, fresh) or _contest(live, fresh, learn)
+    live: Recommender,
+    fresh: Interactions,
+    learn: Callable[[Interactions], Recommender],
+    updated: Callable[[], Recommender],
+) -> Verdict:
+    """Return `passed`, a `text` and the figures.
+
+    `learn` continues the live model with a longer log, and `updated` gives the model to be published.
+    """
+    verdict = _unfamiliar(live, fresh) or _implausible(live, fresh) or _contest(live, fresh, learn)
+    return verdict or _keeps_what_it_knew(live, updated())
+
+
+def _unfamiliar(live: Recommender, fresh: Interactions) -> Verdict | None:
+    """The live model misses every unknown id, so a candidate would win the contest on any such extract."""
+    found = unusual_novelty(live.interactions, fresh)
+    if found is None:
+        return None
+    text = (
+        f"{found.unknown:,} of the new events' {found.ids:,} {found.role}s are unknown, where this log "
+        f"usually brings at most {found.usual:.0%}. Check that their ids are written as before: one is "
+        f"{found.example!r}, and a known one {found.known_example!r}."
+    )
+    return {"passed": False, "text": text, "unknown": {f"{found.role}s": found.unknown}}
 
 
 def _holdout(model: Recommender, events: Interactions) -> Holdout:
@@ -31,7 +56,7 @@ def _holdout(model: Recommender, events: Interactions) -> Holdout:
     )
 
 
-def _implausible(live: Recommender, fresh: Interactions) -> dict[str, Any] | None:
+def _implausible(live: Recommender, fresh: Interactions) -> Verdict | None:
     """A scrambled extract would win a contest on its own newest events, so it is caught first."""
     if not live.metadata.get("affinity"):
         return None
@@ -47,25 +72,47 @@ def _implausible(live: Recommender, fresh: Interactions) -> dict[str, Any] | Non
     return {"passed": False, "text": text, "affinity": found._asdict()}
 
 
+def _ndcg(new: Recommender, live: Recommender, holdout: Holdout) -> list[Floats]:
+    k, scorers = live.training.k, (new.scores, _as_served(live, new.interactions))
+    return [rank_full(scorer, holdout, k).per_user[f"ndcg@{k}"] for scorer in scorers]
+
+
 def _contest(
     live: Recommender, fresh: Interactions, learn: Callable[[Interactions], Recommender]
-) -> dict[str, Any]:
-    newest = _newest(fresh, live.seed)
-    earlier = live.interactions if newest.all() else combine(live.interactions, fresh.take(~newest)).whole
-    candidate = learn(earlier)
-    holdout, k = _holdout(candidate, fresh.take(newest)), live.training.k
-    if len(holdout) < 2 or newest.all():
-        return {"passed": True, "text": "There are too few new events to compare the models on."}
-    scorers = (candidate.scores, _as_served(live, earlier))
-    new, old = (rank_full(scorer, holdout, k).per_user[f"ndcg@{k}"] for scorer in scorers)
+) -> Verdict | None:
+    """None if the newest events have too few users to tell."""
+    newest, k = _newest(fresh, live.seed), live.training.k
+    if newest.all() or len(np.unique(fresh.users[newest])) < 2:
+        return None
+    candidate = learn(combine(live.interactions, fresh.take(~newest)).whole)
+    holdout = _holdout(candidate, fresh.take(newest))
+    new, old = _ndcg(candidate, live, holdout)
     difference = paired_difference(new, old)
     passed = difference.high >= 0
+    # A user whose items are all unknown is a miss for both models, and tells nothing.
+    if passed and np.count_nonzero(np.diff(holdout.targets.indptr)) < FEWEST_USERS:
+        return None
     text = (
         f"The candidate is {'no worse' if passed else 'worse'} than the live model on the newest events: "
         f"NDCG@{k} {new.mean():.4f} against {old.mean():.4f} (95% interval of the difference "
         f"{difference.low:+.4f} to {difference.high:+.4f}, {len(holdout):,} users)."
     )
     return {"passed": passed, "text": text, "users": len(holdout), "difference": difference._asdict()}
+
+
+def _keeps_what_it_knew(live: Recommender, updated: Recommender) -> Verdict:
+    """Events that both models have learned cannot show which is better, but they do show a broken one."""
+    log = live.interactions
+    chosen = np.random.default_rng(live.seed).permutation(len(log.user_ids)) < RECALLED_USERS
+    holdout = Holdout.build(updated.interactions, log.take(chosen[log.users]), allow_repeats=True)
+    new, old = _ndcg(updated, live, holdout)
+    passed = paired_difference(new, LEAST_RECALL * old).high >= 0
+    text = (
+        "The newest events have too few users to tell which model ranks them better. The candidate "
+        f"{'keeps' if passed else 'has lost'} what the live model knew: on earlier events, "
+        f"NDCG@{live.training.k} is {new.mean():.4f} against {old.mean():.4f}."
+    )
+    return {"passed": passed, "text": text}
 
 
 def _newest(fresh: Interactions, seed: int) -> np.ndarray:

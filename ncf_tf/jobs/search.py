@@ -24,8 +24,8 @@ def check_trials(trials: int) -> None:
 class Search:
     carved: ValidationSplit
     seed: int
-    session: Callable[[str], Session]
-    """Gives each piece of work, by name, a session with its own checkpoints."""
+    session: Callable[[Recommender], Session]
+    """Gives each candidate a session with its own checkpoints."""
     scores: dict[str, float] = field(default_factory=dict)
     """Each model's full NDCG on validation, where there was a choice to make."""
     trials: list[dict[str, Any]] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Search:
         started = time.monotonic()
         for done, candidate in enumerate(candidates):
             name = candidate.model.name
-            session = replace(self.session(name), deadline=started + minutes * (30 if trials else 60))
+            session = replace(self.session(candidate), deadline=started + minutes * (30 if trials else 60))
             candidate.search(self.carved, self.seed, session.share(1 / (len(candidates) - done)))
             if trials or len(candidates) > 1:
                 self.scores[name] = self._score(candidate, session)
@@ -53,12 +53,12 @@ class Search:
         study = optuna.create_study(direction="maximize", sampler=sampler)
         best, name = start, start.model.name
         for number in range(1, trials + 1):
-            session = replace(self.session(f"trial-{number}"), deadline=deadline)
-            if session.broadcast_from_chief(time.monotonic() > deadline):
+            if self.session(start).broadcast_from_chief(time.monotonic() > deadline):
                 logger.info("The time ran out after %d of %d trials.", number - 1, trials)
                 break
             trial = study.ask()
             candidate = _suggest(start, trial)
+            session = replace(self.session(candidate), deadline=deadline)
             try:
                 score = self._score(candidate.search(self.carved, self.seed, session), session)
             except TrainingError as error:

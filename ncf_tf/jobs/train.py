@@ -1,6 +1,8 @@
 """Trains models on one split, tests them beside the baselines, and saves and exports the best."""
 
 import gc
+import hashlib
+import json
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -12,16 +14,21 @@ from ncf_tf import data
 from ncf_tf.api.recommender import Recommender
 from ncf_tf.api.validation import ValidationSplit, papers_protocol
 from ncf_tf.common import files
+from ncf_tf.common.errors import RefusedError
 from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, SplitName
-from ncf_tf.evaluation import Assessment, check_baselines, fit_baselines, render_report
+from ncf_tf.evaluation import Assessment, Holdout, check_baselines, fit_baselines, render_report
+from ncf_tf.evaluation.validation import most_validation_users
 from ncf_tf.jobs.examples import sample_users
+from ncf_tf.jobs.publishing import Target
 from ncf_tf.jobs.search import Search, check_trials
 from ncf_tf.jobs.workspace import Destination, workspace
 from ncf_tf.runs import folder as run_folder
-from ncf_tf.serving.publish import check_destination
+from ncf_tf.runs import home
+from ncf_tf.serving.admission import credentials
 from ncf_tf.training import board
 from ncf_tf.training.checkpoints import Checkpoints
+from ncf_tf.training.devices import describe_devices
 from ncf_tf.training.distributed import default_strategy, is_chief, require_same, together
 from ncf_tf.training.loop import Record, Session
 from ncf_tf.training.memory import require_memory
@@ -40,11 +47,12 @@ class Plan:
 
 class Outcome(NamedTuple):
     metrics: dict[str, Any]
-    version: Path
+    version: Path | RefusedError
+    """The new version, or why there is none."""
 
 
 def train(
-    log: Interactions, candidates: Sequence[Recommender], plan: Plan, to: Destination
+    log: Interactions, candidates: Sequence[Recommender], plan: Plan, to: Destination, target: Target
 ) -> Outcome | None:
     """Return None on every worker but the chief, which alone writes."""
     first = candidates[0].training
@@ -59,7 +67,7 @@ def train(
     chief = is_chief(strategy)
     with together(strategy), ExitStack() as stack:
         if chief:
-            check_destination(to.base(candidates[0].model.name), to.keep)
+            target.check(log, to.out)
         for candidate in candidates:
             require_memory(candidate.model, candidate.training, log)
         job = _describe(log, test, candidates, plan) | {"split": rows.split}
@@ -70,14 +78,18 @@ def train(
         else:
             work = to.out / run_folder.UNFINISHED
 
+        logger.info("Training on %s", describe_devices(strategy))
+
         def on_epoch(record: Record) -> None:
             logger.info("%s", describe_epoch(record))
             if chief:
                 with files.explained(work):
                     board.write_epoch(work / run_folder.BOARD, record)
 
-        def session(name: str) -> Session:
-            checkpoints = Checkpoints(work / name, writes=chief, reads=to.resume)
+        def session(candidate: Recommender) -> Session:
+            # Named by the settings, as a resumed search may try others in another order.
+            digest = hashlib.sha256(json.dumps(_settings(candidate)).encode()).hexdigest()
+            checkpoints = Checkpoints(work / digest[:16], writes=chief, reads=to.resume)
             return Session(strategy=strategy, checkpoints=checkpoints, on_epoch=on_epoch)
 
         assessment = _baselines(rows, test, first, plan) if chief else None
@@ -87,20 +99,23 @@ def train(
         scores, trials = search.scores, search.trials
         del search  # A large log's carved copy is not worth keeping.
         for candidate in ranked:
-            candidate.continue_training(rows, "with-validation", session(candidate.model.name))
+            candidate.continue_training(rows, "with-validation", session(candidate))
         best = ranked[0]
         tested = _test(ranked, assessment) if assessment else {}
+        if chief:
+            holdout = Holdout.build(
+                rows, test, allow_repeats=first.allow_repeats, max_users=most_validation_users(rows)
+            )
+            best.metadata |= credentials(best.summary()["settings"], rows, best.scores, holdout)
         others = [record for other in ranked[1:] for record in other.trained.records]
-        best.continue_training(
-            replace(log, given_test=None, split=rows.split), "all-rows", session(best.model.name)
-        )
+        best.continue_training(replace(log, given_test=None, split=rows.split), "all-rows", session(best))
         if not chief:
             return None
         split = rows.split
         del rows, test, ranked
         gc.collect()
-        base = to.base(best.model.name)
-        best.metadata |= run_folder.export_facts(to.out, base)
+        base = target.choose(best, to.out)
+        best.metadata["export"] = home.record(to.out, base)
         metrics: dict[str, Any] = best.summary() | {"data": summary, "split": split, "k": first.k} | tested
         metrics["epochs"] += others
         for name, ndcg in scores.items():
@@ -108,8 +123,13 @@ def train(
         if trials:
             metrics["trials"] = trials
         report = render_report(metrics, sample_users(best))
+        version: Path | RefusedError
         with run_folder.saving(to.out, best.state()):
-            version = best.export(base, to.keep)
+            try:
+                version = best.export(base, target.keep, target.force)
+            except RefusedError as refusal:
+                version = refusal
+        files.discard(to.out / home.ADOPTED)
         files.write_text(to.out / run_folder.REPORT, report)
         best.write_results(to.out, metrics)
         return Outcome(metrics, version)
@@ -129,9 +149,13 @@ def _describe(
     job["trials"] = plan.trials
     job["models"] = [candidate.model.name for candidate in candidates]
     for candidate in candidates:
-        settings = candidate.model.model_dump() | candidate.training.model_dump()
-        job |= {f"{candidate.model.name} {key}": value for key, value in settings.items()}
+        job |= _settings(candidate)
     return job
+
+
+def _settings(candidate: Recommender) -> dict[str, Any]:
+    settings = candidate.model.model_dump() | candidate.training.model_dump()
+    return {f"{candidate.model.name} {key}": value for key, value in settings.items()}
 
 
 def _baselines(rows: Interactions, test: Interactions, training: Training, plan: Plan) -> Assessment:

@@ -1,20 +1,23 @@
 """Continues a run with new events, and publishes the result only if it passes the gate."""
 
 import copy
-import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ncf_tf.api.recommender import Recommender
-from ncf_tf.common.errors import NoEventsError, RunError
+from ncf_tf.common.errors import NoEventsError
 from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, combine
 from ncf_tf.jobs import gate
+from ncf_tf.jobs.publishing import Target
 from ncf_tf.jobs.train import describe_epoch
 from ncf_tf.runs import folder as run_folder
-from ncf_tf.serving.publish import check_destination
+from ncf_tf.runs import home
+from ncf_tf.runs.metrics import refreshed_metrics
+from ncf_tf.serving.admission import run_id
+from ncf_tf.serving.sketch import Sketch
 from ncf_tf.training.loop import Session
 from ncf_tf.training.memory import require_memory
 
@@ -28,21 +31,14 @@ class Outcome(NamedTuple):
 def update(
     folder: Path,
     read: Callable[[Interactions], Interactions],
-    choose_base: Callable[[str, Path | None], Path],
-    keep: int | None = None,
+    target: Target,
     training: Mapping[str, Any] | None = None,
 ) -> Outcome:
-    """`read` is given the run's log, and `choose_base` its model's name and where training exported it.
-
-    `training` holds for this update alone.
-    """
-    run_folder.manifest(folder)
-    with run_folder.locked(folder):
-        if (folder / run_folder.UNFINISHED).exists():
-            raise RunError(f"Training in {folder} was interrupted. First finish it with --resume.")
+    """`read` is given the run's log. `training` holds for this update alone."""
+    with run_folder.changing(folder):
         live = Recommender.load(folder)
-        base = choose_base(live.model.name, run_folder.usual_export(folder, live.metadata))
-        check_destination(base, keep)
+        run = run_id(live.metadata, Sketch.of(live.interactions))
+        target.check(live.interactions, folder, run)
         try:
             extract = read(live.interactions)
         except NoEventsError as quiet:
@@ -62,23 +58,21 @@ def update(
             candidate.training = live.training
             return candidate
 
-        verdict = gate.judge(live, fresh, learn)
-        if not verdict["passed"]:
+        final = cache(lambda: learn(whole))
+        verdict = gate.judge(live, fresh, learn, final)
+        if not (verdict["passed"] or target.force):
             return Outcome(False, verdict["text"])
-        updated = learn(whole)
+        updated = final()
         entry = {"data": extract.origin.name, "new_events": len(fresh), "gate": verdict}
-        updated.metadata = live.metadata | {"updates": [*earlier, entry]}
-        # The version comes first: were the job killed between the two, running it again would finish it.
-        with run_folder.saving(folder, updated.state()):
-            version = updated.export(base, keep)
-        updated.write_results(
-            folder, _tested(folder) | updated.summary() | {"updates": updated.metadata["updates"]}
-        )
-        return Outcome(True, verdict["text"], version)
+        updated.metadata = live.metadata | {"run": run, "updates": [*earlier, entry]}
+        return Outcome(True, verdict["text"], _commit(updated, folder, target))
 
 
-def _tested(folder: Path) -> dict[str, Any]:
-    """The figures of the first training, if the user has not removed them."""
-    with suppress(OSError, ValueError):
-        return json.loads((folder / run_folder.METRICS).read_bytes())
-    return {}
+def _commit(updated: Recommender, folder: Path, target: Target) -> Path:
+    base = target.choose(updated, folder)
+    updated.metadata["update_export"] = home.record(folder, base)
+    # The version comes first: were the job killed between the two, running it again would finish it.
+    with run_folder.saving(folder, updated.state(), undoable=True):
+        version = target.publish(updated, folder, base)
+    updated.write_results(folder, refreshed_metrics(folder, updated.summary(), updated.metadata))
+    return version

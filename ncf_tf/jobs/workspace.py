@@ -1,8 +1,8 @@
 """A run folder while a training job holds it."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,8 @@ from ncf_tf.runs import folder as run_folder
 @dataclass(frozen=True)
 class Destination:
     out: Path
-    base: Callable[[str], Path]
-    """Where to export a model of a given name."""
     resume: bool = False
     overwrite: bool = False
-    keep: int | None = None
 
 
 @contextmanager
@@ -28,8 +25,8 @@ def workspace(destination: Destination, job: Mapping[str, Any]) -> Iterator[Path
     out = destination.out
     work, is_new = out / run_folder.UNFINISHED, not out.exists()
     run_folder.check_ours(out)
-    try:
-        with run_folder.locked(out):
+    with run_folder.locked(out):
+        try:
             _begin(destination, work, json.loads(json.dumps(job)))
             try:
                 yield work
@@ -39,9 +36,11 @@ def workspace(destination: Destination, job: Mapping[str, Any]) -> Iterator[Path
                     files.discard(work)
                 raise
             files.discard(work)
-    finally:
-        if is_new and out.is_dir() and {path.name for path in out.iterdir()} <= {run_folder.LOCK}:
-            files.remove(out)
+        finally:
+            # Only under the lock: another job may have made the same folder, and not yet written in it.
+            if is_new and [path.name for path in out.iterdir()] == [run_folder.LOCK]:
+                with suppress(OSError):
+                    files.remove(out)
 
 
 def _begin(destination: Destination, work: Path, job: dict[str, Any]) -> None:

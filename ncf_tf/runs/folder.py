@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,23 +40,6 @@ def is_finished(folder: Path) -> bool:
     return (folder / MANIFEST).exists()
 
 
-def export_facts(folder: Path, base: Path) -> dict[str, Any]:
-    """The way from a run to where it is exported, and a digest of the way back. Neither is absolute."""
-    folder, base = folder.resolve(), base.resolve()
-    if base.drive != folder.drive:
-        return {}
-    back = hashlib.sha256(os.fsencode(os.path.relpath(folder, base))).hexdigest()
-    return {"export": {"way": Path(os.path.relpath(base, folder)).as_posix(), "back": back}}
-
-
-def usual_export(folder: Path, facts: Mapping[str, Any]) -> Path | None:
-    """None for a run that was copied or moved alone, which has no claim on the original's versions."""
-    if "export" not in facts:
-        return None
-    base = (folder.resolve() / facts["export"]["way"]).resolve()
-    return base if base.is_dir() and export_facts(folder, base).get("export") == facts["export"] else None
-
-
 def check_ours(folder: Path) -> None:
     """Refuse to write among files that are not a run's."""
     if not folder.exists():
@@ -90,8 +72,22 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def saving(folder: Path, state: State) -> Iterator[None]:
-    """Write a state, and make it the current one if the block ends well. The caller holds the lock."""
+def changing(folder: Path) -> Iterator[None]:
+    """Hold a finished run, in order to change it."""
+    manifest(folder)
+    with locked(folder):
+        if (folder / UNFINISHED).exists():
+            raise RunError(f"Training in {folder} was interrupted. First finish it with --resume.")
+        _sweep(folder)
+        yield
+
+
+@contextmanager
+def saving(folder: Path, state: State, undoable: bool = False) -> Iterator[None]:
+    """Write a state, and make it the current one if the block ends well. The caller holds the lock.
+
+    With `undoable`, the state that it replaces is kept as the `previous` one.
+    """
     name = f"{STATE}{uuid.uuid4().hex[:8]}"
     with files.scratch(folder) as path:
         path.mkdir()
@@ -101,11 +97,50 @@ def saving(folder: Path, state: State) -> Iterator[None]:
         digests = {file.name: _digest(file) for file in sorted(path.iterdir())}
         files.flush(path)
         yield
+        entry = {"format": FORMAT, "state": name, "sha256": digests}
+        if undoable:
+            # With a manifest of its own, the old state opens like any run, in the format that it has.
+            old = manifest(folder)
+            entry["previous"] = Path(old["state"]).name
+            own = {"format": old["format"], "state": ".", "sha256": old["sha256"]}
+            files.write_text(folder / Path(old["state"]).name / MANIFEST, to_json(own))
         files.rename(path, folder / name)
-        files.write_text(folder / MANIFEST, to_json({"format": FORMAT, "state": name, "sha256": digests}))
-        for old in folder.glob(STATE + "[0-9a-f]" * 8):
-            if old.name != name:
-                files.discard(old)
+        _commit(folder, entry)
+
+
+def previous(folder: Path) -> Path | None:
+    """The state before the last update, as a folder that opens like a run."""
+    name = manifest(folder).get("previous")
+    return folder / Path(name).name if name else None
+
+
+def restore(folder: Path, state: Path) -> None:
+    """Make the `previous` state the current one, and remove the other. The caller holds the lock."""
+    _commit(folder, manifest(state) | {"state": state.name})
+
+
+def _commit(folder: Path, entry: Mapping[str, Any]) -> None:
+    files.write_text(folder / MANIFEST, to_json(entry))
+    _sweep(folder)
+
+
+def _sweep(folder: Path) -> None:
+    """Remove the states that the manifest does not name."""
+    entry = manifest(folder)
+    kept = {entry.get("state"), entry.get("previous")}
+    # A manifest that names no state is damaged, and what is left may be all there is to mend it from.
+    if (folder / str(entry.get("state"))).is_dir():
+        for state in folder.glob(STATE + "[0-9a-f]" * 8):
+            if state.name not in kept:
+                files.discard(state)
+
+
+def metadata(folder: Path) -> dict[str, Any]:
+    """The current state's metadata, without its weights or events. Empty if it cannot be read."""
+    with suppress(RunError, OSError, ValueError, KeyError, TypeError):
+        state = folder / Path(manifest(folder)["state"]).name
+        return dict(json.loads((state / "model.json").read_bytes())["facts"])
+    return {}
 
 
 def read(folder: Path) -> State:

@@ -1,9 +1,7 @@
 """Publishes a ranker as the next version under TensorFlow Serving's base path."""
 
 import json
-import os
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,50 +11,36 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from ncf_tf.common import files
-from ncf_tf.common.errors import RunError, SettingsError
+from ncf_tf.common.errors import RunError
 from ncf_tf.data import Interactions
+from ncf_tf.serving.admission import Candidate, admit
 from ncf_tf.serving.ranker import Ranker
+from ncf_tf.serving.versions import MARKER, SKETCH, ExportFolder, check_destination
 
 EXPORT_FORMAT = 1
-MARKER = Path("assets.extra", "ncf_tf.json")
 WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")
 ABANDONED_SECONDS = 24 * 3600
 
 Request = tuple[str, dict[str, tf.Tensor]]
 
 
-def check_destination(base: Path, keep: int | None = None) -> None:
-    """Refuse now, and not after training, what `publish` would refuse."""
-    if keep is not None and keep < 1:
-        raise SettingsError(f"--keep must be at least 1, not {keep}.")
-    existing = next(path for path in (base.absolute(), *base.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise RunError(f"Cannot export to {base}: {existing} is not a folder that can be written in.")
-
-
 def publish(
-    ranker: Ranker, log: Interactions, base: Path, about: Mapping[str, Any], keep: int | None
+    ranker: Ranker, log: Interactions, base: Path, candidate: Candidate, keep: int | None, force: bool
 ) -> Path:
     """Write beside the versions, check the result, and only then give it a number."""
     check_destination(base, keep)
+    admit(ExportFolder(base), candidate, force)
     requests = _sample_requests(log)
     with files.scratch(base) as folder:
         try:
             _write(ranker, requests, folder)
-            (folder / MARKER).write_text(json.dumps({"format": EXPORT_FORMAT, **about}), encoding="utf-8")
             _verify(ranker, requests, folder)
         except tf.errors.OpError as error:
             raise RunError(f"Cannot write an export in {base}: {error.message.splitlines()[0]}") from error
-        files.flush(folder)
-        version = _claim(folder, base)
+        candidate.sketch.write(folder / SKETCH)
+        version = _claim(folder, base, candidate, force)
         _tidy(base, keep)
     return version
-
-
-def versions(base: Path) -> list[Path]:
-    """The children that the server takes for versions, oldest first."""
-    numbered = [path for path in base.iterdir() if path.name.isascii() and path.name.isdigit()]
-    return sorted(numbered, key=lambda path: int(path.name))
 
 
 def _sample_requests(log: Interactions) -> list[Request]:
@@ -107,10 +91,13 @@ def _verify(ranker: Ranker, requests: list[Request], folder: Path) -> None:
                 )
 
 
-def _claim(folder: Path, base: Path) -> Path:
-    """Renaming onto a folder that has files fails, so two exports at once end with different numbers."""
+def _claim(folder: Path, base: Path, candidate: Candidate, force: bool) -> Path:
+    """Renaming onto a folder that has files fails, so of two exports at once, one is judged again."""
     while True:
-        version = base / str(max((int(path.name) for path in versions(base)), default=0) + 1)
+        now = ExportFolder(base)
+        marker, version = {"format": EXPORT_FORMAT, **admit(now, candidate, force)}, now.next
+        (folder / MARKER).write_text(json.dumps(marker), encoding="utf-8")
+        files.flush(folder)
         try:
             files.rename(folder, version)
         except OSError:
@@ -121,10 +108,9 @@ def _claim(folder: Path, base: Path) -> Path:
 
 
 def _tidy(base: Path, keep: int | None) -> None:
-    ours = [path for path in versions(base) if not path.is_symlink() and (path / MARKER).is_file()]
     # Another export may be tidying too, and what is left now goes next time.
     with suppress(OSError, RunError):
-        for old in ours[:-keep] if keep else []:
+        for old in ExportFolder(base).live_data_versions()[keep:] if keep else []:
             files.discard(old)
         for left in base.glob(f"{files.PARTIAL}*"):
             if time.time() - left.stat().st_mtime > ABANDONED_SECONDS:

@@ -4,6 +4,9 @@ import errno
 import json
 import shutil
 import signal
+from contextlib import ExitStack
+from functools import cache
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
@@ -14,8 +17,9 @@ from killing import killed_at
 
 from ncf_tf import Recommender, RunError
 from ncf_tf.common import files
+from ncf_tf.jobs.workspace import Destination, workspace
 from ncf_tf.runs import folder as run_folder
-from ncf_tf.serving.publish import versions
+from ncf_tf.serving.versions import versions
 
 SMALL = ["--factors", 4, "--layers", 1, "--epochs", 3, "--learning-rate", 0.02, "--baselines", "popularity"]
 EPOCH = "ncf_tf.training.loop.Stage._epoch"
@@ -79,7 +83,7 @@ def test_a_job_killed_again_and_again_resumes_to_the_unbroken_result(live, capfd
     assert left == {"run.json", "state", "metrics.json", "report.html", "tensorboard"}
 
 
-def test_a_killed_update_changes_nothing_and_can_be_repeated(live):
+def test_a_killed_update_or_rollback_changes_nothing_and_can_be_repeated(live):
     shutil.copytree("run", "twin")
     assert command("update", "twin", "--data", "new.csv", "--export-dir", "twin-served") == 0
     checked = set()
@@ -87,7 +91,38 @@ def test_a_killed_update_changes_nothing_and_can_be_repeated(live):
         assert killed_at(target, call, *UPDATE) == -signal.SIGKILL, target
         assert_whole(live, checked)
     assert command(*UPDATE) == 0
-    assert_whole(Recommender.load("twin"), checked)
+    updated = Recommender.load("twin")
+    assert_whole(updated, checked)
+
+    assert killed_at("ncf_tf.runs.folder._commit", 1, "rollback", "run") == -signal.SIGKILL
+    assert_whole(updated, checked)
+    assert command("rollback", "run") == 0
+    assert_whole(live, checked)
+
+
+def test_a_rollback_that_stops_at_any_write_is_finished_by_the_next(live, monkeypatch, stub_exports):
+    updated = Recommender.load("run")
+    updated.metadata["updates"] = [{"data": "new.csv"}]
+    with run_folder.saving(Path("run"), updated.state(), undoable=True):
+        pass
+    monkeypatch.setattr(Recommender, "load", cache(Recommender.load))
+    rename, budget = files.rename, [0]
+
+    def failing(source, target):
+        budget[0] -= 1
+        if budget[0] == 0:
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    monkeypatch.setattr(files, "rename", failing)
+    for stop in count(1):
+        budget[0] = stop
+        assert command("rollback", "run") == 130
+        if "updates" not in run_folder.read(Path("run")).about["facts"]:
+            break
+    assert stop > 4 and json.loads(Path("run/metrics.json").read_text())["updates"] == []
+    assert command("rollback", "run") == 2
+    assert len(list(Path("run").glob("state-*"))) == 1
 
 
 def test_every_write_of_a_save_and_an_export_may_fail(live, monkeypatch):
@@ -115,6 +150,17 @@ def test_two_jobs_cannot_write_to_one_run(live, capsys):
         assert command(*UPDATE) == 2
         assert command(*TRAIN, "--overwrite") == 2
     assert capsys.readouterr().err.count("Another job is writing") == 2
+
+
+def test_the_job_that_loses_the_lock_leaves_the_winners_new_folder(monkeypatch):
+    with ExitStack() as winner:
+        # The winner comes just after the loser has seen that there is no folder.
+        monkeypatch.setattr(
+            run_folder, "check_ours", lambda out: winner.enter_context(run_folder.locked(out))
+        )
+        with pytest.raises(RunError, match="Another job"), workspace(Destination(Path("new")), {}):
+            pass
+        assert Path("new", run_folder.LOCK).exists()
 
 
 @pytest.mark.parametrize("name", ["weights.npz", "model.json", "events.parquet", "run.json"])

@@ -5,14 +5,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import clubs, command
+from helpers import clubs, command, same_weights
 
 from ncf_tf import Recommender, load
+from ncf_tf.common.progress import logger
 from ncf_tf.jobs import gate
-from ncf_tf.runs.folder import usual_export
+from ncf_tf.runs.metrics import refreshed_metrics
+from ncf_tf.serving.versions import Version
 
 UPDATE = ["update", "run", "--data"]
 NAMES = ["who", "what", "stars", "when"]
+TRAIN = [
+    *["train", "--model", "gmf", "--factors", "8", "--learning-rate", "0.02", "--baselines", "popularity"],
+    *["--user-col", "who", "--item-col", "what", "--rating-col", "stars", "--time-col", "when"],
+]
+
+
+def names(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
 
 
 @pytest.fixture(scope="module")
@@ -22,15 +32,13 @@ def trained(tmp_path_factory):
     events[:3200].to_csv(folder / "old.csv", index=False)
     newcomer = pd.DataFrame([("newcomer", "novelty", 5, 900_000)], columns=NAMES)
     pd.concat([events[3000:], newcomer]).to_csv(folder / "new.csv", index=False)
-    options = "--model gmf --factors 8 --epochs 8 --learning-rate 0.02 --baselines popularity"
-    columns = "--user-col who --item-col what --rating-col stars --time-col when"
     places = ["--data", folder / "old.csv", "--out", folder / "run", "--export-dir", folder / "served"]
-    assert command("train", *options.split(), *columns.split(), *places) == 0
+    assert command(*TRAIN, "--epochs", 8, *places) == 0
     return folder
 
 
 @pytest.fixture
-def contents(trained, tmp_path):
+def contents(trained, tmp_path, stub_exports):
     shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
     return lambda: {
         p: p.read_bytes() for top in ("run", "served") for p in Path(top).rglob("[!.]*") if p.is_file()
@@ -39,7 +47,7 @@ def contents(trained, tmp_path):
 
 def test_an_update_adds_only_what_is_new_and_a_second_changes_nothing(contents, capsys):
     assert command(*UPDATE, "new.csv", "--keep", 1) == 0
-    assert [path.name for path in Path("served").iterdir()] == ["2"]
+    assert names("served") == ["2"]
     assert Recommender.load("run").score("newcomer", "novelty")["known"].all()
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert (metrics["data"]["interactions"], metrics["updates"][0]["new_events"]) == (4001, 801)
@@ -59,11 +67,77 @@ def test_a_quiet_day_is_no_failure(contents, rows, capsys):
     assert contents() == before
 
 
-def test_a_copy_of_a_run_forgets_the_originals_export_folder(contents):
-    facts = Recommender.load("run").metadata
-    assert usual_export(Path("run"), facts) == Path("served").resolve()
-    for copy in ("trial", "elsewhere/run"):
-        assert usual_export(Path(shutil.copytree("run", copy)), facts) is None
+def test_a_copy_of_a_run_keeps_to_a_folder_of_its_own(contents, capsys):
+    before = contents()
+    for copy, own in (("trial", "saved_models/gmf"), ("elsewhere/run", "saved_models/gmf-2")):
+        shutil.copytree("run", copy)
+        assert (command("export", copy), command("export", copy)) == (0, 0)
+        assert f"folder of its own: {own}\n" in capsys.readouterr().err
+        assert names(own) == ["1", "2"]
+    assert command("update", "trial", "--data", "new.csv") == 0
+    assert names("saved_models/gmf") == ["1", "2", "3"] and contents() == before
+
+
+def test_a_renamed_run_keeps_its_folder(contents):
+    assert command("export", shutil.copytree("run", "first")) == 0
+    assert command("export", Path("first").rename("second")) == 0
+    assert names("saved_models/gmf") == ["1", "2"]
+
+
+def test_a_retrain_keeps_the_runs_folder_and_one_on_a_cut_log_is_not_published(contents, capsys):
+    pd.read_csv("old.csv")[:60].to_csv("cut.csv", index=False)
+    assert command(*TRAIN, "--epochs", 1, "--data", "cut.csv", "--out", "run", "--overwrite") == 3
+    assert "of the live version's 400 users" in capsys.readouterr().err
+    assert len(Recommender.load("run").interactions) == 60 and Path("run/report.html").exists()
+    assert command("export", "run") == 3
+    assert names("served") == ["1"]
+    assert command("export", "run", "--force") == 0
+    assert names("served") == ["1", "2"] and not Path("saved_models").exists()
+
+
+def test_a_named_folder_that_serves_other_data_is_refused_before_training(contents, capsys):
+    before = contents()
+    assert command("train", "--export-dir", "served", "--keep", 1) == 3
+    printed = capsys.readouterr().err
+    assert "serves other data (old.csv)" in printed and "epoch" not in printed
+    assert contents() == before and not Path("runs").exists()
+
+
+def test_respelled_ids_are_refused_and_if_forced_can_be_rolled_back(contents, capsys):
+    events, before, live = pd.read_csv("new.csv"), contents(), Recommender.load("run")
+    events.assign(what="sku-" + events["what"]).to_csv("respelled.csv", index=False)
+    assert command(*UPDATE, "respelled.csv") == 3
+    assert "items are unknown" in capsys.readouterr().out and contents() == before
+
+    assert command(*UPDATE, "respelled.csv", "--force", "--export-dir", "elsewhere") == 0
+    assert "sku-i1" in Recommender.load("run").interactions.item_ids
+    assert command("rollback", "run") == 0
+    assert same_weights(Recommender.load("run"), live) and len(list(Path("run").glob("state-*"))) == 1
+    assert Version(Path("elsewhere/2")).sketch.digest() == Version(Path("served/1")).sketch.digest()
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    assert (metrics["data"]["interactions"], metrics["updates"]) == (3200, []) and metrics["test"]
+    assert command("rollback", "run") == 2
+    assert "no update to undo" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("rate", "status", "text"), [(0.02, 0, "keeps what"), (3000, 3, "has lost what")])
+def test_too_few_users_never_make_a_candidate_no_worse(contents, rate, status, text, capsys):
+    events = pd.read_csv("new.csv")[200:]
+    events[events["who"] == events["who"].iloc[0]].to_csv("few.csv", index=False)
+    assert command(*UPDATE, "few.csv", "--learning-rate", rate) == status
+    printed = capsys.readouterr().out
+    assert "too few users to tell" in printed and text in printed and "no worse" not in printed
+
+
+@pytest.mark.parametrize(
+    "damage", ["{", "[]", '{"test": 5}', '{"test": {"full": {"hr@10": "a"}}}', '{"k": NaN}']
+)
+def test_a_damaged_metrics_file_gives_one_message(damage, monkeypatch):
+    said = []
+    monkeypatch.setattr(logger, "warning", lambda *message: said.append(message))
+    Path("metrics.json").write_text(damage)
+    assert refreshed_metrics(Path(), {"model": "gmf"}, {}) == {"model": "gmf", "updates": []}
+    assert len(said) == 1
 
 
 def test_events_of_one_date_are_held_out_by_whole_users():

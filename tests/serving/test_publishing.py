@@ -19,10 +19,8 @@ def children(base):
 
 
 @pytest.fixture
-def quick(neumf, monkeypatch):
+def quick(neumf, stub_exports):
     """A model whose export is a stub, for tests of folders alone."""
-    monkeypatch.setattr(publish, "_write", lambda _, __, to: (to / publish.MARKER).parent.mkdir(parents=True))
-    monkeypatch.setattr(publish, "_verify", lambda *_: None)
     return neumf.model
 
 

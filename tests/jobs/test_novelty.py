@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import clubs
+
+from ncf_tf import load
+from ncf_tf.jobs.novelty import unusual_novelty
+
+EVENTS = clubs(users=300, items=120).sort_values("timestamp", ignore_index=True)
+OLD, NEW = EVENTS[:2100], EVENTS[2100:]
+
+
+def renamed(events, column, share):
+    chosen = events[column].str[1:].astype(int) % 100 < 100 * share
+    return events.assign(**{column: events[column].mask(chosen, "x" + events[column])})
+
+
+@pytest.mark.parametrize("role", ["user", "item"])
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_respelled_ids_are_unusual(role, share):
+    assert unusual_novelty(load(OLD), load(renamed(NEW, f"{role}_id", share))).role == role
+
+
+@pytest.mark.parametrize(
+    "extract",
+    [
+        NEW,
+        renamed(NEW, "user_id", 0.1),
+        renamed(NEW[:5], "user_id", 1),
+        pd.concat([NEW, NEW.assign(item_id="launch")]),
+    ],
+    ids=["true events", "some new customers", "a handful", "a launch that everyone buys"],
+)
+def test_ordinary_growth_is_not(extract):
+    assert unusual_novelty(load(OLD), load(extract)) is None
+
+
+def test_a_log_of_visits_usually_brings_unknown_users():
+    visits = EVENTS.assign(user_id=EVENTS.index // 3)
+    assert unusual_novelty(load(visits[:2100]), load(visits[2100:])) is None
+
+
+def test_a_log_without_times_is_given_more_room():
+    old, new = (events.drop(columns="timestamp") for events in (OLD, NEW))
+    assert unusual_novelty(load(old), load(renamed(new, "user_id", 0.4))) is None
+    assert unusual_novelty(load(old), load(renamed(new, "user_id", 1)))
+
+
+def test_no_true_week_of_a_grocer_is_unusual(real_data):
+    events = pd.read_csv(real_data / "logs/grocery.csv.gz", usecols=[0, 2, 4])
+    log = load(events.set_axis(["user_id", "item_id", "timestamp"], axis=1))
+    weeks = (log.times - log.times.min()) // (7 * 24 * 3600)
+    for week in np.unique(weeks)[4:]:
+        assert unusual_novelty(log.take(weeks < week), log.take(weeks == week)) is None
