@@ -8,8 +8,9 @@ from ncf_tf.common.errors import DataError, NcfError, RefusedError, RunError, Se
 
 if TYPE_CHECKING:
     from ncf_tf.api.recommender import Recommender, evaluate
-    from ncf_tf.data import Interactions, load, split
+    from ncf_tf.data import Interactions, split
     from ncf_tf.models import DMF, GMF, MLP, HistoryMF, NeuMF
+    from ncf_tf.reading import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,7 +38,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'ncf_tf' has no attribute {name!r}")
     if name in ("Interactions", "load", "split"):
-        return getattr(import_module("ncf_tf.data"), name)
+        return getattr(import_module("ncf_tf.reading" if name == "load" else "ncf_tf.data"), name)
     import_tensorflow()
     home = "api.recommender" if name in ("Recommender", "evaluate") else "models"
     return getattr(import_module(f"ncf_tf.{home}"), name)

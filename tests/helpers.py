@@ -16,7 +16,7 @@ def clubs(users=120, items=40, events=8, seed=0):
     """Each user belongs to one of four clubs, and takes items of that club alone, at random times."""
     rng = np.random.default_rng(seed)
     rows = [
-        (f"u{user}", f"i{item}", rng.integers(1, 6), rng.integers(1_000_000))
+        (f"u{user}", f"i{item}", max(3, rng.integers(1, 6)), rng.integers(1_000_000))
         for user in range(users)
         for item in rng.choice(np.arange(user % 4, items, 4), events, replace=False)
     ]

@@ -1,6 +1,8 @@
 """Registers the commands, and turns errors and signals into messages and exit statuses."""
 
+import errno
 import logging
+import os
 import signal
 import sys
 from typing import Annotated
@@ -8,7 +10,7 @@ from typing import Annotated
 import typer
 
 import ncf_tf
-from ncf_tf.cli import inference, training
+from ncf_tf.cli import inference, inspection, training
 from ncf_tf.cli.options import with_groups
 from ncf_tf.cli.printing import plain
 from ncf_tf.common.progress import console, logger
@@ -17,6 +19,7 @@ MISTAKE = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 COMMANDS = (
+    inspection.inspect,
     training.train,
     training.compare,
     inference.evaluate,
@@ -55,10 +58,25 @@ def main(arguments: list[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(arguments, prog_name="ncf-tf")
+        try:
+            app(arguments, prog_name="ncf-tf")
+        finally:
+            _flush_output()
     except ncf_tf.RefusedError as refusal:
         console.print(f"Not published: {plain(refusal)}")
         sys.exit(training.REJECTED)
-    except (ncf_tf.NcfError, PermissionError) as error:
-        console.print(f"Error: {plain(error)}")
+    except (ncf_tf.NcfError, OSError) as error:
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        remedy = ". Free some space, or send the output elsewhere." * full
+        console.print(f"Error: {plain(error)}{remedy}")
         sys.exit(MISTAKE)
+
+
+def _flush_output() -> None:
+    """Meet a full disk here. What cannot be written is discarded, or Python would try again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno != errno.EPIPE:
+            raise

@@ -54,7 +54,8 @@ def recommend(
 ) -> None:
     """Recommend items to users, or to a visitor with a history."""
     from ncf_tf.cli.output import check_output, stream_csv, write_tables
-    from ncf_tf.data import as_ids, read_ids
+    from ncf_tf.data import as_ids
+    from ncf_tf.reading import read_ids
 
     if everyone == bool(user or history):
         raise SettingsError("Say whom to recommend to: --user or --history, or else --all.")
@@ -62,9 +63,10 @@ def recommend(
         raise SettingsError("--explain is for named users, not --all.")
     if output:
         check_output(output)
-    allowed, denied = read_ids(allow, encoding) if allow else None, read_ids(deny, encoding) if deny else []
     model = open_run(run)
     log = model.interactions
+    allowed = read_ids(allow, encoding, log.item_ids) if allow else None
+    denied = read_ids(deny, encoding, log.item_ids) if deny else []
     for what, ids in (("--history", history), ("--allow", allowed), ("--deny", denied)):
         if unknown := [item for item in as_ids(ids or [], log.item_ids) if item not in log.item_ids]:
             logger.info(

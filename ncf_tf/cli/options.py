@@ -80,9 +80,39 @@ class Reading:
     event_col: Annotated[str | None, _column("Event types, or 'none'")] = None
     event_weight: Annotated[
         list[str] | None,
-        _reading(metavar="TYPE=WEIGHT", help="An event type's weight; 0 leaves it out. Repeatable."),
+        _reading(
+            metavar="TYPE=WEIGHT",
+            help="An event type's weight; 0 leaves it out, and -1 is a dislike. Repeatable.",
+        ),
     ] = None
-    min_rating: Annotated[float | None, _reading(help="Drop rows rated lower.")] = None
+    min_rating: Annotated[
+        float | None, _reading(help="Lower ratings are dislikes; by default, the lower half of the scale.")
+    ] = None
+    dislikes: Annotated[
+        bool | None,
+        _reading("--dislikes/--no-dislikes", help="Without them every rating is a like, as in the papers."),
+    ] = None
+    unrated: Annotated[
+        str | None,
+        _reading(metavar="NUMBER", help="The rating that means 'not rated', or 'none'. By default 0."),
+    ] = None
+    layout: Annotated[
+        Literal["events", "matrix", "lists"] | None,
+        _reading(help="A row an event; a column an item; or a user and then their items on each line."),
+    ] = None
+    item_separator: Annotated[
+        str | None, _reading(metavar="MARK", help="What divides several items in one cell, or 'none'.")
+    ] = None
+    missing_id: Annotated[
+        list[str] | None, _reading(metavar="ID", help="An id that means 'missing'; '' for none. Repeatable.")
+    ] = None
+    quotes: Annotated[
+        bool | None, _reading("--quotes/--no-quotes", help="Whether quotes enclose values, or are only text.")
+    ] = None
+    time_format: Annotated[
+        str | None,
+        _reading(metavar="FORMAT", help="A pattern such as %d%m%Y; unix, for mixed units; or number."),
+    ] = None
     titles: Annotated[Path | None, _reading(help="A file of item ids and titles.")] = None
     encoding: Annotated[str | None, _reading(help="For text that is not UTF-8, such as cp1252.")] = None
     decimal: Annotated[
@@ -93,7 +123,7 @@ class Reading:
     ] = None
 
     def load(self, source: str, **more: Any) -> "Interactions":
-        from ncf_tf.data import load
+        from ncf_tf.reading import load
 
         try:
             weights = {
@@ -102,12 +132,24 @@ class Reading:
         except ValueError as error:
             raise SettingsError(f"--event-weight takes TYPE=NUMBER, not {self.event_weight}.") from error
         columns = {role: getattr(self, f"{role}_col") for role in ("user", "item", "time", "rating", "event")}
-        others = {name: getattr(self, name) for name in ("min_rating", "encoding", "decimal", "day_first")}
-        return load(source, **columns, **others, **more, event_weights=weights, titles=self.titles)
+        renamed = ("event_weight", "missing_id", *(f"{role}_col" for role in columns))
+        others = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in renamed}
+        return load(
+            source, **columns, **others, **more, event_weights=weights, missing_ids=self.missing_id or None
+        )
 
 
 @dataclass
-class Source:
+class Selection:
+    test_data: Annotated[Path | None, _reading(help="A ready-made test set. It is never learned from.")] = (
+        None
+    )
+    min_user_events: Annotated[int, _reading(min=1, help="Do not learn users with fewer events.")] = 1
+    min_item_events: Annotated[int, _reading(min=1, help="Do not learn items with fewer events.")] = 1
+
+
+@dataclass
+class Source(Selection):
     data: Annotated[
         str,
         _reading(
@@ -116,11 +158,6 @@ class Source:
             "/latest-small; or demo, the default, which is synthetic.",
         ),
     ] = "demo"
-    test_data: Annotated[Path | None, _reading(help="A ready-made test set. It is never learned from.")] = (
-        None
-    )
-    min_user_events: Annotated[int, _reading(min=1, help="Drop users with fewer events.")] = 1
-    min_item_events: Annotated[int, _reading(min=1, help="Drop items with fewer events.")] = 1
 
 
 @dataclass

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ncf_tf.cli.printing import plain
 from ncf_tf.common.errors import SettingsError
 from ncf_tf.common.files import replacing
 
@@ -35,6 +36,8 @@ def stream_csv(tables: Iterable[pd.DataFrame], file: TextIO) -> None:
         if "because" in table:
             table = table.assign(because=[json.dumps(own, ensure_ascii=False) for own in table["because"]])
         text = {name: _as_text(table[name]) for name in table.columns if table[name].dtype == "str"}
+        if file.isatty():
+            text = {name: cells.map(plain) for name, cells in text.items()}
         # Some Pythons leave a lone carriage return unquoted, and what follows it would begin a row.
         has_return = any(cells.str.contains("\r", regex=False).any() for cells in text.values())
         table.assign(**text).to_csv(

@@ -23,7 +23,7 @@ PROTOCOLS = {
 
 def plain(text: object) -> str:
     """Users' text must not reach a terminal as control codes."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", str(text))
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "\ufffd", str(text))
 
 
 def _show(*things: Table | str) -> None:
@@ -41,17 +41,22 @@ def _table(columns: list[str], numbers: set[str]) -> Table:
     return table
 
 
-def data_summary(data: Mapping[str, Any]) -> None:
-    logger.info(
-        f"{data['name']}: {data['rows_read']:,} rows read; {data['interactions']:,} interactions, "
-        f"{data['users']:,} users, {data['items']:,} items"
-    )
-    for reason, count in data["rows_dropped"].items():
-        logger.info(f"  {count:,} dropped: {reason}")
+def summary_lines(data: Mapping[str, Any]) -> list[str]:
+    """What became of a log's rows, from `Interactions.summary`."""
+    dislikes = f"{data['dislikes']:,} disliked, " if data["dislikes"] else ""
+    details = [f"{count:,} dropped: {reason}" for reason, count in data["rows_dropped"].items()]
     if data["rows_merged"]:
-        logger.info(f"  {data['rows_merged']:,} merged: repeats of a user and item")
-    for note in data["notes"]:
-        logger.info(f"  {note}")
+        details.append(f"{data['rows_merged']:,} merged: repeats of a user and item")
+    return [
+        f"{data['name']}: {data['rows_read']:,} rows read; {data['interactions']:,} interactions, "
+        f"{dislikes}{data['users']:,} users, {data['items']:,} items",
+        *(f"  {line}" for line in [*details, *data["notes"]]),
+    ]
+
+
+def data_summary(data: Mapping[str, Any]) -> None:
+    for line in summary_lines(data):
+        logger.info(line)
 
 
 def results(metrics: Mapping[str, Any]) -> None:

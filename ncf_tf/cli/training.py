@@ -121,6 +121,7 @@ def _run(
         raise SettingsError("--resume needs --out, the folder of the interrupted run.")
     least = {"min_user_events": source.min_user_events, "min_item_events": source.min_item_events}
     log = reading.load(source.data, test=source.test_data, **least)
+    log = log.for_papers() if learning.preset else log
     printing.data_summary(log.summary())
     import_tensorflow()
     from ncf_tf.jobs import train as job

@@ -1,12 +1,13 @@
-"""Read a source into Interactions, and split it. Nothing here imports TensorFlow."""
+"""Interactions, what they mean, and how they are split. Nothing here imports TensorFlow."""
+
+from importlib import import_module
+from typing import Any
 
 from ncf_tf.data.combining import combine, scorable
 from ncf_tf.data.histories import Histories
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
-from ncf_tf.data.lists import read_ids
-from ncf_tf.data.loading import check_trainable, load
-from ncf_tf.data.splitting import split
+from ncf_tf.data.splitting import check_trainable, split
 from ncf_tf.data.storage import read_interactions, write_interactions
 from ncf_tf.data.synthetic import demo
 
@@ -19,10 +20,15 @@ __all__ = [
     "check_trainable",
     "combine",
     "demo",
-    "load",
-    "read_ids",
     "read_interactions",
     "scorable",
     "split",
     "write_interactions",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """0.1.0 had these two here."""
+    if name not in ("load", "read_ids"):
+        raise AttributeError(f"module 'ncf_tf.data' has no attribute {name!r}")
+    return getattr(import_module("ncf_tf.reading"), name)

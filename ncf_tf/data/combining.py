@@ -10,11 +10,12 @@ from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.errors import DataError
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.matching import spelled_like
+from ncf_tf.data.meaning import NO_OPINION
 from ncf_tf.data.ordering import event_order, run_starts
 from ncf_tf.data.vocabulary import sort_ids
 
-# What an event stands for when its extract lacks the column: unrated, and of ordinary weight.
-_ABSENT = {"ratings": 0, "weights": 1}
+# What an event stands for when its extract lacks the column.
+_ABSENT = {"ratings": np.float32(0), "weights": np.float32(1), "opinions": NO_OPINION}
 _EPOCH_SIZED = 1e8
 _OTHER_UNIT = 30
 
@@ -29,11 +30,14 @@ def combine(old: Interactions, new: Interactions) -> Combined:
     """Return the union of two logs' events, so that adding the same extract again changes nothing.
 
     Events are the same if they agree in every column that both logs have. One that occurs m times in
-    `old` and n times in `new` occurs max(m, n) times in the result. `old` decides whether there are ratings.
+    `old` and n times in `new` occurs max(m, n) times in the result. `old` decides whether there are ratings,
+    and whether an event can be a dislike.
     """
-    new = spelled_like(old, new)
+    new = spelled_like(old, new.for_training().judged_like(old))
+    if not len(new):
+        return Combined(old, new)
     both, kept = _side_by_side(old, new)
-    titles, added = {**old.titles, **new.titles}, both.take(kept[kept >= len(old)])
+    titles, added = {**old.titles, **new.titles}, both.take(kept[kept >= len(old)]).judged_like(old)
     if not len(added):
         return Combined(replace(old, titles=titles), added)
     dropped = Counter(old.origin.rows_dropped) + Counter(new.origin.rows_dropped)
@@ -51,7 +55,7 @@ def combine(old: Interactions, new: Interactions) -> Combined:
 def scorable(log: Interactions, test: Interactions, allow_repeats: bool) -> Interactions:
     """Where repeats count as hits, an event of `log` itself must not. Only times can tell the two apart."""
     if not allow_repeats or log.times is None or test.times is None:
-        return spelled_like(log, test)
+        return spelled_like(log, test.judged_like(log))
     added = combine(log, test).added
     if not len(added):
         raise DataError(f"Every event of {test.origin.name} is one that is learned from. Test on newer ones.")
@@ -67,15 +71,17 @@ def _side_by_side(old: Interactions, new: Interactions) -> tuple[Interactions, I
     item_ids, items = sort_ids(
         old.item_ids.append(new.item_ids), np.concatenate([old.items, new.items + len(old.item_ids)])
     )
-    names = [*old.values, *(["weights"] if new.weights is not None and old.weights is None else [])]
+    names = [*old.values, *(name for name in new.values if name not in old.values and name != "ratings")]
     values: dict[str, Any] = {
         name: np.concatenate([_column(old, name), _column(new, name)]) for name in names
     }
 
-    shared = [values[name] for name in names if name in old.values and name in new.values]
+    # A log without opinions has none to state, so a dislike is never mistaken for a known like.
+    compared = [name for name in names if name == "opinions" or (name in old.values and name in new.values)]
+    shared = [values[name] for name in compared]
     is_new = np.arange(len(users)) >= len(old)
     # Within a run of equal events the old ones sort first; as many new ones as there are old ones go.
-    rest = [column for name, column in values.items() if (name in old.values) != (name in new.values)]
+    rest = [column for name, column in values.items() if name not in compared]
     order = event_order(users, items, [*shared, is_new.astype(np.float32), *rest])
     starts = run_starts(users[order], items[order], *(column[order] for column in shared))
     sizes = np.diff(starts, append=len(order))
@@ -85,7 +91,7 @@ def _side_by_side(old: Interactions, new: Interactions) -> tuple[Interactions, I
 
 
 def _column(log: Interactions, name: str) -> Floats:
-    return log.values[name] if name in log.values else np.full(len(log), _ABSENT[name], np.float32)
+    return log.values[name] if name in log.values else np.full(len(log), _ABSENT[name])
 
 
 def _check_times(old: Interactions, new: Interactions) -> None:

@@ -1,6 +1,6 @@
 """Each user's distinct items: what models and baselines learn from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -67,35 +67,38 @@ def merge_repeats(
     ratings: Floats | None = None,
     weights: Floats | None = None,
 ) -> Histories:
-    """Merge events that are sorted by user, item, time and rating."""
+    """Merge events that are sorted by user, item, time and rating. `with_ages` completes the result."""
     starts = run_starts(users, items)
     counts = np.diff(starts, append=len(users))
     indptr = np.concatenate([[0], np.cumsum(np.bincount(users[starts], minlength=shape[0]))])
-    latest = ages = None
+    latest = None
     if times is not None:
         latest = times[starts + counts - 1]
         # Two lines of one basket are one occasion.
         occasions = run_starts(users, items, times)
         counts = np.diff(np.searchsorted(occasions, starts), append=len(occasions))
         del occasions
-        ages = _ages(users[starts], latest, indptr)
     strengths, top_rating = pair_strengths(starts, ratings, weights, quantities=quantities)
     return Histories(
         n_items=shape[1],
         indptr=indptr,
         items=items[starts].astype(np.int32),
         strengths=strengths,
-        ages=ages,
+        ages=None,
         times=latest,
         counts=counts.astype(np.int32),
         top_rating=top_rating,
     )
 
 
-def _ages(users: Ints, times: Floats, indptr: Ints) -> Floats:
+def with_ages(histories: Histories) -> Histories:
+    """A step of its own, so that copies of the events are freed before this sort."""
+    if histories.times is None:
+        return histories
+    users, times, indptr = histories.users, histories.times, histories.indptr
     order = order_within(users, times)
     ties = run_starts(users, times[order])
     sizes = np.diff(ties, append=len(users))
     ages = np.empty(len(users), np.float32)
     ages[order] = np.repeat((indptr[1:][users[ties]] - ties - (sizes + 1) / 2).astype(np.float32), sizes)
-    return ages
+    return replace(histories, ages=ages)

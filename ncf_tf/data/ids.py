@@ -1,7 +1,8 @@
 """Ids are text as written, less surrounding spaces."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from os import PathLike
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,16 @@ def as_ids(values: object, known: pd.Index | None = None) -> list[str]:
     """Return one id, or several, as a log would hold them: 17, 17.0 and " 17 " are all "17".
 
     The text "17.0" is "17" too, unless it is among the `known` ids or, without those, some other value is
-    no whole number. A missing id is "".
+    no whole number. A missing id is "". A table, a mapping or a nested list is an error.
     """
-    several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
-    listed = list(values) if several else [values]  # type: ignore[call-overload]
+    listed = list(values) if _is_several(values) else [values]  # type: ignore[call-overload]
+    kinds = [values] if isinstance(values, pd.DataFrame | Mapping) else {type(v): v for v in listed}.values()
+    for value in kinds:
+        if _is_several(value) or isinstance(value, bool | np.bool_ | PathLike):
+            raise DataError(
+                f"Found a {type(value).__name__} where an id belongs. "
+                "Give one id or a flat list of ids, such as one column of a table."
+            )
     ids = as_text(pd.Index(listed, dtype=object, tupleize_cols=False))
     if known is None:
         return without_point_zero(ids).tolist()
@@ -45,6 +52,10 @@ def without_point_zero(ids: pd.Index) -> pd.Index:
     if np.all(ids.str.fullmatch(_WHOLE_OR_MISSING)):
         return ids.str.removesuffix(".0")
     return ids
+
+
+def _is_several(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
 def _text(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,11 +13,14 @@ import pandas as pd
 from scipy import sparse
 
 from ncf_tf.common.arrays import Bools, Floats, Ints
-from ncf_tf.data.histories import Histories, merge_repeats
-from ncf_tf.data.ordering import event_order
+from ncf_tf.common.errors import DataError
+from ncf_tf.data.histories import Histories, merge_repeats, with_ages
+from ncf_tf.data.meaning import NO_OPINION, Scale, describe_rule, find_likes, find_scale
+from ncf_tf.data.ordering import event_order, run_starts
 from ncf_tf.data.vocabulary import compact
 
 SplitName = Literal["time", "leave-one-out", "random"]
+_IDS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Origin:
     notes: tuple[str, ...] = ()
     reading: Mapping[str, Any] = field(default_factory=dict)
     """What was asked for or found out, which a later and smaller file may not settle by itself."""
+    held_out: bool = False
+    """Whether a split has taken rows away."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +48,7 @@ class Interactions:
     users: Ints
     items: Ints
     ratings: Floats | None
-    """float32, never negative. 0 stands for an unrated event."""
+    """float32. 0 stands for an unrated event, and a negative number for a dislike or a return."""
     times: Floats | None
     """float64: seconds since 1970 for dates; other numbers as they were written."""
     origin: Origin
@@ -57,6 +63,14 @@ class Interactions:
     """float32, above 0: the weight of each event's type."""
     quantities: bool = False
     """The source calls the ratings quantities or counts, so those of a pair add up."""
+    dislikes: bool = False
+    """Whether an event can be a dislike. If not, every one is a like, as in the papers."""
+    opinions: Ints | None = None
+    """int8: what each row says by itself, as `meaning` lists."""
+    fixed_scale: Scale | None = None
+    """The scale of the log that these events follow. A few ratings cannot show their own."""
+    min_events: tuple[int, int] = (1, 1)
+    """The fewest events of a user and of an item that `for_training` keeps."""
 
     def __len__(self) -> int:
         return len(self.users)
@@ -66,9 +80,9 @@ class Interactions:
         return f"<Interactions {self.origin.name}: {sizes}>"
 
     @property
-    def values(self) -> dict[str, Floats]:
-        """Those of times, ratings and weights that the log has, by field name."""
-        fields = {"times": self.times, "ratings": self.ratings, "weights": self.weights}
+    def values(self) -> dict[str, Any]:
+        """Those of times, ratings, weights and opinions that the log has, by field name."""
+        fields = {name: getattr(self, name) for name in ("times", "ratings", "weights", "opinions")}
         return {name: column for name, column in fields.items() if column is not None}
 
     def order(self) -> Ints:
@@ -79,7 +93,7 @@ class Interactions:
         """The chosen events, with vocabularies of their own."""
         user_ids, users = compact(self.user_ids, self.users[keep])
         item_ids, items = compact(self.item_ids, self.items[keep])
-        values: dict[str, Any] = {name: column[keep] for name, column in self.values.items()}
+        values = {name: column[keep] for name, column in self.values.items()}
         return replace(
             self,
             user_ids=user_ids,
@@ -91,58 +105,137 @@ class Interactions:
             **values,
         )
 
+    def drop(self, rows: Bools, reason: str) -> "Interactions":
+        """The other events. The summary counts these as dropped."""
+        if not rows.any():
+            return self
+        dropped = dict(Counter(self.origin.rows_dropped) + Counter({reason: int(rows.sum())}))
+        origin = replace(self.origin, rows_dropped=dropped)
+        return replace(self.take(~rows), origin=origin, given_test=self.given_test)
+
+    def _sorting(self) -> Ints | slice:
+        """Most logs are in order already, and a copy of a large one would set the peak of memory."""
+        order = self.order()
+        return slice(None) if (order[1:] > order[:-1]).all() else order
+
+    @cached_property
+    def scale(self) -> Scale | None:
+        """What the ratings are. It is found from these events alone, so no test row can move it."""
+        return None if self.ratings is None else self.fixed_scale or find_scale(self.ratings, self.quantities)
+
+    @cached_property
+    def liked(self) -> Bools:
+        """For each event, whether it is part of a like. `histories` holds these events alone."""
+        liked = np.ones(len(self), bool)
+        if self.dislikes and len(self) and (self.ratings is not None or self.opinions is not None):
+            rows = self._sorting()
+            values = {name: column[rows] for name, column in self.values.items()}
+            opinions = values.get("opinions", np.full(len(self), NO_OPINION))
+            starts = run_starts(self.users[rows], self.items[rows])
+            liked[rows] = find_likes(starts, self.scale, values.get("times"), values.get("ratings"), opinions)
+        return liked
+
+    def pairs(self, events: Bools) -> sparse.csr_array:
+        """[users, items], bool: the pairs that have any of the chosen events."""
+        users, items = self.users[events], self.items[events]
+        shape = (len(self.user_ids), len(self.item_ids))
+        return sparse.csr_array((np.ones(len(users), bool), (users, items)), shape=shape)
+
+    @cached_property
+    def disliked(self) -> sparse.csr_array:
+        """[users, items], bool: the pairs that are never recommended, even where repeats are allowed."""
+        others = self.pairs(~self.liked)
+        return others > self.pairs(self.liked) if others.nnz else others
+
     @cached_property
     def histories(self) -> Histories:
-        """The events with repeats merged."""
-        order = self.order()
-        # Most logs are in order already, and a copy of a large one would set the peak of memory.
-        rows = slice(None) if (order[1:] > order[:-1]).all() else order
-        del order
-        return merge_repeats(
+        """The likes, with repeats merged. A user or an item with only dislikes has an empty row or column."""
+        rows: Any = self._sorting()
+        if not self.liked.all():
+            rows = self.liked if isinstance(rows, slice) else rows[self.liked[rows]]
+        merged = merge_repeats(
             self.users[rows],
             self.items[rows],
             shape=(len(self.user_ids), len(self.item_ids)),
-            quantities=self.quantities,
-            **{name: column[rows] for name, column in self.values.items()},
+            quantities=self.scale.amounts if self.dislikes and self.scale else self.quantities,
+            **{name: column[rows] for name, column in self.values.items() if name != "opinions"},
         )
+        return with_ages(merged)
 
-    @property
-    def liked(self) -> Bools:
-        """For each event, whether it is part of a like. `histories` holds these events alone."""
-        return np.ones(len(self), bool)
+    def judged_like(self, other: "Interactions") -> "Interactions":
+        """These events, under the rule and on the rating scale of the log that they follow."""
+        if not other.dislikes:
+            return self._without_dislikes()
+        return replace(self, dislikes=True, fixed_scale=other.scale)
 
-    @property
-    def disliked(self) -> sparse.csr_array:
-        """[users, items], bool: the pairs that are never recommended, even where repeats are allowed."""
-        return sparse.csr_array((len(self.user_ids), len(self.item_ids)), dtype=bool)
+    def for_papers(self) -> "Interactions":
+        """The log under the papers' protocol, where every rating counts, unless `load` was told otherwise."""
+        asked = self._asked("dislikes") or self._asked("min_rating") is not None
+        return self if asked else self._without_dislikes()
+
+    def _without_dislikes(self) -> "Interactions":
+        if not self.dislikes:
+            return self
+        against = np.zeros(len(self), bool)
+        for column in (self.ratings, self.opinions):
+            against |= False if column is None else column < 0
+        return replace(self.drop(against, "a dislike or a return"), dislikes=False, opinions=None)
+
+    def _asked(self, option: str) -> Any:
+        return self.origin.reading.get("options", {}).get(option)
 
     def for_training(self) -> "Interactions":
-        """The events that a model may learn from: never a given test set."""
-        return self if self.given_test is None else replace(self, given_test=None)
+        """The events that a model may learn from: no given test set, and no user or item that is too rare."""
+        if self.given_test is None and self.min_events == (1, 1):
+            return self
+        log, before = replace(self, given_test=None, min_events=(1, 1)), -1
+        # Dropping a rare item can make a user rare, and the reverse, so repeat until neither happens.
+        while before != (before := len(log)):
+            for role, least in zip(("user", "item"), self.min_events, strict=True):
+                rows = log.users if role == "user" else log.items
+                log = log.drop((np.bincount(rows) < least)[rows], f"below --min-{role}-events")
+        if len(self) and not len(log):
+            raise DataError(
+                f"Every row of {self.origin.name} that could be learned from was dropped. "
+                "Lower --min-user-events or --min-item-events."
+            )
+        return log
 
     def release(self) -> None:
         """Free the histories until they are next needed. They are as large as the events."""
         vars(self).pop("histories", None)
 
     def summary(self) -> dict[str, Any]:
-        """What became of the rows: rows_read = rows_dropped + rows_merged + interactions."""
-        pairs = len(self.histories.items)
+        """What became of the rows: rows_read = rows_dropped + rows_merged + interactions.
+
+        Rows that are no like count as dropped, though the pairs are remembered, as `dislikes`.
+        """
+        log = self.for_training()
+        likes, pairs = int(log.liked.sum()), log.pairs(log.liked).nnz
+        unlearned = Counter({"disliked or returned, so never learned as a like": len(log) - likes})
+        users, items = (", ".join(map(repr, ids[:_IDS_SHOWN])) for ids in (log.user_ids, log.item_ids))
         return {
-            "name": self.origin.name,
-            "synthetic": self.origin.synthetic,
-            "rows_read": self.origin.rows_read,
-            "rows_dropped": dict(self.origin.rows_dropped),
-            "rows_merged": len(self) - pairs,
+            "name": log.origin.name,
+            "synthetic": log.origin.synthetic,
+            "rows_read": log.origin.rows_read,
+            "rows_dropped": dict(Counter(log.origin.rows_dropped) + unlearned),
+            "rows_merged": likes - pairs,
             "interactions": pairs,
-            "users": len(self.user_ids),
-            "items": len(self.item_ids),
-            "notes": list(self.origin.notes),
+            "dislikes": log.disliked.nnz,
+            "users": len(log.user_ids),
+            "items": len(log.item_ids),
+            "notes": [
+                *log.origin.notes,
+                *describe_rule(log.dislikes, log.scale, log._asked("min_rating")),
+                f"Users are like {users}. Items are like {items}.",
+            ],
         }
 
     def fingerprint(self) -> str:
         """A SHA-256 of the events and any given test set. Row order, titles and origin do not count."""
         test = None if self.given_test is None else self.given_test.fingerprint()
         head = [self.user_ids.tolist(), self.item_ids.tolist(), list(self.values), self.quantities, test]
+        head += [self.dislikes, self.fixed_scale, self.min_events]
         digest = hashlib.sha256(json.dumps([*head, self.negatives], sort_keys=True).encode())
         order = self.order()
         for column in (self.users, self.items, *self.values.values()):
@@ -150,6 +243,6 @@ class Interactions:
         return digest.hexdigest()
 
     def to_frame(self) -> pd.DataFrame:
-        """One row an event: user_id, item_id and, where the log has them, time, rating and weight."""
+        """One row an event: user_id, item_id and, where there are any, time, rating, weight and opinion."""
         ids = {"user_id": self.user_ids[self.users], "item_id": self.item_ids[self.items]}
         return pd.DataFrame(ids | {name.removesuffix("s"): column for name, column in self.values.items()})

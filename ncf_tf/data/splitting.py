@@ -22,17 +22,39 @@ def split(
 
     `time` holds out about the last 10% of events, `leave-one-out` each user's latest item, and `random`
     about 20% of each user's items. The default is `log.split`. A given test set is used instead.
+    The split pays no heed to ratings, and rare users and items are then dropped from `train` alone.
+
+    >>> train, test = ncf_tf.split(ncf_tf.load("demo"), "leave-one-out", seed=1)
     """
     if how is not None and how not in get_args(SplitName):
         raise SettingsError(f"--split cannot be {how!r}. Choose one of {', '.join(get_args(SplitName))}.")
     if how is None:
         how = "random" if log.split == "time" and not times_differ(log.times) else log.split
     if log.given_test is not None:
-        train = replace(log, given_test=None, split=how)
+        train = replace(log.for_training(), split=how)
         return train, scorable(train, log.given_test, allow_repeats)
     held = _after_cut(log) if how == "time" else _per_user(log, how, seed, allow_repeats)
     log = replace(log, split=how)
-    return log.take(~held), log.take(held)
+    train = replace(log, origin=replace(log.origin, held_out=True)).take(~held).for_training()
+    return train, replace(log.take(held), min_events=(1, 1)).judged_like(train)
+
+
+def check_trainable(log: Interactions) -> None:
+    """Refuse a log from which nothing can be learned."""
+    name, lengths = log.origin.name, log.histories.lengths
+    advice = "Check --user-col, --item-col and any filters, or use a longer log."
+    if log.origin.held_out:
+        name = f"{name}, once its test rows are held out,"
+        advice = "Use a longer log, or keep every row for training by giving a test set with --test-data."
+    if not log.liked.all():
+        advice += " Dislikes are not learned from; see --min-rating and --no-dislikes."
+    for role, ids in (("user", log.user_ids), ("item", log.item_ids)):
+        if len(ids) < 2:
+            raise DataError(f"{name} has only one {role}, and training needs several. {advice}")
+    if lengths.max() < 2:
+        raise DataError(f"{name} has no user with two items to learn from. {advice}")
+    if lengths[lengths > 0].min() == len(log.item_ids):
+        raise DataError(f"{name} has every item for every user, so there is nothing to learn. {advice}")
 
 
 def times_differ(times: Floats | None) -> bool:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from ncf_tf.common.errors import RunError
 from ncf_tf.data.interactions import Interactions, Origin
+from ncf_tf.data.meaning import Scale
 
 _ABOUT = "interactions.json"
 
@@ -30,6 +31,9 @@ def write_interactions(log: Interactions, folder: str | Path) -> None:
         "origin": asdict(log.origin),
         "split": log.split,
         "quantities": log.quantities,
+        "dislikes": log.dislikes,
+        "fixed_scale": log.fixed_scale,
+        "min_events": log.min_events,
         "titles": dict(log.titles),
         "negatives": log.negatives,
     }
@@ -54,6 +58,11 @@ def read_interactions(folder: str | Path) -> Interactions:
             origin=Origin(**about["origin"] | {"notes": tuple(about["origin"]["notes"])}),
             split=about["split"],
             quantities=about["quantities"],
+            # Format 1 has none of these four, and every event in it is a like.
+            dislikes=about.get("dislikes", False),
+            opinions=events.get("opinions"),
+            fixed_scale=Scale(*about["fixed_scale"]) if about.get("fixed_scale") else None,
+            min_events=tuple(about.get("min_events", (1, 1))),
             titles=about["titles"],
             negatives=None if negatives is None else {user: tuple(ids) for user, ids in negatives.items()},
         )

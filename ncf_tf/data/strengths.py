@@ -4,7 +4,7 @@ import numpy as np
 
 from ncf_tf.common.arrays import Floats, Ints
 
-_HIGHEST_RATING = 100
+HIGHEST_RATING = 100
 _LONG_TAIL = 10
 _FULL_STRENGTH_QUANTILE = 0.99
 _WEAKEST = 1e-6
@@ -20,7 +20,7 @@ def pair_strengths(
     strengths: Floats = np.ones(len(starts), np.float32)
     top_rating = 1.0
     if ratings is not None and ratings.any():
-        if quantities or _is_long_tailed(ratings[ratings > 0]):
+        if quantities or is_long_tailed(ratings.max(), ratings[ratings > 0]):
             strengths = _from_quantities(starts, ratings)
         else:
             top_rating = float(ratings.max())
@@ -30,8 +30,9 @@ def pair_strengths(
     return np.clip(strengths, _WEAKEST, 1).astype(np.float32), top_rating
 
 
-def _is_long_tailed(ratings: Floats) -> bool:
-    return bool(ratings.max() > min(_HIGHEST_RATING, _LONG_TAIL * float(np.median(ratings))))
+def is_long_tailed(top: float, ratings: Floats) -> bool:
+    """Whether numbers that reach `top` are too spread out to be ratings."""
+    return bool(top > min(HIGHEST_RATING, _LONG_TAIL * float(np.median(ratings))))
 
 
 def _latest_ratings(starts: Ints, ratings: Floats) -> Floats:

@@ -21,7 +21,7 @@ class Holdout:
     n_targets: Ints
     """[U]: those, and the held-out items that training never saw, which every model misses."""
     seen: sparse.csr_array
-    """[U, items], bool: the items left out of the ranking. Empty when repeats are allowed."""
+    """[U, items], bool: the items left out of the ranking. Where repeats are allowed, only dislikes."""
     negatives: Ints | None
     """[U, G], padded with -1. None outside the sampled protocol."""
     skipped: dict[str, int]
@@ -58,23 +58,31 @@ class Holdout:
         max_users: int | None = None,
         seed: int = 0,
     ) -> "Holdout":
-        """Match `test` to `train` by id. `sampled` adds negatives: the test set's own, or else 99 drawn."""
+        """Match the likes in `test` to `train` by id.
+
+        `sampled` adds negatives: the test set's own, or else 99 drawn.
+        """
+        test = test.judged_like(train)
         n_users, n_items = len(train.user_ids), len(train.item_ids)
         owned = _pairs(train.users, train.items, (n_users, n_items))
-        held = _pairs(test.users, test.items, (len(test.user_ids), len(test.item_ids))).tocoo()
+        held = test.pairs(test.liked).tocoo()
+        # A model knows no more of a user with only dislikes than of a stranger.
+        learned = np.flatnonzero(np.bincount(train.users[train.liked], minlength=n_users))
         user_rows = train.user_ids.get_indexer(test.user_ids)
+        user_rows = np.where(np.isin(user_rows, learned), user_rows, -1)
         users, items = user_rows[held.row], train.item_ids.get_indexer(test.item_ids)[held.col]
         users, items = users[users >= 0], items[users >= 0]
 
         targets = _pairs(users[items >= 0], items[items >= 0], (n_users, n_items))
         with_repeats = targets.nnz
-        if not allow_repeats:
-            targets = targets > owned
+        seen = train.disliked if allow_repeats else owned
+        targets = targets > seen
         n_targets = np.diff(targets.indptr) + np.bincount(users[items < 0], minlength=n_users)
         available = np.flatnonzero(n_targets).astype(np.int32)
         skipped = {
             "users with no training row": (user_rows < 0).sum(),
-            "users whose test items are all repeats": (user_rows >= 0).sum() - len(available),
+            "users whose test items are all repeats": len(np.unique(users)) - len(available),
+            "users whose test items are all dislikes": (user_rows >= 0).sum() - len(np.unique(users)),
             "test items that the user already has": with_repeats - targets.nnz,
         }
 
@@ -87,7 +95,7 @@ class Holdout:
             users=chosen,
             targets=targets,
             n_targets=n_targets[chosen],
-            seen=sparse.csr_array(owned.shape, dtype=bool) if allow_repeats else owned,
+            seen=seen[chosen],
             negatives=_negatives(train, test, chosen, owned, targets, rng) if sampled else None,
             skipped={reason: int(count) for reason, count in skipped.items() if count},
             users_available=len(available),

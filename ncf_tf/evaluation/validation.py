@@ -22,7 +22,7 @@ def validation_holdout(
     The holdout is ranked many times, so it is a seeded sample where users or items are many.
     """
     try:
-        fit, held = data.split(train, seed=seed, allow_repeats=allow_repeats)
+        fit, held = data.split(train.for_training(), seed=seed, allow_repeats=allow_repeats)
     except DataError:
         return None
     max_users = most_validation_users(train)

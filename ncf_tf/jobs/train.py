@@ -108,7 +108,7 @@ def train(
             )
             best.metadata |= credentials(best.summary()["settings"], rows, best.scores, holdout)
         others = [record for other in ranked[1:] for record in other.trained.records]
-        best.continue_training(replace(log, given_test=None, split=rows.split), "all-rows", session(best))
+        best.continue_training(replace(log.for_training(), split=rows.split), "all-rows", session(best))
         if not chief:
             return None
         split = rows.split

@@ -75,6 +75,7 @@ class TimeDivider:
         # A log that is judged on a cut in time never has a basket divided, so neither do its examples.
         self._whole_baskets = log.split == "time"
         order = log.order()
+        order = order[log.liked[order]]
         order = order[run_starts(log.users[order], log.items[order], log.times[order])]
         users, items, times = log.users[order], log.items[order], log.times[order]
         firsts = run_starts(users, items)

@@ -1,7 +1,7 @@
 import pytest
 
 from ncf_tf.common.errors import DataError, SettingsError
-from ncf_tf.data import load
+from ncf_tf.reading import load
 
 
 @pytest.mark.parametrize(
@@ -66,8 +66,66 @@ def test_doubt_names_the_option(header, options, message, saved):
 
 @pytest.mark.parametrize(
     "options",
-    [{"encoding": "klingon"}, {"event_weights": {"a": -1}}, {"min_user_events": 0}, {"decimal": ";"}],
+    [
+        {"encoding": "klingon"},
+        {"event_weights": {"a": float("inf")}},
+        {"min_user_events": 0},
+        {"decimal": ";"},
+    ],
 )
 def test_impossible_options(options):
     with pytest.raises(SettingsError):
         load("demo", **options)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "column"),
+    [
+        ("t_dat,price", "2024-01-31,0.02", "t_dat"),
+        ("position,click_dt", "9,2024-01-31", "click_dt"),
+        ("time,Datum", "35,31.01.2024", "Datum"),
+        ("birth_date,quando", "1980-01-01,31 Jan 2024", "quando"),
+        ("order_id,t", "1700000001,1706659200", "t"),
+        ("date,shipped", "2024-01-31,2024-02-09", "date"),
+    ],
+)
+def test_the_only_date_of_an_event_is_its_time(header, cells, column, saved):
+    log = load(saved(f"user,item,{header}\nu,i,{cells}\n"))
+    assert (log.times.tolist(), log.origin.reading["names"]["time"]) == ([1_706_659_200], column)
+
+
+def test_a_later_file_gains_no_time_by_its_values(saved):
+    assert (
+        load(saved("user,item,t_dat\nu,i,2024-01-31\n"), like=load(saved("user,item\nu,j\n"))).times is None
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "option"),
+    [
+        ("user,item,placed,shipped\nu,i,2024-01-31,2024-02-09\n", "--time-col"),
+        ("session_id,kunde_nr,item\ns1,k1,x\ns2,k1,y\ns3,k2,y\n", "--user-col"),
+        ("user_id,user_pseudo_id,item\n,p1,x\n,p2,y\nm1,p3,y\n", "--user-col"),
+        ("1 10,5\n2 11,4\n", "--user-col"),
+    ],
+)
+def test_two_plausible_readings_ask(text, option, saved):
+    with pytest.raises(DataError, match=option):
+        load(saved(text))
+
+
+def test_a_person_wins_over_a_session_which_serves_where_there_is_none(saved):
+    assert list(load(saved("sessionId,personId,item\ns1,p,x\ns2,p,y\n")).user_ids) == ["p"]
+    assert list(load(saved("session,category_id,item\ns,1,x\ns,2,y\nt,1,x\n")).user_ids) == ["s", "t"]
+
+
+def test_a_label_that_holds_words_is_no_rating(saved):
+    assert load(saved("user,item,label,plays\nu,i,Motown,7\n")).ratings.tolist() == [7]
+
+
+def test_spaces_and_tabs_between_numbers_both_separate(saved, events):
+    assert events(load(saved("7 16 3\t92\n8 29 1\t27\n"), user=1, item=2)) == [("7", "16"), ("8", "29")]
+
+
+def test_the_summary_shows_ids_so_that_a_swap_is_plain(saved):
+    assert "Users are like 'B00X'. Items are like 'A1'." in load(saved("B00X,A1,5\n")).summary()["notes"]

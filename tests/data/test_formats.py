@@ -13,8 +13,8 @@ import pyarrow as pa
 import pytest
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data import load
-from ncf_tf.data.readers import table
+from ncf_tf.reading import load
+from ncf_tf.reading.tables import table
 
 CLEAN = """user_id,item_id,rating,date
 007,A1,4.5,2024-01-15 10:30:00

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from ncf_tf.common.errors import DataError, NoEventsError
-from ncf_tf.data import combine, load, read_interactions, split, write_interactions
+from ncf_tf.data import combine, read_interactions, split, write_interactions
+from ncf_tf.reading import load
 
 FEB_3, MARCH_2 = 1_706_918_400, 1_709_337_600
 
@@ -54,7 +55,8 @@ def test_a_zero_keeps_its_meaning(after, events):
     unrated = after("user,item,rating\na,x,0\na,y,4\n", "user,item,rating\nb,x,0\nb,y,1\n")
     assert events(unrated) == [("b", "x", 0), ("b", "y", 1)]
     with pytest.raises(NoEventsError, match="0 in a 0/1 column"):
-        after("user,item,rating\na,x,0\na,y,1\n", "user,item,rating\nb,x,0\n")
+        after("user,item,label\na,x,0\na,y,1\n", "user,item,label\nb,x,0\n")
+    assert after("user,item,rating\na,x,0\na,y,1\n", "user,item,rating\nb,x,0\n").disliked.nnz == 1
 
 
 @pytest.mark.parametrize(
@@ -78,7 +80,7 @@ def test_a_zero_keeps_its_meaning(after, events):
         (
             "user,item,stars\na,x,5\n",
             "user,item,stars\nb,x,1\nb,y,4\n",
-            {"min_rating": np.int64(4)},
+            {"min_rating": np.int64(4), "dislikes": False},
             ("b", "y", 4),
         ),
     ],
@@ -90,9 +92,9 @@ def test_columns_and_filters_carry_over(after, events, first, second, options, e
 def test_only_a_broken_day_is_more_than_a_quiet_one(after):
     first = "user,item,stars\na,x,5\n"
     with pytest.raises(NoEventsError):
-        after(first, "user,item,stars\nb,y,\n", min_rating=4)
+        after(first, "user,item,stars\nb,y,\n", min_rating=4, dislikes=False)
     with pytest.raises(DataError, match="no user") as caught:
-        after(first, "user,item,stars\n,y,5\n,z,5\nb,x,-1\n")
+        after(first, "user,item,stars\n,y,5\n,z,5\nb,x,-1\n", dislikes=False)
     assert not isinstance(caught.value, NoEventsError)
 
 

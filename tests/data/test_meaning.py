@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data import check_trainable, load
+from ncf_tf.data import check_trainable
+from ncf_tf.reading import load
 
 
 def test_every_row_is_accounted_for(saved):
@@ -14,17 +15,27 @@ def test_every_row_is_accounted_for(saved):
         "name": "log.csv",
         "synthetic": False,
         "rows_read": 8,
-        "rows_dropped": {"no user": 2, "no item": 1, "negative rating or quantity": 1, "no time": 1},
+        "rows_dropped": {
+            "no user": 2,
+            "no item": 1,
+            "no time": 1,
+            "disliked or returned, so never learned as a like": 1,
+        },
         "rows_merged": 1,
         "interactions": 2,
+        "dislikes": 1,
         "users": 2,
         "items": 2,
-        "notes": ["Took user from 'user', item from 'item', time from 'time', rating from 'quantity'."],
+        "notes": [
+            "Took user from 'user', item from 'item', time from 'time', rating from 'quantity'.",
+            "The numbers are amounts, not stars: each is a like, unless all of it is returned.",
+            "Users are like 'a', 'b'. Items are like 'x', 'y'.",
+        ],
     }
 
 
 def test_zero_is_no_interaction_only_in_a_column_of_zeros_and_ones(logged):
-    assert list(logged([("a", "x", 0), ("a", "y", 1)], "user item rating").item_ids) == ["y"]
+    assert list(logged([("a", "x", 0), ("a", "y", 1)], "user item label").item_ids) == ["y"]
     assert list(logged([("a", "x", 0), ("a", "y", 2)], "user item rating").item_ids) == ["x", "y"]
     assert logged([("a", "x", 0)], "user item rating").histories.strengths.tolist() == [1]
 
@@ -34,7 +45,7 @@ def test_repeats_merge_into_the_latest_rating(logged):
         *[("a", "x", 1, 5), ("a", "x", 4, 2), ("a", "x", 4, 1), ("a", "x", 6, 0)],
         *[("a", "y", 3, 4), ("a", "z", 3, 0), ("b", "y", 9, 3)],
     ]
-    histories = logged(rows, "user item time rating").histories
+    histories = logged(rows, "user item time rating", dislikes=False).histories
     assert histories.indptr.tolist() == [0, 3, 4]
     assert histories.items.tolist() == [0, 1, 2, 1]
     assert histories.times.tolist() == [6, 3, 3, 9]
@@ -68,7 +79,10 @@ def test_event_types_are_weighted_or_left_out(logged):
 
 def test_least_rating(logged):
     log = logged([("a", "x", 3.4), ("a", "y", 3.3), ("a", "z", 0)], "user item rating", min_rating=3.4)
-    assert list(log.item_ids) == ["x"]
+    assert (log.liked.tolist(), log.disliked.toarray().tolist()) == (
+        [True, False, False],
+        [[False, True, True]],
+    )
 
 
 def test_least_events_hold_for_users_and_items_at_once(logged, events):
@@ -78,8 +92,8 @@ def test_least_events_hold_for_users_and_items_at_once(logged, events):
         min_user_events=2,
         min_item_events=2,
     )
-    assert events(log) == [("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")]
-    assert log.origin.rows_dropped == {"below --min-user-events": 2, "below --min-item-events": 1}
+    assert events(log.for_training()) == [("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")]
+    assert log.summary()["rows_dropped"] == {"below --min-user-events": 2, "below --min-item-events": 1}
 
 
 @pytest.mark.parametrize(

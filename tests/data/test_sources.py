@@ -11,7 +11,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data import check_trainable, load, split
+from ncf_tf.data import check_trainable, split
+from ncf_tf.reading import load
 
 RATINGS = "1\t10\t4\t900\n1\t11\t2\t950\n2\t10\t5\t800\n"
 EVENTS = [("1", "10", 900, 4), ("1", "11", 950, 2), ("2", "10", 800, 5)]
@@ -97,7 +98,7 @@ def test_the_three_ncf_files(saved, tmp_path, events):
 
 def test_options_apply_to_the_demo():
     log = load("demo", min_rating=4)
-    assert log.origin.synthetic and log.ratings.min() == 4 and log.titles["i0"].startswith("Jazz")
+    assert log.origin.synthetic and log.ratings[log.liked].min() == 4 and log.titles["i0"].startswith("Jazz")
 
 
 def test_reading_does_not_import_tensorflow():
@@ -111,14 +112,15 @@ def test_reading_does_not_import_tensorflow():
         ("ncf/AMusic", {}, (44_311, 1733, 12_489, 44_311, "leave-one-out")),
         ("ml-100k/u.data", {}, (100_000, 943, 1682, 100_000, "leave-one-out")),
         ("ml-latest-small/ratings.csv", {}, (100_836, 610, 9724, 100_836, "leave-one-out")),
-        ("logs/online_retail.csv.xz", {}, (541_909, 4339, 3665, 266_802, "time")),
+        ("logs/online_retail.csv.xz", {}, (541_909, 4372, 3684, 266_802 - 1582, "time")),
         ("logs/steam-video-games.zip", {"user": 1, "item": 2}, (200_000, 12_393, 5153, 128_801, "random")),
         (
             "logs/BX-Book-Ratings.fragment.csv",
             {"encoding": "latin-1"},
-            (39_268, 4287, 29_248, 39_268, "random"),
+            (39_268, 4287, 29_248, 36_648, "random"),
         ),
         ("logs/beauty.csv.gz", {}, (198_502, 22_363, 12_101, 198_502, "leave-one-out")),
+        ("logs/grocery.csv.gz", {}, (75_000, 2377, 20_902, 69_254, "time")),
         ("logs/gowalla.train.csv.gz", {}, (810_128, 29_858, 40_981, 810_128, "random")),
     ],
 )

@@ -110,3 +110,9 @@ def test_the_demo_has_tastes_that_popularity_misses():
         return (best[users] == items[:, None]).sum()
 
     assert hits(owned @ (owned.T @ owned)) > 3 * hits(owned.sum(0))
+
+
+def test_a_count_that_restarts_for_each_user_is_split_for_each_user(logged):
+    orders = [(user, f"i{n}", n) for user, last in enumerate([3, 3, 4, 20]) for n in range(1, last + 1)]
+    assert split(logged(orders))[1].times.tolist() == [3, 3, 4, 20]
+    assert logged([(user, item, n + 5 * user) for user, item, n in orders]).split == "time"

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data import as_ids, load, read_ids
+from ncf_tf.data import as_ids, read_ids
+from ncf_tf.reading import load
 
 MORNING = 1706693400  # 2024-01-31 09:30 UTC
 MIDNIGHT = MORNING - 34_200
@@ -64,7 +65,7 @@ def test_a_list_of_ids(encoding, saved):
         (["1\xa0234,5", "1'000"], [1234.5, 1000]),
         (["4.5E+00", "\uff14", "1.125"], [4.5, 4, 1.125]),
         (["5", "", "n/a", "NULL"], [5, 0, 0, 0]),
-        (["True", "no", "YES"], [1, 1]),
+        (["True", "no", "YES"], [1, 0, 1]),
     ],
 )
 def test_numbers(cells, numbers, column):
@@ -92,6 +93,9 @@ def test_a_bad_number_is_named_with_its_row(cell, column):
         ("2024-01-31T10:30:00.5+01:00", MORNING + 0.5),
         ("2024-01-31 09:30:00.000000001", MORNING),
         ("2024-01-31 09:30:00 UTC", MORNING),
+        ("2024-01-31 11:30 UTC+2", MORNING),
+        ("2024-01-31 04:00 GMT-05:30", MORNING),
+        ("Wed Jan 31 2024 10:30:00 GMT+0100 (CET)", MORNING),
         ("2024/1/31 9:30", MORNING),
         ("31/01/2024 09:30", MORNING),
         ("31.1.24 09:30", MORNING),
@@ -164,3 +168,31 @@ def test_a_short_year_that_comes_first_is_not_taken_for_a_day(saved, mark):
     with pytest.raises(DataError, match="may begin with the year"):
         read("24/01/25", "24/02/03", "23/12/30")
     assert read("25/01/24", "03/02/24", "30/12/23").times.max() == 1_706_918_400
+
+
+def test_dates_as_digits(column):
+    assert column("time", ["31012024", "1022024"]) == [MIDNIGHT, MIDNIGHT + 86_400]
+    assert column("time", ["20240131", "20121220"]) == [20240131, 20121220]
+    assert column("time", ["310124"], time_format="%d%m%y") == [MIDNIGHT]
+    with pytest.raises(DataError, match="--day-first"):
+        column("time", ["01022024"])
+    with pytest.raises(DataError, match=r"data row 2 .* does not fit"):
+        column("time", ["310124", "320124"], time_format="%d%m%y")
+
+
+def test_mixed_units_ask(column):
+    cells = [f"{MORNING}000", f"{MIDNIGHT}", f"{MORNING}000000"]
+    with pytest.raises(DataError, match="--time-format unix"):
+        column("time", cells)
+    assert column("time", cells, time_format="unix") == [MORNING, MIDNIGHT, MORNING]
+    assert column("time", cells, time_format="number") == list(map(int, cells))
+
+
+def test_text_in_a_workbook_is_doubted_but_a_number_is_not(tmp_path):
+    def read(cell, **options):
+        pd.DataFrame({"user": "a", "item": ["x", "y"], "quantity": [3, cell]}).to_excel(tmp_path / "a.xlsx")
+        return load(tmp_path / "a.xlsx", **options).ratings.tolist()
+
+    with pytest.raises(DataError, match="--decimal"):
+        read("1.250")
+    assert (read("1.250", decimal=","), read(1.125)) == ([3, 1250], [3, 1.125])

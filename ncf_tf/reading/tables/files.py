@@ -18,6 +18,8 @@ import pyarrow as pa
 from ncf_tf.common.errors import DataError
 
 File = Path | zipfile.Path
+BLOCK, MAX_LINE = 4_000_000, 16_000_000
+"""In characters: how much is parsed at a time, and the longest line."""
 
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -86,6 +88,16 @@ def open_text(file: File, encoding: str | None) -> Iterator[IO[str]]:
                 f"{file.name} is not {encoding.upper().removesuffix('-SIG')} text. Name its encoding, "
                 "such as --encoding cp1252 (Excel on Windows) or --encoding latin-1."
             ) from None
+
+
+def read_lines(file: File, stream: IO[str]) -> str:
+    """The next block of whole lines."""
+    text, rest = stream.read(BLOCK), stream.readline(MAX_LINE)
+    if len(rest) == MAX_LINE:
+        raise DataError(
+            f"{file.name} has a line of more than {MAX_LINE:,} characters. Write one event a line."
+        )
+    return text + rest
 
 
 def archive_members(path: Path) -> list[zipfile.Path]:

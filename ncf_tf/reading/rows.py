@@ -1,5 +1,6 @@
 """The rows of a table on their way to becoming events."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,21 +9,21 @@ import pandas as pd
 
 from ncf_tf.common.arrays import Bools, Floats, Ints
 from ncf_tf.common.errors import DataError, NoEventsError
-from ncf_tf.data.columns import describe_columns
-from ncf_tf.data.ids import as_text
-from ncf_tf.data.names import is_named
-from ncf_tf.data.numerals import BadValue, tidy
-from ncf_tf.data.readers import Table
+from ncf_tf.data.ids import as_ids, as_text
+from ncf_tf.reading.columns import describe_columns
+from ncf_tf.reading.names import is_named
+from ncf_tf.reading.numerals import BadValue, tidy
+from ncf_tf.reading.options import ReadOptions
+from ncf_tf.reading.tables import Table
 
 
 class Rows:
     """Which rows are kept, and why the others are not. Each column is handed out once, then freed."""
 
-    def __init__(self, table: Table, roles: Mapping[str, int]) -> None:
+    def __init__(self, table: Table, roles: Mapping[str, int], options: ReadOptions) -> None:
         if not table.sample:
             raise NoEventsError(f"{table.name} has a header but no rows.")
-        self.table = table
-        self.roles = roles
+        self.table, self.roles, self.options = table, roles, options
         fetched = table.read(list(roles.values()))
         self.columns = {role: fetched[position] for role, position in roles.items()}
         self.keep: Bools = np.ones(len(self.columns["item"]), bool)
@@ -39,6 +40,14 @@ class Rows:
 
     def name(self, role: str) -> str:
         return self.table.header[self.roles[role]] if self.table.header else ""
+
+    def label(self, role: str) -> str:
+        return f"{self.table.label(self.roles[role])} of {self.table.name}"
+
+    def repeat(self, sources: Ints) -> None:
+        """Make several rows of one. A title then names none of them."""
+        self.columns = {role: cells.iloc[sources] for role, cells in self.columns.items() if role != "title"}
+        self.keep = self.keep[sources]
 
     def is_named(self, role: str, pattern: str) -> bool:
         return is_named(self.name(role), pattern)
@@ -76,20 +85,22 @@ class Rows:
             ) from None
         return parsed[codes]
 
-    def unless_empty(self, role: str, numbers: Floats) -> Floats | None:
-        if self.keep.any() and np.isnan(numbers)[self.keep].all():
+    def is_empty(self, role: str, numbers: Floats) -> bool:
+        if empty := bool(self.keep.any() and np.isnan(numbers)[self.keep].all()):
             self.notes.append(f"Ignored {self.table.label(self.roles[role])}, which is empty.")
-            return None
-        return numbers
+        return empty
 
     def _distinct(self, role: str) -> tuple[pd.Index, Ints]:
+        column = self.columns.pop(role)
         try:
-            codes, values = self.columns.pop(role).factorize()
+            codes, values = column.factorize()
         except (TypeError, NotImplementedError):
-            label = self.table.label(self.roles[role])
-            raise DataError(
-                f"{label} of {self.table.name} holds lists. Give each event its own row."
-            ) from None
+            codes, values = column.astype(object).map(_as_written).factorize()
         if isinstance(values, pd.CategoricalIndex):
             values = values.astype(values.categories.dtype)
         return pd.Index(values), codes.astype(np.int32)
+
+
+def _as_written(cell: object) -> object:
+    """A list as a text file would hold it."""
+    return json.dumps(as_ids(cell)) if pd.api.types.is_list_like(cell) else cell

@@ -1,16 +1,18 @@
-"""Tables whose columns have types: a DataFrame, and Parquet."""
+"""Tables whose columns have types: a DataFrame, a sparse matrix, and Parquet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from pyarrow import dataset
+from scipy import sparse
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data.readers.files import File, open_bytes
-from ncf_tf.data.readers.table import SAMPLE_ROWS, Columns, Table, check_size
+from ncf_tf.reading.tables.files import File, open_bytes
+from ncf_tf.reading.tables.table import SAMPLE_ROWS, Columns, Table, check_size
 
 
 def open_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
@@ -23,12 +25,23 @@ def open_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
     columns = [frame.iloc[:, place] for place in range(frame.shape[1])]
     columns += [frame.index.get_level_values(level).to_series() for level in levels]  # type: ignore[arg-type]
     header = None if unnamed and not levels else [str(label).strip() for label in [*frame.columns, *levels]]
-    sample = [
-        list(map(str, row)) for row in zip(*(column.iloc[:SAMPLE_ROWS] for column in columns), strict=True)
-    ]
+    sample = [_texts(row) for row in zip(*(column.iloc[:SAMPLE_ROWS] for column in columns), strict=True)]
     return Table(
         name, header, sample, lambda chosen: {at: columns[at].reset_index(drop=True) for at in chosen}
     )
+
+
+def open_sparse(source: Any) -> Table:
+    """Open a SciPy matrix of users by items, or the file that `save_npz` wrote. The ids are the indices."""
+    name = getattr(source, "name", "sparse matrix")
+    try:
+        if isinstance(source, File):
+            with open_bytes(source) as stream:
+                source = sparse.load_npz(stream)
+        users, items, ratings = sparse.find(source)
+    except (ValueError, KeyError) as error:
+        raise DataError(f"{name} is not a sparse matrix of users by items ({error}).") from None
+    return open_frame(pd.DataFrame({"user": users, "item": items, "rating": ratings}), name)
 
 
 def open_parquet(file: File) -> Table:
@@ -42,13 +55,17 @@ def open_parquet(file: File) -> Table:
                 source = dataset.ParquetFileFormat().make_fragment(pa.py_buffer(stream.read()))
             names = source.physical_schema.names
         check_size(file.name, source.count_rows())
-        sample = [list(map(str, row.values())) for row in source.head(SAMPLE_ROWS).to_pylist()]
+        sample = [_texts(row.values()) for row in source.head(SAMPLE_ROWS).to_pylist()]
 
     def read(positions: Sequence[int]) -> Columns:
         with _explained(file):
             return {at: _series(source.to_table(columns=[names[at]]).column(0)) for at in positions}
 
     return Table(file.name, [name.strip() for name in names], sample, read)
+
+
+def _texts(cells: Iterable[Any]) -> list[str]:
+    return ["" if pd.isna(cell) is True else str(cell) for cell in cells]
 
 
 def _series(column: pa.ChunkedArray) -> pd.Series:

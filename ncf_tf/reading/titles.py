@@ -5,13 +5,13 @@ import pandas as pd
 
 from ncf_tf.common.arrays import Bools, Ints
 from ncf_tf.common.errors import DataError
-from ncf_tf.data.columns import find_column, names_among
 from ncf_tf.data.ids import as_ids
-from ncf_tf.data.names import is_named, recognise
-from ncf_tf.data.options import ReadOptions
-from ncf_tf.data.readers import File, Table, open_frame, open_table
-from ncf_tf.data.readers.files import beside
 from ncf_tf.data.vocabulary import sort_ids
+from ncf_tf.reading.columns import find_column, names_among
+from ncf_tf.reading.names import is_named, recognise
+from ncf_tf.reading.options import ReadOptions
+from ncf_tf.reading.tables import File, Table, open_frame, open_table
+from ncf_tf.reading.tables.files import beside
 
 
 def read_titles(source: File | pd.DataFrame, options: ReadOptions) -> dict[str, str]:
@@ -20,7 +20,11 @@ def read_titles(source: File | pd.DataFrame, options: ReadOptions) -> dict[str, 
     if isinstance(source, pd.DataFrame):
         table = open_frame(source)
     else:
-        table = open_table(source, _encoding(source) or options.encoding, [*named, "id", "name"])
+        table = open_table(
+            source,
+            ReadOptions(encoding=_encoding(source) or options.encoding, quotes=options.quotes),
+            [*named, "id", "name"],
+        )
     if table.width < 2 or not table.sample:
         raise DataError(f"{table.name} needs rows of an item id and its title, to serve as --titles.")
     item, title = _positions(table, named)

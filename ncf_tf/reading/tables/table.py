@@ -1,16 +1,16 @@
 """What every reader returns: the top of a table, and a way to fetch whole columns."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from ncf_tf.common.errors import DataError
 
 MAX_ROWS = 100_000_000
 SAMPLE_ROWS = 200
-CHUNK_ROWS = 100_000
+LAYOUTS = "For a user and many items on each line, say --layout lists; for a column an item, --layout matrix."
 
 Columns = dict[int, pd.Series]
 
@@ -23,8 +23,9 @@ class Table:
     """The first rows of data, as text."""
     read: Callable[[Sequence[int]], Columns]
     """Fetch the columns at these positions."""
+    notes: list[str] = field(default_factory=list)
     separator: str | None = None
-    notes: tuple[str, ...] = ()
+    """For a workbook with numbers written as text, the one that a spreadsheet would save it with."""
 
     @property
     def width(self) -> int:
@@ -44,16 +45,11 @@ def check_size(name: str, rows: int) -> None:
         )
 
 
-def gather(name: str, chunks: Iterable[Mapping[int, Iterable[str]]], positions: Sequence[int]) -> Columns:
-    """Join chunks of text in Arrow's memory, where a cell takes a quarter of what a Python string does."""
-    parts: dict[int, list[pa.Array]] = {position: [] for position in positions}
-    rows = 0
-    for chunk in chunks:
-        for position, arrays in parts.items():
-            arrays.append(pa.array(chunk[position], pa.large_string()))
-        rows += len(arrays[-1])
-        check_size(name, rows)
-    return {
-        position: pd.Series(pa.chunked_array(arrays, pa.large_string()), dtype="str")
-        for position, arrays in parts.items()
-    }
+def gather(name: str, blocks: Iterable[Any], positions: Sequence[int]) -> Columns:
+    """Join blocks of text in Arrow's memory, where a cell takes a quarter of what a Python string does."""
+    parts, rows = {at: [pd.Series([], dtype="str")] for at in positions}, 0
+    for block in blocks:
+        for at in positions:
+            parts[at].append(pd.Series(block[at], dtype="str"))
+        check_size(name, rows := rows + len(block[positions[0]]))
+    return {at: pd.concat(columns, ignore_index=True) for at, columns in parts.items()}

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ncf_tf.common.arrays import Bools, Floats
-from ncf_tf.data.options import DecimalMark
+from ncf_tf.reading.options import DecimalMark
 
 _MISSING = ("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
-_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0", "like": "1", "dislike": "-1"}
+_LARGEST = 1e30
 _GROUPING = "[ '\N{RIGHT SINGLE QUOTATION MARK}]"
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -32,7 +33,7 @@ def tidy(values: pd.Index) -> pd.Series:
 
 
 def look_numeric(text: pd.Series) -> Bools:
-    text = _without_spaces(text)
+    text = _without_spaces(text.str.lower().replace(_WORDS))
     return _fits(text, ".") | _fits(text, ",")
 
 
@@ -60,7 +61,10 @@ def parse_numbers(text: pd.Series, decimal: DecimalMark | None, *, doubt_points:
                 unsure, "may have a decimal mark or a thousands mark. Say --decimal . or --decimal ,"
             )
     digits = text.str.replace(_OTHER_MARK[mark], "").str.replace(mark, ".").str.removeprefix("+")
-    return digits.mask(digits == "").astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    numbers = digits.mask(digits == "").astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    if (huge := np.abs(numbers) > _LARGEST).any():
+        raise BadValue(huge, "is too large")
+    return numbers
 
 
 def _without_spaces(text: pd.Series) -> pd.Series:

@@ -4,16 +4,17 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data.readers import workbooks
-from ncf_tf.data.readers.delimited import open_delimited
-from ncf_tf.data.readers.files import File, archive_members, format_suffix, open_bytes
-from ncf_tf.data.readers.frames import open_frame, open_parquet
-from ncf_tf.data.readers.records import open_records
-from ncf_tf.data.readers.table import Table
+from ncf_tf.reading.options import ReadOptions
+from ncf_tf.reading.tables import workbooks
+from ncf_tf.reading.tables.delimited import open_delimited
+from ncf_tf.reading.tables.files import File, archive_members, format_suffix, open_bytes
+from ncf_tf.reading.tables.frames import open_frame, open_parquet, open_sparse
+from ncf_tf.reading.tables.records import open_records
+from ncf_tf.reading.tables.table import Table
 
-__all__ = ["File", "Table", "locate", "open_frame", "open_table"]
+__all__ = ["TYPED_SUFFIXES", "File", "Table", "locate", "open_frame", "open_sparse", "open_table"]
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", *workbooks.SUFFIXES)
+TYPED_SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json", *workbooks.SUFFIXES)
 
 
 def locate(path: Path, preferred: Collection[str] = ()) -> File:
@@ -30,7 +31,7 @@ def locate(path: Path, preferred: Collection[str] = ()) -> File:
         return path
     found = (
         [member for member in members if member.name in preferred]
-        or [member for member in members if format_suffix(member) in _TABLE_SUFFIXES]
+        or [member for member in members if format_suffix(member) in (".csv", ".tsv", *TYPED_SUFFIXES)]
         or members
     )
     if not found:
@@ -42,7 +43,7 @@ def locate(path: Path, preferred: Collection[str] = ()) -> File:
     return found[0]
 
 
-def open_table(file: File, encoding: str | None, wanted: Collection[str] = ()) -> Table:
+def open_table(file: File, options: ReadOptions, wanted: Collection[str] = ()) -> Table:
     """`wanted` holds column names that help to find the header."""
     if file.is_dir():
         return open_parquet(file)
@@ -53,9 +54,11 @@ def open_table(file: File, encoding: str | None, wanted: Collection[str] = ()) -
         raise DataError(f"{file.name} is empty.")
     if start.startswith(b"PAR1\x15") or suffix == ".parquet":
         return open_parquet(file)
+    if suffix == ".npz":
+        return open_sparse(file)
     # Many systems export plain text under the name .xls.
     if suffix in workbooks.SUFFIXES and start.startswith((b"PK", b"\xd0\xcf")):
-        return workbooks.open_workbook(file, wanted)
+        return workbooks.open_workbook(file, wanted, has_header=options.layout == "matrix")
     if start.startswith(b'{"') or suffix in (".jsonl", ".ndjson", ".json"):
-        return open_records(file, encoding)
-    return open_delimited(file, encoding, wanted)
+        return open_records(file, options.encoding)
+    return open_delimited(file, options, wanted)

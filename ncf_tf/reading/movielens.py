@@ -8,8 +8,8 @@ from urllib.request import Request, urlopen
 import pandas as pd
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data.names import plain
-from ncf_tf.data.readers import File, Table, open_frame
+from ncf_tf.reading.names import plain
+from ncf_tf.reading.tables import File, Table, open_frame
 
 RELEASES = ("100k", "1m", "20m", "25m", "latest-small")
 TITLE_FILES = {"u.data": "u.item", "ratings.dat": "movies.dat", "ratings.csv": "movies.csv"}

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data.names import PATTERNS, plain, recognise
+from ncf_tf.reading.names import PATTERNS, plain, recognise
 
-_ROWS_SEARCHED = 30
+_ROWS_SEARCHED, _COLUMNS_SEARCHED = 30, 300
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Top:
     notes: tuple[str, ...]
 
 
-def find_top(name: str, rows: list[list[str]], wanted: Collection[str]) -> Top:
+def find_top(name: str, rows: Sequence[list[str]], wanted: Collection[str], has_header: bool) -> Top:
     """`wanted` holds the column names that the caller expects."""
     rows = [[cell.strip() for cell in row] for row in rows]
     if not any(map(any, rows)):
@@ -29,7 +29,7 @@ def find_top(name: str, rows: list[list[str]], wanted: Collection[str]) -> Top:
     # One known word, such as "Book", may as well be a value, so it cannot make a later row the header.
     first = scores.index(max(scores)) if max(scores) > 1 else _first_full_row(rows)
     below = [row for row in rows[first + 1 :] if any(row)]
-    has_header = header_score(rows[first], wanted) > 0 or _stands_out(rows[first], below)
+    has_header = has_header or header_score(rows[first], wanted) > 0 or _stands_out(rows[first], below)
     width = len(rows[first])
     sample = [(row + [""] * width)[:width] for row in (below if has_header else [rows[first], *below])]
     above = sum(map(any, rows[:first]))
@@ -40,7 +40,7 @@ def find_top(name: str, rows: list[list[str]], wanted: Collection[str]) -> Top:
 def header_score(row: list[str], wanted: Collection[str]) -> int:
     """How many expected names a row holds; 0 unless it names a user, an item or a wanted column."""
     asked = len({plain(name) for name in wanted} & {plain(cell) for cell in row if cell})
-    found = {role: recognise(role, row) for role in PATTERNS}
+    found = {role: recognise(role, row[:_COLUMNS_SEARCHED]) for role in PATTERNS}
     ids_named = bool(found["user"]) + bool(found["item"])
     ids_needed = 2 if re.search(r"\d", "".join(row)) else 1
     if sum(map(bool, row)) < 2 or (not asked and ids_named < ids_needed):

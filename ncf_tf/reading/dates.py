@@ -9,7 +9,8 @@ import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 from ncf_tf.common.arrays import Floats
-from ncf_tf.data.numerals import BadValue
+from ncf_tf.common.errors import SettingsError
+from ncf_tf.reading.numerals import BadValue
 
 _YEAR_LAST = r"^([0-9]{1,2})[./-] ?([0-9]{1,2})[./-] ?([0-9]{4}|[0-9]{2})\b,?"
 _YEAR_FIRST = r"^[0-9]{4}([./-](0?[1-9]|1[0-2])\b|[0-9]{4}[T ])"
@@ -36,12 +37,26 @@ def plain_times(column: pd.Series) -> Floats | None:
     return None
 
 
-def parse_dates(text: pd.Series, day_first: bool | None, before: bool | None) -> tuple[Floats, bool | None]:
+def parse_dates(
+    text: pd.Series, day_first: bool | None, before: bool | None, form: str | None
+) -> tuple[Floats, bool | None]:
     """Return tidy text as seconds, NaN where missing, and whether the day came first, if that is known.
 
     `day_first` is what was asked for. Failing that the dates settle it, or else an earlier file's `before`.
     """
+    if form:
+        try:
+            seconds = _seconds(pd.to_datetime(text, format=form, utc=True, errors="coerce"))
+        except ValueError as error:
+            raise SettingsError(
+                f"--time-format takes unix, number or a pattern such as %d%m%Y: {error}"
+            ) from None
+        if (unread := (text != "").to_numpy() & np.isnan(seconds)).any():
+            raise BadValue(unread, f"does not fit --time-format {form}")
+        return seconds, day_first
     text, day_first = _year_first(text, day_first, before)
+    # The parser would read UTC+2 as POSIX does, two hours behind. People mean two hours ahead.
+    text = text.str.replace(r"(?i) ?\(?(?:UTC|GMT) ?([+-][0-9:]+)\)?( \(.*\))?$", r" \1", regex=True)
     text = text.str.replace(r" ?(UTC|GMT)$", "+00:00", regex=True)
     # Without this check, a time of day alone would be given today's date.
     dated = (text.str.contains(_MONTH_NAME) | text.str.match(_YEAR_FIRST)).to_numpy()
@@ -52,7 +67,7 @@ def parse_dates(text: pd.Series, day_first: bool | None, before: bool | None) ->
                 seconds[left] = _seconds(pd.to_datetime(text[left], format=form, utc=True, errors="coerce"))
     unread = (text != "").to_numpy() & ~(seconds > _EARLIEST)
     if unread.any():
-        raise BadValue(unread, "is not a date like 2024-01-31 14:30")
+        raise BadValue(unread, "is not a date like 2024-01-31 14:30, nor does --time-format describe it")
     return seconds, day_first
 
 

@@ -1,0 +1,172 @@
+"""Turn a source into Interactions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+from scipy import sparse
+
+from ncf_tf.common.errors import DataError, SettingsError
+from ncf_tf.data import Interactions, as_ids, demo
+from ncf_tf.reading import movielens
+from ncf_tf.reading.columns import choose_columns, find_column, names_among
+from ncf_tf.reading.events import read_events
+from ncf_tf.reading.lists import read_negatives
+from ncf_tf.reading.options import Column, DecimalMark, Layout, ReadOptions
+from ncf_tf.reading.shapes import as_events, users_first
+from ncf_tf.reading.tables import Table, locate, open_frame, open_sparse, open_table
+from ncf_tf.reading.tables.files import beside
+from ncf_tf.reading.titles import read_titles
+
+Source: TypeAlias = str | Path | pd.DataFrame | sparse.sparray | sparse.spmatrix
+
+_CLASSIC_COLUMNS = {"user": 0, "item": 1, "rating": 2, "time": 3}
+_NCF_TRAIN, _NCF_TEST, _NCF_NEGATIVES = ".train.rating", ".test.rating", ".test.negative"
+
+
+def load(
+    source: Source = "demo",
+    *,
+    user: Column | None = None,
+    item: Column | None = None,
+    time: Column | None = None,
+    rating: Column | None = None,
+    event: Column | None = None,
+    test: Source | None = None,
+    event_weights: Mapping[str, float] | None = None,
+    min_rating: float | None = None,
+    dislikes: bool | None = None,
+    unrated: float | str | None = None,
+    min_user_events: int = 1,
+    min_item_events: int = 1,
+    titles: Source | Mapping[str, str] | None = None,
+    layout: Layout | None = None,
+    item_separator: str | None = None,
+    missing_ids: Iterable[str] | None = None,
+    quotes: bool | None = None,
+    encoding: str | None = None,
+    day_first: bool | None = None,
+    time_format: str | None = None,
+    decimal: DecimalMark | None = None,
+    like: Interactions | None = None,
+) -> Interactions:
+    """Read a log of events. What is left out is recognised; where that would be a guess, `DataError` asks.
+
+    Args:
+        source: `demo`, `movielens/<release>`, a file, the NCF files' prefix, a DataFrame or a sparse matrix.
+        user, item, time, rating, event: A column's name, or its number from 1. "none" ignores the last three.
+        test: A ready-made test set, which `split` returns and nothing learns from.
+        event_weights: By event type. 0 leaves a type out, and a negative weight makes it a dislike.
+        min_rating: Lower ratings are dislikes. By default the lower half of the scale is.
+        dislikes: False counts every rating as a like, which is the default for MovieLens and the NCF files.
+        unrated: The number that means "not rated", by default 0. With another, or "none", 0 is the worst.
+        min_user_events, min_item_events: Rarer ones are not learned from. They are counted after the split.
+        titles: A table of item ids and titles, or a mapping.
+        layout: "matrix" for a column an item, or "lists" for a user and then their items on each line.
+        item_separator: What divides several items in one cell, or "none".
+        missing_ids: The ids that mean "missing", in place of those that are recognised.
+        quotes: False reads quotes as text. True trusts them even where they seem to swallow rows.
+        encoding, day_first, decimal: For text that is not UTF-8, for 01/02/2024, and for 1,250.
+        time_format: A `strptime` pattern, "unix" for Unix times in mixed units, or "number".
+        like: An earlier log from the same source. How it was read holds where this call and file are silent.
+
+    >>> log = ncf_tf.load("orders.csv", user="customer", event_weights={"purchase": 4})
+    """
+    given = {name: value for name, value in locals().items() if name in ReadOptions.model_fields}
+    asked = {"user": user, "item": item, "time": time, "rating": rating, "event": event}
+    given["columns"] = {role: column for role, column in asked.items() if column is not None}
+    given["event_weights"] = {str(name): weight for name, weight in (event_weights or {}).items()}
+    given["missing_ids"] = None if missing_ids is None else as_ids(missing_ids)
+    if min(min_user_events, min_item_events) < 1:
+        raise SettingsError("--min-user-events and --min-item-events must be at least 1.")
+    if like and dislikes not in (None, like.dislikes):
+        raise SettingsError("--dislikes and --no-dislikes cannot change for a later file. Train afresh.")
+    options = _after(ReadOptions(**given), like)
+    if isinstance(source, str | Path) and not _path(source).is_file() and _path(source, _NCF_TRAIN).exists():
+        test = _path(source, _NCF_TEST) if test is None else test
+        log = _read(_path(source, _NCF_TRAIN), options)
+        log = replace(log, origin=replace(log.origin, name=Path(source).name))
+    else:
+        log = _read(source, options)
+    if like:
+        fresh = {item: text for item, text in log.titles.items() if item not in like.titles}
+        log = replace(log.judged_like(like), titles=fresh)
+    given_test = None if test is None else _read(test, _after(options, log), as_test=True)
+    log = replace(log, given_test=given_test, min_events=(int(min_user_events), int(min_item_events)))
+    return _titled(log, titles, options)
+
+
+def _after(options: ReadOptions, log: Interactions | None) -> ReadOptions:
+    return options.after({**log.origin.reading, "dislikes": log.dislikes}) if log else options
+
+
+def _path(source: str | Path, ending: str = "") -> Path:
+    return Path(f"{source}{ending}").expanduser()
+
+
+def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Interactions:
+    if isinstance(source, pd.DataFrame):
+        pivoted = options.layout in ("matrix", "lists") and "user" not in options.columns
+        source = users_first(source) if pivoted else source
+        return _events(open_frame(source), options, as_test)
+    if sparse.issparse(source):
+        return _events(open_sparse(source), options.changed(layout=None), as_test)
+    if not isinstance(source, str | Path):
+        raise DataError(f"A source is a path, a DataFrame or a sparse matrix, not a {type(source).__name__}.")
+    if str(source) == "demo" and not Path(source).is_file():
+        made = demo()
+        log = _events(open_frame(made.to_frame(), made.origin.name), options, as_test)
+        return replace(log, origin=replace(log.origin, synthetic=True), titles=made.titles)
+    if not _path(source).exists():
+        if str(source).lower().startswith("movielens/"):
+            table = movielens.fetch(str(source).lower().partition("/")[2].removesuffix("-ratings"))
+            return _events(table, options, as_test, classic=True)
+        hint = "" if as_test else " --data takes a file, demo, movielens/100k, or the prefix of NCF files."
+        raise DataError(f"There is no file {source}.{hint}")
+
+    file = locate(_path(source), movielens.TITLE_FILES)
+    table = open_table(file, options, names_among({**options.before.get("names", {}), **options.columns}))
+    is_movielens = movielens.is_movielens(file, table)
+    log = _events(table, options, as_test, is_movielens or file.name.endswith((_NCF_TRAIN, _NCF_TEST)))
+    if is_movielens and (movies := beside(file, movielens.TITLE_FILES[file.name.lower()])).exists():
+        log = replace(log, titles=read_titles(movies, ReadOptions(encoding=options.encoding)))
+    negatives = beside(file, file.name.removesuffix(_NCF_TEST) + _NCF_NEGATIVES)
+    return replace(log, negatives=read_negatives(negatives)) if negatives.exists() else log
+
+
+def _events(table: Table, options: ReadOptions, as_test: bool, classic: bool = False) -> Interactions:
+    """`classic` is for the papers' data sets, which keep the papers' protocol."""
+    asked = options.columns
+    if options.layout in ("matrix", "lists"):
+        table, asked = as_events(table, options), {role: c for role, c in asked.items() if role == "rating"}
+    if as_test:
+        # A test set needs only users and items.
+        absent = [role for role in asked if find_column(table, role, asked[role]) is None]
+        asked = {**asked, **{role: "none" for role in absent if role not in ("user", "item")}}
+    roles = choose_columns(table, asked, _CLASSIC_COLUMNS if classic else {}, options.before)
+    if as_test:
+        options = options.changed(
+            min_rating=options.min_rating if "rating" in roles else None,
+            event_weights=options.event_weights if "event" in roles else {},
+        )
+    usual = options.before.get("dislikes", not classic or options.min_rating is not None)
+    log = read_events(table, roles, options, usual if options.dislikes is None else options.dislikes)
+    return replace(log.take(log.order()), origin=log.origin, split="leave-one-out" if classic else log.split)
+
+
+def _titled(
+    log: Interactions, source: Source | Mapping[str, str] | None, options: ReadOptions
+) -> Interactions:
+    """Add the given titles to those that came with the log, and keep the ones that it has items for."""
+    given: dict[str, str] = {}
+    if isinstance(source, Mapping):
+        given = dict(zip(as_ids(list(source)), map(str, source.values()), strict=True))
+    elif source is not None:
+        given = read_titles(source if isinstance(source, pd.DataFrame) else locate(_path(source)), options)
+    items, titles = log.item_ids.tolist(), {**log.titles, **given}
+    if source is not None and not any(item in given for item in items):
+        note = f"None of the titles is for an item of the log, whose ids are like {items[0]!r}."
+        log = replace(log, origin=replace(log.origin, notes=(*log.origin.notes, note)))
+    return replace(log, titles={item: titles[item] for item in items if item in titles})

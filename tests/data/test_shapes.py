@@ -1,0 +1,40 @@
+"""A matrix, or a line of items for each user, gives the same events as a log."""
+
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from ncf_tf.common.errors import DataError
+from ncf_tf.reading import load
+
+EVENTS = [("0", "1", 5), ("0", "3", 4), ("1", "0", 3), ("2", "1", 1), ("2", "2", 4)]
+PIVOT = pd.DataFrame(EVENTS, columns=["who", "what", "r"]).pivot(index="who", columns="what", values="r")
+
+
+def test_a_sparse_matrix(tmp_path, events):
+    matrix = sparse.csr_matrix(PIVOT.fillna(0))
+    sparse.save_npz(tmp_path / "log.npz", matrix)
+    for source in (matrix, sparse.coo_array(matrix), tmp_path / "log.npz"):
+        assert events(load(source)) == EVENTS
+
+
+def test_a_user_by_item_table(saved, tmp_path, events):
+    PIVOT.to_excel(tmp_path / "log.xlsx")
+    files = [saved(PIVOT.to_csv()), saved(PIVOT.fillna(0).to_csv(index_label=""), "zeros.csv")]
+    for source in (PIVOT, PIVOT.reset_index(drop=True), PIVOT.reset_index(), tmp_path / "log.xlsx", *files):
+        assert events(load(source, layout="matrix")) == EVENTS
+    with pytest.raises(DataError, match="--layout matrix"):
+        load(files[0])
+    with pytest.raises(DataError, match="each item once"):
+        load(saved("a,5,5\nb,1,2\n"), layout="matrix")
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ",", ", "])
+@pytest.mark.parametrize("top", ["", "user_id items\n"])
+def test_a_line_of_items_for_each_user(separator, top, saved, events):
+    path = saved(f"{top}0 1 3\n1 0\n\n2 1 2 17 40\n3\n".replace(" ", separator))
+    with pytest.raises(DataError, match="--layout lists"):
+        load(path)
+    assert events(load(path, layout="lists")) == sorted(
+        [row[:2] for row in EVENTS] + [("2", "17"), ("2", "40")]
+    )
