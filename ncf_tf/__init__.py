@@ -1,5 +1,6 @@
 """Neural collaborative filtering in Keras: load, split, fit, evaluate, recommend, export."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -7,10 +8,12 @@ from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import DataError, NcfError, RefusedError, RunError, SettingsError, TrainingError
 
 if TYPE_CHECKING:
+    from ncf_tf.api.fusion import fuse
     from ncf_tf.api.recommender import Recommender, evaluate
     from ncf_tf.data import Interactions, split
-    from ncf_tf.models import DMF, GMF, MLP, HistoryMF, NeuMF
+    from ncf_tf.models import DMF, GMF, MLP, HistoryMF, Model, NeuMF, NeuralModel
     from ncf_tf.reading import load
+    from ncf_tf.sampling.negatives import negative_samples
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,17 +23,27 @@ __all__ = [
     "DataError",
     "HistoryMF",
     "Interactions",
+    "Model",
     "NcfError",
     "NeuMF",
+    "NeuralModel",
     "Recommender",
     "RefusedError",
     "RunError",
     "SettingsError",
     "TrainingError",
     "evaluate",
+    "fuse",
     "load",
+    "negative_samples",
     "split",
 ]
+_HOMES = {
+    "Recommender": "api.recommender",
+    "evaluate": "api.recommender",
+    "fuse": "api.fusion",
+    "negative_samples": "sampling.negatives",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -40,5 +53,9 @@ def __getattr__(name: str) -> Any:
     if name in ("Interactions", "load", "split"):
         return getattr(import_module("ncf_tf.reading" if name == "load" else "ncf_tf.data"), name)
     import_tensorflow()
-    home = "api.recommender" if name in ("Recommender", "evaluate") else "models"
-    return getattr(import_module(f"ncf_tf.{home}"), name)
+    return getattr(import_module(f"ncf_tf.{_HOMES.get(name, 'models')}"), name)
+
+
+# Keras can load a saved network only once its layers are defined.
+if "keras" in sys.modules and sys.modules["keras"].config.backend() == "tensorflow":
+    import_module("ncf_tf.networks")

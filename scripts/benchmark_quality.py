@@ -67,11 +67,12 @@ def _fit(
         return
     name, _, updates = what.partition(" ")
     model, started = model_named(name), time.perf_counter()
+    halves = getattr(model, "halves", ())
     with tempfile.TemporaryDirectory() as folder:
-        session = Session(checkpoints=Checkpoints(Path(folder)) if model.parts else None)
+        session = Session(checkpoints=Checkpoints(Path(folder)) if halves else None)
         whole = ncf_tf.Recommender(model, updates=updates or "auto", **common).fit(train, seed, session)
         yield what, whole.scores, time.perf_counter() - started
-        for part in model.parts:
+        for part in halves:
             half = ncf_tf.Recommender(part, **common).fit(train, seed, session)
             yield f"{name}'s {part.name}", half.scores, 0
 

@@ -15,10 +15,10 @@ import pandas as pd
 import tensorflow as tf
 
 from ncf_tf import Interactions, Recommender, load
-from ncf_tf.models import MODELS, Model, model_named
-from ncf_tf.models.graph import Sizes
-from ncf_tf.serving.catalogue import StoredHistories, Vocabulary, frozen, rows_of
-from ncf_tf.training.trainer import Trained
+from ncf_tf.models import MODELS, Model, NeuralModel, model_named
+from ncf_tf.scoring import frozen, rows_of
+from ncf_tf.serving.histories import UserItems
+from ncf_tf.serving.requests import Vocabulary
 
 WARM_UP_ROUNDS = 10
 FEWEST_ROUNDS = 100
@@ -45,16 +45,17 @@ def large_log(items: int, users: int = 10_000) -> Interactions:
 
 def export_constant(log: Interactions, folder: Path) -> Path:
     state = tf.Module()
-    state.users, state.histories = Vocabulary(log.user_ids), StoredHistories(log.histories, set())
+    state.users, liked = Vocabulary(log.user_ids), UserItems(log.histories.indptr, log.histories.items)
+    state.liked = list(vars(liked).values())
     state.item_ids = frozen(log.item_ids.to_numpy(object), tf.string)
     state.scores = frozen(np.random.default_rng(0).random((1, len(log.item_ids))))
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "user_id")], autograph=False)
     def top(user_id: tf.Tensor) -> dict[str, tf.Tensor]:
-        owned = state.histories.owned(state.users.rows(user_id))
+        owned, _ = liked.of(state.users.rows(user_id))
         scores = tf.tensor_scatter_nd_update(
             tf.tile(state.scores, [tf.size(user_id), 1]),
-            tf.stack([owned.rows, owned.items], 1),
+            owned.pairs,
             tf.fill(tf.shape(owned.rows), -np.inf),
         )
         best, items = tf.math.top_k(scores, 10)
@@ -62,13 +63,6 @@ def export_constant(log: Interactions, folder: Path) -> Path:
 
     tf.saved_model.save(state, str(folder), top)
     return folder
-
-
-def export_untrained(model: Model, log: Interactions, base: Path) -> Path:
-    recommender = Recommender(model)
-    graph = recommender.model.build(Sizes.of(log.histories), np.random.default_rng(0))
-    recommender.trained = Trained(graph, log, (), 1)
-    return recommender.export(base)
 
 
 def milliseconds(signature: Callable[..., object], **inputs: object) -> float:
@@ -106,7 +100,7 @@ def report(name: str, log: Interactions, models: dict[str, Model], seconds: floa
     with tempfile.TemporaryDirectory() as folder:
         constant = export_constant(log, Path(folder, "constant"))
         for label, model in models.items():
-            export = export_untrained(model, log, Path(folder, label))
+            export = Recommender(model).build(log).export(Path(folder, label))
             size = sum(path.stat().st_size for path in export.rglob("*") if path.is_file()) / 1e6
             times = np.array(list(rounds(export, constant, log, seconds)))
             known, visitor, floor = np.percentile(times, [50, 99], axis=0).T
@@ -115,7 +109,10 @@ def report(name: str, log: Interactions, models: dict[str, Model], seconds: floa
 
 
 def main() -> None:
-    models = {"neumf-8": model_named("neumf", factors=8), **{name: model_named(name) for name in MODELS}}
+    models = {
+        "neumf-8": model_named("neumf", factors=8),
+        **{name: model_named(name) for name, kind in MODELS.items() if issubclass(kind, NeuralModel)},
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="movielens/1m", help="any source that `ncf-tf train` reads")
     parser.add_argument("--items", type=int, default=100_000, help="of the generated log; 0 leaves it out")

@@ -33,7 +33,7 @@ def command(*arguments):
 
 
 def same_weights(a, b, tolerance=0):
-    first, second = a.trained.graph.values(), b.trained.graph.values()
+    first, second = a.fitted.state().arrays, b.fitted.state().arrays
     return first.keys() == second.keys() and all(
         first[n].shape == second[n].shape and np.allclose(first[n], second[n], rtol=0, atol=tolerance)
         for n in first

@@ -12,8 +12,10 @@ PACKAGE = Path(ncf_tf.__file__).parent
 LAYERS = [
     {"common"},
     {"data"},
-    {"reading", "models", "evaluation", "runs"},
+    {"reading", "evaluation", "runs", "networks", "counting"},
+    {"sampling", "scoring"},
     {"training", "serving"},
+    {"models"},
     {"api"},
     {"jobs"},
     {"cli"},

@@ -1,22 +1,26 @@
-"""One suite for every registered model."""
+"""The contract that every model keeps, from fitting to the reloaded export."""
 
 import copy
 import shutil
 
-import keras
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
 from helpers import clubs, same_weights
+from own_model import AttentionMF
 
 import ncf_tf
 from ncf_tf.models import MODELS
 
-VARIANTS = {name: (kind(factors=8), {}) for name, kind in MODELS.items()} | {
+VARIANTS = {
+    name: (kind(factors=8) if issubclass(kind, ncf_tf.NeuralModel) else kind(), {})
+    for name, kind in MODELS.items()
+} | {
+    "outside": (AttentionMF(factors=8), {}),
     "neumf-shared": (ncf_tf.NeuMF(factors=8, shared_embeddings=True), {}),
-    "gmf-by-row": (ncf_tf.GMF(factors=8), {"updates": "rows"}),
-    "dmf-paper-loss": (ncf_tf.DMF(factors=8, loss="normalized", inputs="ratings"), {}),
+    "gmf-bpr-by-row": (ncf_tf.GMF(factors=8, loss="bpr"), {"updates": "rows"}),
+    "dmf-paper-loss": (ncf_tf.DMF(factors=16, loss="normalized", inputs="ratings"), {}),
 }
 
 
@@ -38,7 +42,6 @@ def model(request, parts):
 def test_it_learns_planted_tastes(model, parts):
     # Eight of a club's items are left to a user, and a guess among all 53 would hit 19% of the time.
     assert ncf_tf.evaluate(model, parts[1], k=10)["full"]["hr@10"] > 0.8
-    assert isinstance(model.network, keras.Model) and model.network.inputs
 
 
 def test_it_serves_a_visitor_from_the_history_alone(model):

@@ -1,8 +1,7 @@
 """A model, its training settings and what it has learned, behind a few calls."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,65 +10,110 @@ import keras
 import numpy as np
 import pandas as pd
 
-from ncf_tf.api.validation import ValidationSplit, papers_protocol
 from ncf_tf.common import files
 from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.errors import DataError, RunError, SettingsError, TrainingError
+from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled
-from ncf_tf.models import Model, model_named
-from ncf_tf.models.scoring import Scoring
+from ncf_tf.evaluation.affinity import affinity
+from ncf_tf.evaluation.validation import Horizon, ValidationSplit, papers_protocol
+from ncf_tf.models import Fitted, Model, NeuralModel, State
+from ncf_tf.models.neural import FittedNetwork
+from ncf_tf.models.pretraining import fine_tuned
+from ncf_tf.models.registry import describe, described
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.serving import tables
 from ncf_tf.serving.admission import Candidate, credentials
 from ncf_tf.serving.publish import publish
 from ncf_tf.serving.ranker import Ranker
 from ncf_tf.serving.reasons import reasons
-from ncf_tf.serving.visitors import fit_visitors
 from ncf_tf.training import board
-from ncf_tf.training.fusion import trainer_for
-from ncf_tf.training.loop import Session
-from ncf_tf.training.settings import resolve
-from ncf_tf.training.storage import restored, stored
-from ncf_tf.training.trainer import Trained, Trainer
+from ncf_tf.training.loop import Context, Record, Session
+from ncf_tf.training.memory import require_memory
 
 Ids = Iterable[Any] | str | int
-VISITORS = "visitors/"
 
 
 class Recommender:
-    """Trains `model`, then recommends, saves and exports. Keywords are fields of `Training`."""
+    """Fits a model, and then recommends, saves and exports.
+
+    Args:
+        model: A model's settings, such as `ncf_tf.NeuMF()` or `ncf_tf.EASE()`.
+        preset: "paper" for the settings of the model's paper.
+        **training: Such as `epochs`, `batch_size`, `learning_rate`, `k` and `allow_repeats`.
+
+    Example:
+        >>> model = ncf_tf.Recommender(ncf_tf.GMF(factors=32), epochs=10).fit(train)
+        >>> model.recommend(["u1"], k=5)
+    """
 
     def __init__(self, model: Model, preset: str | None = None, **training: Any) -> None:
         if not isinstance(model, Model):
             raise SettingsError(f"Pass a model's settings, such as ncf_tf.NeuMF(), not {model!r}.")
-        self.model, self.training = resolve(model, preset, training)
+        self.model, self.training = model.resolve(preset, training)
         self.seed = 0
         self.metadata: dict[str, Any] = {}
         """Saved with the run, for later jobs."""
-        self._trained: Trained | None = None
+        self._fitted: Fitted | None = None
+        self._ranker: Ranker | None = None
+
+    def build(self, train: Interactions, seed: int = 0) -> "Recommender":
+        """Make an untrained `network` for `train`, to look at or to train with Keras's own `fit`."""
+        if not isinstance(self.model, NeuralModel):
+            raise SettingsError(f"{self.model.name} is not a network. Call fit.")
+        self.seed = seed
+        self.fitted = self.model.untrained(_trainable(train), self.context(), Horizon())
+        return self
 
     def fit(
-        self, train: Interactions, seed: int = 0, session: Session | None = None, **training: Any
+        self,
+        train: Interactions,
+        seed: int = 0,
+        session: Session | None = None,
+        *,
+        validation: Interactions | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        **training: Any,
     ) -> "Recommender":
-        """Choose the epochs on validation rows held out of `train`, then learn those rows too."""
-        if not isinstance(train, Interactions):
-            raise DataError(f"fit takes what ncf_tf.load returns, not a {type(train).__name__}.")
-        train = train.for_training()
-        check_trainable(train)
+        """Learn `train` from the start or, for the result of `ncf_tf.fuse`, fine-tune.
+
+        Args:
+            train: What `ncf_tf.load` or `ncf_tf.split` returns.
+            seed: For the validation rows, the starting weights and the sampling.
+            session: Where training runs and reports, such as on several machines.
+            validation: Events to choose epochs and settings on; they are never learned. By default some of
+                `train` is held out for that, and learned afterwards.
+            callbacks: Keras callbacks, for each stage of a neural model.
+            **training: As for the constructor.
+        """
+        train, self.seed = _trainable(train), seed
         self.training = self.training.changed(**training)
-        carved = ValidationSplit.from_log(train, seed, self.training.allow_repeats)
-        self.search(carved, seed, session)
-        self.metadata |= credentials(self.summary()["settings"], carved.rows, self.scores, carved.holdout)
+        session, repeats = session or Session(), self.training.allow_repeats
+        session = replace(session, callbacks=[*session.callbacks, *callbacks])
+        split = ValidationSplit(train)
+        if validation is not None:
+            split = ValidationSplit.of(train, scorable(train, _log(validation), repeats), seed, repeats)
+            if split.holdout is None:
+                raise DataError("validation has no event of a known user and item that train lacks.")
+        if self.metadata.get("fused") and isinstance(self.fitted, FittedNetwork):
+            self.fitted = fine_tuned(self.fitted, split, self.context(session))
+            return self
+        if validation is None:
+            split = ValidationSplit.from_log(train, seed, repeats)
+        self.search(split, seed, session)
+        self.metadata |= credentials(self.summary()["settings"], split.rows, self.scores, split.holdout)
         return self.continue_training(train, "with-validation", session)
 
-    def search(self, carved: ValidationSplit, seed: int, session: Session | None = None) -> "Recommender":
-        """The first half of `fit`: train from the start on the carved rows."""
+    def search(self, split: ValidationSplit, seed: int, session: Session | None = None) -> "Recommender":
+        """The first half of `fit`: learn `split.rows` from the start."""
         self.seed = seed
-        self.trained = self._trainer(session).train(
-            carved.rows, carved.validation(self.model, self.training.k)
-        )
-        self.metadata["affinity"] = carved.affinity(self.scoring)
+        require_memory(self.model, self.training, split.rows)
+        if split.holdout is None:
+            logger.info("The log is too small to spare validation rows, so there is no early stopping.")
+        self.fitted = self.model.fit(split, self.context(session))
+        # How personal true events look to this model, for judging a later extract.
+        self.metadata["affinity"] = list(affinity(self.pair_scores, split.holdout)) if split.holdout else None
         return self
 
     def continue_training(
@@ -77,62 +121,57 @@ class Recommender:
     ) -> "Recommender":
         """Go on for a short time with `log`, which holds the rows learned so far and more."""
         if len(log) > len(self.interactions):
-            self.trained = self._trainer(session).go_on(self.trained, log, stage)
+            self.fitted = self.fitted.continued(log, stage, self.context(session))
         return self
 
     def update(self, events: Interactions) -> "Recommender":
         """Learn new events, users and items included. Unlike `ncf-tf update`, this has no gate."""
-        return self.continue_training(
-            combine(self.interactions, events).whole, f"update-{len(self.trained.records)}"
-        )
+        return self.continue_training(combine(self.interactions, events).whole, f"update-{len(self.records)}")
 
-    def _trainer(self, session: Session | None) -> Trainer:
-        return trainer_for(
-            self.model, self.training, self.seed, replace(session or Session(), label=self.model.name)
-        )
+    def context(self, session: Session | None = None) -> Context:
+        return Context(self.training, self.seed, replace(session or Session(), label=self.model.name))
 
     @property
-    def trained(self) -> Trained:
-        if self._trained is None:
-            raise TrainingError("This recommender has learned nothing yet. Call fit first.")
-        return self._trained
+    def fitted(self) -> Fitted:
+        if self._fitted is None:
+            raise TrainingError("This recommender has learned nothing yet. Call fit or build first.")
+        return self._fitted
 
-    @trained.setter
-    def trained(self, trained: Trained) -> None:
-        self._trained = trained
-        for derived in ("scoring", "ranker", "_visitors"):
-            self.__dict__.pop(derived, None)
+    @fitted.setter
+    def fitted(self, fitted: Fitted) -> None:
+        self._fitted, self._ranker = fitted, None
 
     @property
     def interactions(self) -> Interactions:
         """The events that it has learned from."""
-        return self.trained.log
+        return self.fitted.interactions
+
+    @property
+    def records(self) -> tuple[Record, ...]:
+        """The loss and the validation scores of each epoch."""
+        return self.fitted.records
 
     def scores(self, users: Ints) -> Floats:
         """User rows [B] -> raw scores [B, items]."""
-        return self.scoring.scores(users)
+        return self.fitted.scores(users)
 
     def pair_scores(self, users: Ints, items: Ints) -> Floats:
         """User rows [B] and item rows [B, G] -> raw scores [B, G]."""
-        return self.scoring.pair_scores(users, items)
+        return self.fitted.pair_scores(users, items)
 
     @property
     def network(self) -> keras.Model:
-        return self.trained.graph.network
+        """A neural model's functional graph. If you change its weights, everything here follows them."""
+        if not isinstance(self.fitted, FittedNetwork):
+            raise SettingsError(f"{self.model.name} is not a single network.")
+        return self.fitted.lend()
 
-    @cached_property
-    def scoring(self) -> Scoring:
-        return Scoring(self.trained.graph, self.interactions.histories)
-
-    @cached_property
-    def _visitors(self) -> Mapping[str, Floats]:
-        return {} if self.trained.graph.reads_history else fit_visitors(self.scoring)
-
-    @cached_property
+    @property
     def ranker(self) -> Ranker:
-        return Ranker(
-            self.model, self.scoring, self.interactions, self._visitors, self.training.allow_repeats
-        )
+        scorer = self.fitted.scorer
+        if self._ranker is None or self._ranker.scorer is not scorer:
+            self._ranker = Ranker(scorer, self.interactions, self.training.allow_repeats)
+        return self._ranker
 
     def recommend(
         self,
@@ -153,13 +192,13 @@ class Recommender:
             raise SettingsError("Name users, or give a history. For every user, call recommend_all.")
         asked = [""] if users is None else self._users(users)
         recent = [] if history is None else self._items(history)
-        if explain and not self.trained.graph.reads_history:
+        if explain and not self.fitted.scorer.explains:
             raise SettingsError(
-                f"{self.model.name} does not read histories, so it cannot explain. Use history or dmf."
+                f"{self.model.name} does not read histories, so it cannot explain. Use one such as history."
             )
         table = pd.concat(self._lists(asked, k, recent, allow, deny), ignore_index=True)
         if explain:
-            table["because"] = reasons(self.ranker, self.scoring, self.interactions.item_ids, table, recent)
+            table["because"] = reasons(self.ranker, self.interactions.item_ids, table, recent)
         return table
 
     def recommend_all(
@@ -218,25 +257,18 @@ class Recommender:
             self.write_results(folder, self.summary())
 
     def state(self) -> run_folder.State:
-        learned, arrays = stored(self.model, self.trained)
-        about = {
-            "model": self.model.name,
-            "settings": self.model.model_dump(),
-            "training": self.training.model_dump(),
-            "seed": self.seed,
-            "facts": self.metadata,
-            **learned,
-        }
-        arrays |= {VISITORS + name: a for name, a in self._visitors.items()}
-        return run_folder.State(about, arrays, self.interactions)
+        learned, arrays = self.fitted.state()
+        about = {"training": self.training.model_dump(), "seed": self.seed, "facts": self.metadata}
+        return run_folder.State(describe(self.model) | about | dict(learned), arrays, self.interactions)
 
     def summary(self) -> dict[str, Any]:
         """The part of metrics.json that needs no test rows."""
+        settings = {**self.model.model_dump(mode="json"), **self.fitted.chosen, **self.training.model_dump()}
         return {
             "model": self.model.name,
-            "settings": {**self.model.model_dump(), **self.training.model_dump(), "seed": self.seed},
+            "settings": settings | {"seed": self.seed},
             "data": self.interactions.summary(),
-            "epochs": list(self.trained.records),
+            "epochs": list(self.records),
         }
 
     def write_results(self, folder: Path, metrics: Mapping[str, Any]) -> None:
@@ -246,23 +278,38 @@ class Recommender:
         shown = np.argsort(-log.histories.popularity, kind="stable")[: board.PROJECTOR_ITEMS]
         labels = [log.titles.get(item, item) for item in log.item_ids[shown]]
         with files.replacing(folder / run_folder.BOARD) as path:
-            board.write_run(path, metrics, self.scoring.items[0].numpy()[shown], labels)
+            vectors = self.fitted.scorer.item_vectors()
+            board.write_run(path, metrics, None if vectors is None else vectors[shown], labels)
             files.discard(folder / run_folder.BOARD)
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> "Recommender":
-        """Open a run. Only JSON, arrays and Parquet are read, so nothing in it is executed."""
+        """Open a run. Only JSON, arrays and Parquet are read, so nothing in it is executed.
+
+        The class of a model of your own must have been defined or imported already.
+        """
         about, arrays, log = run_folder.read(Path(folder))
         try:
-            loaded = cls(model_named(about["model"], **about["settings"]), **about["training"])
+            loaded = cls(described(about), **about["training"])
             loaded.seed, loaded.metadata = about["seed"], about["facts"]
-            loaded.trained = restored(loaded.model, about, arrays, log, loaded.training.allow_repeats)
+            loaded.fitted = loaded.model.restore(State(about, arrays), log, loaded.context())
         except (KeyError, ValueError, TypeError) as error:
             raise RunError(
                 f"The run in {folder} is damaged: its settings and weights disagree ({error})."
             ) from error
-        loaded._visitors = {n.removeprefix(VISITORS): a for n, a in arrays.items() if n.startswith(VISITORS)}
         return loaded
+
+
+def _log(events: Interactions) -> Interactions:
+    if not isinstance(events, Interactions):
+        raise DataError(f"Pass what ncf_tf.load returns, not a {type(events).__name__}.")
+    return events
+
+
+def _trainable(train: Interactions) -> Interactions:
+    train = _log(train).for_training()
+    check_trainable(train)
+    return train
 
 
 def evaluate(model: Recommender, test: Interactions, k: int = 10) -> dict[str, Any]:

@@ -1,9 +1,16 @@
-"""The rows on which models choose their epochs and baselines their settings."""
+"""The rows on which models choose their epochs and settings."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
 
 from ncf_tf import data
 from ncf_tf.common.errors import DataError
 from ncf_tf.data.interactions import Interactions
+from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.ranking import PairScorer, Scorer, rank_full, rank_sampled
 
 _MOST_USERS = 10_000
 _FEWEST_USERS = 1_000
@@ -14,20 +21,84 @@ def most_validation_users(log: Interactions) -> int:
     return min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(log.item_ids)))
 
 
+def papers_protocol(train: Interactions) -> bool:
+    """Whether held-out items are also ranked among sampled negatives."""
+    return train.split == "leave-one-out"
+
+
+class Horizon(NamedTuple):
+    """How far the validation rows look ahead. Training imitates them, however they were chosen."""
+
+    events: int = 1
+    """How many there are."""
+    items: float = 1
+    """For each user: the median."""
+    is_future: bool = False
+    """Whether they all come after the rows that are learned."""
+
+
+@dataclass(frozen=True, eq=False)
+class ValidationSplit:
+    """Rows to fit on, and a holdout to choose by. A log that is too small has none."""
+
+    rows: Interactions
+    holdout: Holdout | None = None
+    horizon: Horizon = field(default_factory=Horizon)
+
+    @classmethod
+    def from_log(
+        cls, train: Interactions, seed: int, allow_repeats: bool, sampled: bool | None = None
+    ) -> "ValidationSplit":
+        """Split `train` once more, as its test rows were split off."""
+        train = train.for_training()
+        try:
+            rows, held = data.split(train, seed=seed, allow_repeats=allow_repeats)
+        except DataError:
+            return cls(train)
+        split = cls.of(rows, held, seed, allow_repeats, sampled)
+        return split if split.holdout else cls(train)
+
+    @classmethod
+    def of(
+        cls,
+        rows: Interactions,
+        held: Interactions,
+        seed: int,
+        allow_repeats: bool,
+        sampled: bool | None = None,
+    ) -> "ValidationSplit":
+        """The holdout is ranked many times, so it is a seeded sample where users or items are many."""
+        sampled = papers_protocol(rows) if sampled is None else sampled
+        holdout = Holdout.build(
+            rows,
+            held,
+            allow_repeats=allow_repeats,
+            sampled=sampled,
+            max_users=most_validation_users(rows),
+            seed=seed,
+        )
+        if not holdout.targets.nnz:  # Every epoch and every setting would score 0.
+            return cls(rows)
+        is_future = rows.times is not None and held.times is not None and held.times.min() >= rows.times.max()
+        horizon = Horizon(
+            len(held), float(np.median(holdout.n_targets)), bool(is_future and times_differ(rows.times))
+        )
+        return cls(rows, holdout, horizon)
+
+    def full_ndcg(self, scorer: Scorer, k: int) -> float:
+        """What models are compared by, with each other and with baselines."""
+        return rank_full(scorer, self.holdout, k).means()[f"ndcg@{k}"] if self.holdout else 0.0
+
+    def metrics(self, scorer: Scorer, pair_scorer: PairScorer, k: int) -> dict[str, float]:
+        """HR@k and NDCG@k: among the holdout's negatives if it has any, or else among all items."""
+        assert self.holdout is not None
+        full = self.holdout.negatives is None
+        ranking = rank_full(scorer, self.holdout, k) if full else rank_sampled(pair_scorer, self.holdout, k)
+        return {name: ranking.means()[name] for name in (f"hr@{k}", f"ndcg@{k}")}
+
+
 def validation_holdout(
     train: Interactions, *, seed: int, allow_repeats: bool, sampled: bool = False
 ) -> tuple[Interactions, Holdout] | None:
-    """Split `train` once more into rows to fit on and a holdout. None if nothing can be held out.
-
-    The holdout is ranked many times, so it is a seeded sample where users or items are many.
-    """
-    try:
-        fit, held = data.split(train.for_training(), seed=seed, allow_repeats=allow_repeats)
-    except DataError:
-        return None
-    max_users = most_validation_users(train)
-    holdout = Holdout.build(
-        fit, held, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
-    )
-    # With no target that can be ranked, every epoch and every setting would score 0.
-    return (fit, holdout) if holdout.targets.nnz else None
+    split = ValidationSplit.from_log(train, seed, allow_repeats, sampled)
+    return (split.rows, split.holdout) if split.holdout else None

@@ -16,7 +16,7 @@ def sample_users(recommender: Recommender) -> list[Example]:
     log = recommender.interactions
     histories = log.histories
     by_length = np.argsort(histories.lengths, kind="stable")
-    examples, explains = [], recommender.trained.graph.reads_history
+    examples, explains = [], recommender.fitted.scorer.explains
 
     def titles(items: Iterable[str]) -> list[str]:
         return [log.titles.get(item, item) for item in items]

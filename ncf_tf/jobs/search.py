@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ncf_tf.api.recommender import Recommender
-from ncf_tf.api.validation import ValidationSplit
 from ncf_tf.common.errors import SettingsError, TrainingError
 from ncf_tf.common.progress import logger
+from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.training.loop import Session
 
 RATES = (0.00025, 0.004)
@@ -43,7 +43,7 @@ class Search:
         return [self._tune(best, trials, started + minutes * 60) if trials else best, *others]
 
     def _score(self, candidate: Recommender, session: Session) -> float:
-        return session.broadcast_from_chief(self.carved.full_ndcg(candidate.scoring, candidate.training.k))
+        return session.broadcast_from_chief(self.carved.full_ndcg(candidate.scores, candidate.training.k))
 
     def _tune(self, start: Recommender, trials: int, deadline: float) -> Recommender:
         import optuna

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 
 from ncf_tf import data
 from ncf_tf.api.recommender import Recommender
-from ncf_tf.api.validation import ValidationSplit, papers_protocol
 from ncf_tf.common import files
 from ncf_tf.common.errors import RefusedError
 from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, SplitName
 from ncf_tf.evaluation import Assessment, Holdout, check_baselines, fit_baselines, render_report
-from ncf_tf.evaluation.validation import most_validation_users
+from ncf_tf.evaluation.validation import ValidationSplit, most_validation_users, papers_protocol
 from ncf_tf.jobs.examples import sample_users
 from ncf_tf.jobs.publishing import Target
 from ncf_tf.jobs.search import Search, check_trials
@@ -107,7 +106,7 @@ def train(
                 rows, test, allow_repeats=first.allow_repeats, max_users=most_validation_users(rows)
             )
             best.metadata |= credentials(best.summary()["settings"], rows, best.scores, holdout)
-        others = [record for other in ranked[1:] for record in other.trained.records]
+        others = [record for other in ranked[1:] for record in other.records]
         best.continue_training(replace(log.for_training(), split=rows.split), "all-rows", session(best))
         if not chief:
             return None

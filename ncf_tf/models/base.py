@@ -1,70 +1,107 @@
-"""What training, evaluation and serving may ask of a model."""
+"""The one contract that every model keeps, whether it is a network, a count or a blend of both."""
 
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.errors import SettingsError
 from ncf_tf.common.settings import Settings
-from ncf_tf.models.graph import Graph, Sizes
+from ncf_tf.data import Interactions
+from ncf_tf.evaluation.validation import ValidationSplit
+from ncf_tf.scoring import Scorer
+from ncf_tf.scoring.known_users import KnownUsers
+from ncf_tf.training.loop import Context, Record
+from ncf_tf.training.settings import PAPER_SCHEDULE, Training
 
-Batch = Mapping[str, Any]
-Examples = Literal["pairs", "hidden", "next"]
+
+class State(NamedTuple):
+    """What a fitted model saves, beside its settings and its log."""
+
+    about: Mapping[str, Any]
+    """JSON."""
+    arrays: Mapping[str, np.ndarray]
+
+
+class Fitted(ABC):
+    """What a model has learned. Going on gives a new one, and leaves this one as it is."""
+
+    interactions: Interactions
+    """The events that it has learned from."""
+    records: tuple[Record, ...] = ()
+    """One for each epoch, if it has epochs."""
+    chosen: Mapping[str, Any] = MappingProxyType({})
+    """The settings that were chosen on validation rows."""
+    notes: tuple[str, ...] = ()
+    """Limits that were applied to keep it quick."""
+
+    @property
+    @abstractmethod
+    def scorer(self) -> Scorer:
+        """The same object for as long as the scores stay the same."""
+
+    @abstractmethod
+    def continued(self, interactions: Interactions, stage: str, context: Context) -> "Fitted":
+        """Also learn the rest of `interactions`, which holds the old events and more."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """What `Model.restore` needs."""
+
+    def scores(self, users: Ints) -> Floats:
+        """User rows [B] -> raw scores [B, items]."""
+        return KnownUsers(self.scorer, self.interactions.histories).scores(users)
+
+    def pair_scores(self, users: Ints, items: Ints) -> Floats:
+        """User rows [B] and item rows [B, G] -> raw scores [B, G]."""
+        return KnownUsers(self.scorer, self.interactions.histories).pair_scores(users, items)
 
 
 class Model(Settings):
-    """A model's settings. They build its graph and define its loss, and know nothing of training loops."""
+    """A model's settings, as fields. They fit on a log, or restore what was saved."""
 
     name: ClassVar[str]
+    """By default, the class's name in lower case."""
     paper: ClassVar[Mapping[str, Any] | None] = None
     """The model's and the training's settings under the `paper` preset."""
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {}
     """Settings worth tuning, and their ranges on a log scale."""
 
-    @abstractmethod
-    def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
-        """Return a fresh network."""
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.name = vars(cls).get("name", cls.__name__.lower())
 
     @abstractmethod
-    def total_loss(self, graph: Graph, batch: Batch) -> tf.Tensor:
-        """Return the loss summed over a batch, each example counted by its `weight`."""
+    def fit(self, split: ValidationSplit, context: Context) -> Fitted:
+        """Learn `split.rows`, and make every choice on `split.holdout`."""
 
-    @property
-    def examples(self) -> Examples:
-        """What it learns from: pairs with sampled negatives, hidden parts of histories, or what came next."""
-        return "pairs"
+    @abstractmethod
+    def restore(self, state: State, interactions: Interactions, context: Context) -> Fitted:
+        """Undo `Fitted.state`."""
 
-    @property
-    def usual_negatives(self) -> int:
-        """For each positive, unless the training settings say."""
-        return 4
+    def memory_needed(self, interactions: Interactions, training: Training) -> int:
+        """About how many bytes fitting takes, if that can be more than the log does."""
+        return 0
 
     @property
     def training_defaults(self) -> Mapping[str, Any]:
         """Where this model departs from the general training defaults."""
         return {}
 
-    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
-        """Map the network's output into [0, 1], keeping its order."""
-        return tf.sigmoid(scores)
-
-    @property
-    def parts(self) -> Sequence["Model"]:
-        """The models to pre-train and fuse into this one."""
-        return ()
-
-    @property
-    def mixes(self) -> Sequence[Sequence[float]]:
-        """The ways to fuse `parts`, each as a share for every part. Validation picks one."""
-        return ()
-
-    def fuse(self, parts: Sequence[Graph], shares: Sequence[float]) -> dict[str, np.ndarray]:
-        """Return this model's weights, made from its trained `parts`."""
-        raise NotImplementedError
-
-    def serving_tower(self, graph: Graph) -> keras.Model:
-        """Return the user tower with whatever does not depend on the request worked out."""
-        return graph.user_tower
+    def resolve(self, preset: str | None, options: Mapping[str, Any]) -> tuple[Self, Training]:
+        """Lay what was asked for over the preset, and that over the model's defaults."""
+        if preset not in (None, "paper"):
+            raise SettingsError(f"There is no preset {preset!r}; the only one is 'paper'.")
+        model, schedule = self, {}
+        if preset:
+            if self.paper is None:
+                raise SettingsError(
+                    f"The {self.name} model is not from a paper, so it has no 'paper' preset."
+                )
+            own = {key: value for key, value in self.paper.items() if key in type(self).model_fields}
+            schedule = PAPER_SCHEDULE | {key: value for key, value in self.paper.items() if key not in own}
+            model = type(self)(**(own | self.model_dump(exclude_unset=True)))
+        return model, Training(**{**model.training_defaults, **schedule, **options})

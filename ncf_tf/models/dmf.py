@@ -1,29 +1,31 @@
-"""Deep matrix factorisation (Xue et al. 2017)."""
+"""Deep matrix factorisation, as in the paper (Xue et al. 2017)."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import keras
-import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
-from ncf_tf.models.base import Batch, Examples, Model
-from ncf_tf.models.graph import Graph, Sizes, run
-from ncf_tf.models.layers import Dot, SparseLinear, gaussian
-from ncf_tf.models.softmax import softmax_loss
+from ncf_tf.data import Interactions
+from ncf_tf.models.neural import NeuralModel
+from ncf_tf.networks.layers import Dot, normal
+from ncf_tf.networks.network import Batch, forward
+from ncf_tf.networks.sparse import ScaleRows, SparseDense
+from ncf_tf.training.settings import Training
 
 FLOOR = 1e-6
 
 
-class DMF(Model):
-    """The cosine of two towers: one reads the user's row of the rating matrix, one the item's column.
+class PaperDMF(NeuralModel):
+    """ŷ = max(1e-6, cosine(p, q)). One tower makes p from the user's row of the rating matrix, and another
+    makes q from the item's column. A tower's first layer is linear; the others have a bias and a ReLU.
 
-    A step's distinct users come as sparse `history` rows and its distinct items as sparse `audience`
-    columns. `user_slot` [B] and `item_slot` [B or 1, G] say which of them to score.
+    A step's distinct users come as sparse `history` rows, and its distinct items as sparse `audience`
+    columns. `user_slot` [B] and `item_slot` [B, G] say which of them to score, and the cosines are [B, G].
+    `ncf_tf.DMF` is this model when it is given one of these losses, and describes the settings.
     """
 
-    name: ClassVar[str] = "dmf"
     paper: ClassVar[Mapping[str, Any]] = {
         "factors": 64,
         "loss": "normalized",
@@ -34,105 +36,67 @@ class DMF(Model):
         "batch_size": 256,
         "base_rate": 0.0001,
     }
-    search_space: ClassVar[Mapping[str, tuple[float, float]]] = {
-        "factors": (16, 256),
-        "temperature": (0.04, 0.3),
-    }
 
-    factors: int = Field(64, ge=1, le=1024)
-    layers: int = Field(2, ge=1, le=8)
-    """The first is linear, with no bias; the last is `factors` wide."""
-    user_width: int = Field(128, ge=1, le=8192)
-    item_width: int = Field(128, ge=1, le=8192)
-    loss: Literal["softmax", "normalized", "binary", "squared"] = "softmax"
-    """The last three are the paper's. `softmax` is ours, and comes with unit-length inputs, no last
-    ReLU, and the predicted entries hidden from both towers."""
+    factors: int = Field(default=64, ge=1, le=1024)
+    layers: int = Field(default=2, ge=1, le=8)
+    user_width: int = Field(default=128, ge=1, le=8192)
+    item_width: int = Field(default=128, ge=1, le=8192)
+    loss: Literal["normalized", "binary", "squared"] = "normalized"
     inputs: Literal["ratings", "binary"] = "binary"
-    temperature: float = Field(0.1, gt=0)
-    l2: float = Field(0.0, ge=0)
-    """Each example adds this times the squares of all weights but the biases."""
+    l2: float = Field(default=0.0, ge=0)
 
-    @property
-    def examples(self) -> Examples:
-        return "hidden" if self.loss == "softmax" else "pairs"
-
-    @property
-    def usual_negatives(self) -> int:
-        return 4 if self.loss == "softmax" else 7
-
-    @property
-    def training_defaults(self) -> Mapping[str, Any]:
-        return {} if self.loss == "softmax" else {"base_rate": 0.0002}
-
-    def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
-        history = keras.Input((sizes.items,), sparse=True, name="history")
-        audience = keras.Input((sizes.users,), sparse=True, name="audience")
+    def build(self, users: int, items: int, top_rating: float = 1.0) -> keras.Model:
+        history = keras.Input((items,), sparse=True, name="history")
+        audience = keras.Input((users,), sparse=True, name="audience")
         user_slot = keras.Input((), dtype="int32", name="user_slot")
         item_slot = keras.Input((None,), dtype="int32", name="item_slot")
-        scale = sizes.top_rating if self.inputs == "ratings" else None
-        p = self._tower("user", history, self.user_width, scale, rng)
-        q = self._tower("item", audience, self.item_width, scale, rng)
-        chosen = [keras.ops.take(p, user_slot, axis=0), keras.ops.take(q, item_slot, axis=0)]
-        return Graph.of(
-            [history, audience, user_slot, item_slot],
-            Dot(name="cosine")(*chosen),
-            name=self.name,
-            sizes=sizes,
-            user=([history], [p]),
-            item=([audience], [q]),
-            head=chosen,
-            tables={"user_0": "item", "item_0": "user"},
-        )
 
-    def _tower(
-        self, side: str, rows: keras.KerasTensor, width: int, scale: float | None, rng: np.random.Generator
-    ) -> keras.KerasTensor:
-        widths = [max(self.factors, width >> depth) for depth in range(self.layers - 1)] + [self.factors]
-        stddev = 0.1 if self.loss == "softmax" else 0.01
-        # This one layer holds the first two, since it multiplies the linear first into the second.
-        hidden = SparseLinear(
-            widths[0],
-            widths[1] if self.layers > 1 else None,
-            (gaussian(rng, stddev), gaussian(rng, stddev)),
-            use_bias=self.layers > 1,
-            scale=scale,
-            unit_length=self.loss == "softmax",
-            name=f"{side}_0",
-        )(rows)
-        for depth in range(2, self.layers):
-            layer = keras.layers.Dense(
-                widths[depth], kernel_initializer=gaussian(rng, stddev), name=f"{side}_{depth}"
-            )
-            hidden = layer(keras.ops.relu(hidden))
-        if self.layers > 1 and self.loss != "softmax":
-            hidden = keras.ops.relu(hidden)
-        return keras.layers.UnitNormalization(name=f"{side}_unit")(hidden)
+        scale = top_rating if self.inputs == "ratings" else None
+        p = self.tower("user", history, self._widths(self.user_width), scale)
+        q = self.tower("item", audience, self._widths(self.item_width), scale)
+        p = keras.ops.take(keras.layers.UnitNormalization(name="user_unit")(p), user_slot, axis=0)
+        q = keras.ops.take(keras.layers.UnitNormalization(name="item_unit")(q), item_slot, axis=0)
 
-    def total_loss(self, graph: Graph, batch: Batch) -> tf.Tensor:
-        (cosines,) = run(graph.network, batch, training=True)
-        if self.loss == "softmax":
-            total = softmax_loss(cosines / self.temperature, batch)
-        else:
-            total = tf.reduce_sum(batch["weight"] * self._pair_losses(cosines, batch["strength"]))
+        inputs = {"history": history, "audience": audience, "user_slot": user_slot, "item_slot": item_slot}
+        return keras.Model(inputs, Dot(name="cosine")([p, q]), name=self.name)
+
+    def tower(self, side: str, rows: keras.KerasTensor, widths: list[int], scale: float | None) -> Any:
+        x = SparseDense(widths[:2], name=f"{side}_0")(ScaleRows(scale)(rows))  # The first two layers
+        x = keras.ops.relu(x) if len(widths) > 1 else x
+        for depth, units in enumerate(widths[2:], 2):
+            x = keras.layers.Dense(units, "relu", kernel_initializer=normal(), name=f"{side}_{depth}")(x)
+        return x
+
+    def _widths(self, first: int) -> list[int]:
+        return [max(self.factors, first >> depth) for depth in range(self.layers - 1)] + [self.factors]
+
+    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
+        return tf.maximum(scores, FLOOR)
+
+    def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
+        total = self.data_loss(forward(graph, batch), batch)
         if self.l2:
-            squares = sum(tf.reduce_sum(w * w) for w in graph.network.weights if w.name != "bias")
+            squares = sum(tf.reduce_sum(w * w) for w in graph.weights if w.name != "bias")
             total += self.l2 * tf.reduce_sum(batch["weight"]) * squares
         return total
 
-    def _pair_losses(self, cosines: tf.Tensor, strength: tf.Tensor) -> tf.Tensor:
-        observed = tf.one_hot(0, tf.shape(cosines)[1])
-        labels = observed if self.loss == "binary" else observed * strength[:, None]
-        predicted = self.prediction(cosines)
+    def data_loss(self, cosines: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """The label y is the rating over the highest rating; 1 if `loss` is binary; and 0 for a negative."""
+        observed, predicted = tf.one_hot(0, tf.shape(cosines)[1]), self.prediction(cosines)
+        y = observed if self.loss == "binary" else observed * batch["strength"][:, None]
         if self.loss == "squared":
-            return tf.square(labels - predicted)
-        return -labels * tf.math.log(predicted) - (1 - labels) * tf.math.log(tf.maximum(1 - predicted, FLOOR))
+            losses = tf.square(y - predicted)
+        else:
+            losses = -y * tf.math.log(predicted) - (1 - y) * tf.math.log(tf.maximum(1 - predicted, FLOOR))
+        return tf.reduce_sum(batch["weight"] * losses)
 
-    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
-        return (1 + scores) / 2 if self.loss == "softmax" else tf.maximum(scores, FLOOR)
+    def build_options(self, interactions: Interactions, training: Training) -> Mapping[str, Any]:
+        return {"top_rating": float(interactions.histories.top_rating)}
 
-    def serving_tower(self, graph: Graph) -> keras.Model:
-        history, first, *later = graph.user_tower.operations
-        hidden = first.folded()(history.output)
-        for operation in later:
-            hidden = operation(hidden)
-        return keras.Model({"history": history.output}, [hidden])
+    @property
+    def usual_negatives(self) -> int:
+        return 7
+
+    @property
+    def training_defaults(self) -> Mapping[str, Any]:
+        return {"base_rate": 0.0002}

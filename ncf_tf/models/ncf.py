@@ -1,17 +1,16 @@
-"""What GMF, MLP and NeuMF share (He et al. 2017): embeddings, the tower, the loss, the preset."""
+"""The settings and the loss that GMF, MLP and NeuMF share (He et al. 2017)."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal
 
 import keras
-import numpy as np
 import tensorflow as tf
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ncf_tf.common.errors import SettingsError
-from ncf_tf.models.base import Batch, Model
-from ncf_tf.models.graph import Graph, Sizes, Tensors, run
-from ncf_tf.models.layers import FlatDense, Lookup, WeightedDot, gaussian, next_seed
+from ncf_tf.models.neural import NeuralModel
+from ncf_tf.networks import losses
+from ncf_tf.networks.network import Batch, forward
 
 WIDEST_TOWER = 4096
 NCF_PAPER: Mapping[str, Any] = {
@@ -23,108 +22,52 @@ NCF_PAPER: Mapping[str, Any] = {
     "base_rate": 0.001,
     "scale_betas": True,
 }
+Widths = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=WIDEST_TOWER)], ...],
+    BeforeValidator(lambda value: value.strip("[]()").split(",") if isinstance(value, str) else value),
+    Field(min_length=1, max_length=8),
+]
 
 
-class Embedded(NamedTuple):
-    """Inputs `user` [B] and `item` [B, G], and their embeddings."""
-
-    sizes: Sizes
-    user: keras.KerasTensor
-    item: keras.KerasTensor
-    p: keras.KerasTensor
-    q: keras.KerasTensor
-
-    def graph(self, name: str, user_side: Tensors, item_side: Tensors, logits: keras.KerasTensor) -> Graph:
-        return Graph.of(
-            [self.user, self.item],
-            logits,
-            name=name,
-            sizes=self.sizes,
-            user=([self.user], user_side),
-            item=([self.item], item_side),
-            tables={"user_embedding": "user", "item_embedding": "item"},
-            embeddings=[self.p, self.q],
-        )
-
-
-def embed(sizes: Sizes, width: int, rng: np.random.Generator) -> Embedded:
-    user = keras.Input((), dtype="int32", name="user")
-    item = keras.Input((None,), dtype="int32", name="item")
-    p = Lookup(sizes.users, width, gaussian(rng), name="user_embedding")(user)
-    q = Lookup(sizes.items, width, gaussian(rng), name="item_embedding")(item)
-    return Embedded(sizes, user, item, p, q)
-
-
-def gmf_output(learn_h: bool, use_bias: bool, rng: np.random.Generator) -> WeightedDot:
-    initializer = keras.initializers.LecunUniform(next_seed(rng)) if learn_h else "ones"
-    return WeightedDot(initializer, learn_h, use_bias, name="gmf")
-
-
-def split_layer(
-    p: keras.KerasTensor, q: keras.KerasTensor, units: int, rng: np.random.Generator
-) -> tuple[keras.KerasTensor, keras.KerasTensor]:
-    """Return the two halves of W [p ; q] + b, so that each is computed once and not once a pair."""
-    limit = float(np.sqrt(6 / (2 * p.shape[-1] + units)))  # Glorot's, for the undivided layer
-
-    def half(name: str, use_bias: bool) -> FlatDense:
-        initializer = keras.initializers.RandomUniform(-limit, limit, next_seed(rng))
-        return FlatDense(units, use_bias=use_bias, kernel_initializer=initializer, name=name)
-
-    return half("mlp_0_user", True)(p), half("mlp_0_item", False)(q)
-
-
-def tower_width(factors: int, layers: int) -> int:
-    """The width of the MLP's embeddings: factors * 2^(layers - 1)."""
-    width = max(1, factors * 2**layers // 2)
-    if width > WIDEST_TOWER:
-        raise SettingsError(
-            f"{factors} factors and {layers} layers make a tower {width:,} wide, and the limit is "
-            f"{WIDEST_TOWER:,}. Lower --factors or --layers."
-        )
-    return width
-
-
-def tower(
-    p: keras.KerasTensor, q: keras.KerasTensor, factors: int, layers: int, rng: np.random.Generator
-) -> tuple[keras.KerasTensor, keras.KerasTensor, keras.KerasTensor]:
-    """Return the first layer's halves and the logits of h · tower([p ; q]). Layer `mlp_<layers>` is h."""
-    widths = [factors * 2**depth for depth in reversed(range(layers))] + [1]
-    user_half, item_half = split_layer(p, q, widths[0], rng)
-    hidden = keras.ops.expand_dims(user_half, 1) + item_half
-    if layers:
-        hidden = keras.ops.relu(hidden)
-    for depth in range(1, layers + 1):
-        is_output = depth == layers
-        kind = keras.initializers.LecunUniform if is_output else keras.initializers.GlorotUniform
-        hidden = FlatDense(
-            widths[depth],
-            activation=None if is_output else "relu",
-            kernel_initializer=kind(next_seed(rng)),
-            name=f"mlp_{depth}",
-        )(hidden)
-    return user_half, item_half, keras.ops.squeeze(hidden, -1)
-
-
-class NcfModel(Model):
+class NcfModel(NeuralModel):
     paper: ClassVar[Mapping[str, Any]] = NCF_PAPER
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {"factors": (8, 96), "l2": (1e-4, 0.02)}
 
-    factors: int = Field(32, ge=1, le=1024)
-    l2: float = Field(0.002, ge=0)
-    """Each example adds l2 * (|p|² + |q|²)."""
-    weight_l2: float = Field(1e-5, ge=0)
-    """Each example adds this times the squared layer weights, which could otherwise grow to undo `l2`."""
+    factors: int = Field(default=32, ge=1, le=1024)
+    loss: Literal["binary", "bpr"] = "binary"
+    l2: float = Field(default=0.002, ge=0)
+    weight_l2: float = Field(default=1e-5, ge=0)
 
-    def total_loss(self, graph: Graph, batch: Batch) -> tf.Tensor:
-        """Binary cross-entropy, where column 0 of `item` is observed and the others are not."""
-        logits, p, q = run(graph.probe, batch, training=True)
+    def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
+        """Each example adds l2 * (|p|² + |q|²), and weight_l2 * the squared weights of the layers."""
+        embeddings = [layer.output for layer in graph.layers if isinstance(layer, keras.layers.Embedding)]
+        outputs = [graph.outputs[0], *keras.tree.flatten(embeddings)]
+        logits, *vectors = forward(keras.Model(graph.input, outputs), batch)
         weight = batch["weight"]
-        labels = tf.one_hot(0, logits.shape[1])
-        total = tf.reduce_sum(weight * (tf.nn.softplus(logits) - labels * logits))
+        total = (losses.bpr if self.loss == "bpr" else losses.binary_cross_entropy)(logits, weight)
         if self.l2:
-            squares = tf.reduce_sum(p * p, -1, keepdims=True) + tf.reduce_sum(q * q, -1)
+            squares = sum(tf.reshape(tf.reduce_sum(v * v, -1), [tf.shape(weight)[0], -1]) for v in vectors)
             total += self.l2 * tf.reduce_sum(weight * squares)
-        kernels = [w for w in graph.network.trainable_weights if w.name in ("kernel", "h")]
+        kernels = [w for w in graph.trainable_weights if w.name in ("kernel", "h")]
         if self.weight_l2 and kernels:
             total += self.weight_l2 * tf.reduce_sum(weight) * sum(tf.reduce_sum(w * w) for w in kernels)
         return total
+
+
+class TowerModel(NcfModel):
+    """The settings of the MLP's tower."""
+
+    layers: int = Field(default=3, ge=0, le=8)
+    widths: Widths | None = None
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+
+    @property
+    def tower(self) -> tuple[int, tuple[int, ...]]:
+        """The width of the embeddings, and those of the hidden layers."""
+        widths = self.widths or tuple(self.factors * 2**depth for depth in reversed(range(self.layers)))
+        if widths and widths[0] > WIDEST_TOWER:
+            raise SettingsError(
+                f"{self.factors} factors and {self.layers} layers make a tower {widths[0]:,} wide, and the "
+                f"limit is {WIDEST_TOWER:,}. Lower --factors or --layers."
+            )
+        return (widths[0] if widths else max(1, self.factors // 2)), widths

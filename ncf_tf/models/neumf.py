@@ -1,29 +1,42 @@
-"""Neural matrix factorisation: GMF and MLP fused (He et al. 2017, section 3.4)."""
+"""Neural matrix factorisation: GMF and MLP side by side (He et al. 2017, section 3.4)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import keras
-import numpy as np
 from pydantic import Field
 
-from ncf_tf.models.base import Model
+from ncf_tf.data import Interactions
+from ncf_tf.evaluation.validation import ValidationSplit
+from ncf_tf.models.base import State
 from ncf_tf.models.gmf import GMF
-from ncf_tf.models.graph import Graph, Sizes
-from ncf_tf.models.layers import FlatDense, next_seed
 from ncf_tf.models.mlp import MLP
-from ncf_tf.models.ncf import NCF_PAPER, NcfModel, embed, gmf_output, split_layer, tower, tower_width
+from ncf_tf.models.ncf import NCF_PAPER, NcfModel, TowerModel
+from ncf_tf.models.neural import FittedNetwork
+from ncf_tf.models.pretraining import Fused, pretrain_fuse_and_fine_tune
+from ncf_tf.networks.layers import ConcatDense, Dense, Embedding, SplitEmbedding, WeightedDot
+from ncf_tf.training.loop import Context
 
 ALPHAS = (0.5, 0.25, 0.75, 0.0, 1.0)
 
 
-class NeuMF(NcfModel):
-    """logit = h · [p ⊙ q ; tower([p' ; q'])] + b.
+class NeuMF(TowerModel):
+    """logit = h · [p ⊙ q ; mlp([p' ; q'])] + b. Each half has its own embeddings of the user and the item.
 
-    A row of each table holds GMF's embedding and then the MLP's: separate weights, one look-up.
+    The graph takes `user` [B] and `item` [B, G], and gives logits [B, G].
+
+    Args:
+        factors: The width of p and q, and of the MLP's last hidden layer.
+        gmf_factors: Another width for p and q.
+        learn_h: Whether GMF's part of h is learned, as in the paper.
+        alpha: GMF's share when pre-trained halves are fused. None chooses it on validation.
+        shared_embeddings: The paper's simpler fusion, h · relu(p ⊙ q + W [p ; q] + b). It has no halves.
+        layers, widths, dropout, loss, l2, weight_l2: As for `MLP`.
+
+    Example:
+        >>> model = ncf_tf.Recommender(ncf_tf.NeuMF(factors=8), preset="paper").fit(train)
     """
 
-    name: ClassVar[str] = "neumf"
     paper: ClassVar[Mapping[str, Any]] = {
         **NCF_PAPER,
         "learn_h": True,
@@ -33,56 +46,55 @@ class NeuMF(NcfModel):
         "finetune_epochs": 2,
     }
 
-    layers: int = Field(3, ge=0, le=8)
+    gmf_factors: int | None = Field(default=None, ge=1, le=1024)
     learn_h: bool = False
-    """Whether GMF's part of h is learned, as in the paper."""
-    alpha: float | None = Field(None, ge=0, le=1)
-    """GMF's share when pre-trained halves are fused. None chooses it on validation."""
+    alpha: float | None = Field(default=None, ge=0, le=1)
     shared_embeddings: bool = False
-    """The paper's simpler fusion, h · relu(p ⊙ q + W [p ; q] + b). It has one layer and no halves."""
 
-    def build(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
-        if self.shared_embeddings:
-            return self._build_shared(sizes, rng)
-        ids = embed(sizes, self.factors + tower_width(self.factors, self.layers), rng)
-        p, p_mlp = keras.ops.split(ids.p, [self.factors], axis=-1)
-        q, q_mlp = keras.ops.split(ids.q, [self.factors], axis=-1)
-        user_half, item_half, mlp_logits = tower(p_mlp, q_mlp, self.factors, self.layers, rng)
-        logits = gmf_output(self.learn_h, False, rng)(p, q) + mlp_logits
-        return ids.graph(self.name, [p, user_half], [q, item_half], logits)
+    def build(self, users: int, items: int) -> keras.Model:
+        user = keras.Input((), dtype="int32", name="user")
+        item = keras.Input((None,), dtype="int32", name="item")
+        logit = (self._shared if self.shared_embeddings else self._separate)(users, items, user, item)
+        return keras.Model({"user": user, "item": item}, logit, name=self.name)
 
-    def _build_shared(self, sizes: Sizes, rng: np.random.Generator) -> Graph:
-        ids = embed(sizes, self.factors, rng)
-        # Copies, because a cut through the graph may not have one of its tensors feed another.
-        p, q = keras.layers.Identity()(ids.p), keras.layers.Identity()(ids.q)
-        user_half, item_half = split_layer(ids.p, ids.q, self.factors, rng)
-        hidden = keras.ops.expand_dims(p, 1) * q + keras.ops.expand_dims(user_half, 1) + item_half
-        output = FlatDense(
-            1, kernel_initializer=keras.initializers.LecunUniform(next_seed(rng)), name="mlp_1"
+    def _separate(self, users: int, items: int, user: Any, item: Any) -> keras.KerasTensor:
+        factors, (width, hidden) = self.gmf_factors or self.factors, self.tower
+        p, p_mlp = SplitEmbedding(users, [factors, width], name="user_embedding")(user)
+        q, q_mlp = SplitEmbedding(items, [factors, width], name="item_embedding")(item)
+
+        mlp = [p_mlp, q_mlp]
+        for depth, units in enumerate(hidden):
+            mlp = (Dense if depth else ConcatDense)(units, activation="relu", name=f"mlp_{depth}")(mlp)
+            mlp = keras.layers.Dropout(self.dropout)(mlp) if self.dropout else mlp
+
+        # h · [p ⊙ q ; mlp] = h_gmf · (p ⊙ q) + h_mlp · mlp. In two parts, GMF's can be held fixed.
+        h_gmf = WeightedDot(self.learn_h, use_bias=False, name="gmf")
+        h_mlp = (Dense if hidden else ConcatDense)(
+            1, kernel_initializer="lecun_uniform", name=f"mlp_{len(hidden)}"
         )
-        logits = keras.ops.squeeze(output(keras.ops.relu(hidden)), -1)
-        return ids.graph(self.name, [p, user_half], [q, item_half], logits)
+        return h_gmf([p, q]) + keras.ops.squeeze(h_mlp(mlp), -1)
+
+    def _shared(self, users: int, items: int, user: Any, item: Any) -> keras.KerasTensor:
+        p = Embedding(users, self.factors, name="user_embedding")(user)
+        q = Embedding(items, self.factors, name="item_embedding")(item)
+        hidden = keras.ops.expand_dims(p, 1) * q + ConcatDense(self.factors, name="mlp_0")([p, q])
+        h = Dense(1, kernel_initializer="lecun_uniform", name="mlp_1")
+        return keras.ops.squeeze(h(keras.ops.relu(hidden)), -1)
 
     @property
-    def parts(self) -> Sequence[Model]:
-        if self.shared_embeddings:
-            return ()
-        common = self.model_dump(include={"factors", "l2", "weight_l2"})
-        return GMF(**common, learn_h=self.learn_h), MLP(**common, layers=self.layers)
+    def halves(self) -> tuple[GMF, MLP]:
+        """The models that are pre-trained."""
+        common = self.model_dump(include=set(NcfModel.model_fields))
+        common["factors"] = self.gmf_factors or self.factors
+        return GMF(**common, learn_h=self.learn_h), MLP(**self.model_dump(include=set(MLP.model_fields)))
 
-    @property
-    def mixes(self) -> Sequence[Sequence[float]]:
-        return [(alpha, 1 - alpha) for alpha in (ALPHAS if self.alpha is None else [self.alpha])]
+    def fit(self, split: ValidationSplit, context: Context) -> FittedNetwork:
+        # A subclass with a graph of its own is not made of these halves.
+        if not context.training.pretrain or self.shared_embeddings or type(self).build is not NeuMF.build:
+            return super().fit(split, context)
+        alphas = ALPHAS if self.alpha is None else [self.alpha]
+        return pretrain_fuse_and_fine_tune(self, self.halves, alphas, self.affordable(split), context)
 
-    def fuse(self, parts: Sequence[Graph], shares: Sequence[float]) -> dict[str, np.ndarray]:
-        """Return NeuMF weights whose logit is alpha * gmf + (1 - alpha) * mlp (section 3.4.1)."""
-        (gmf, mlp), (alpha, _) = parts, shares
-        halves, fused = gmf.values(), mlp.values()
-        for table in gmf.table_sides:
-            fused[table] = np.hstack([halves[table], fused[table]])
-        for name in fused:
-            if name.startswith(f"mlp_{self.layers}"):
-                fused[name] = (1 - alpha) * fused[name]
-                if name.endswith("/bias"):
-                    fused[name] += alpha * halves["gmf/bias"]
-        return {**fused, "gmf/h": alpha * halves["gmf/h"]}
+    def restore(self, state: State, interactions: Interactions, context: Context) -> FittedNetwork:
+        whole = super().restore(state, interactions, context)
+        return Fused.restore(whole, self.halves, state, context) if "fusion" in state.about else whole

@@ -14,8 +14,9 @@ from filelock import FileLock, Timeout
 from ncf_tf.common import files
 from ncf_tf.common.errors import RunError
 from ncf_tf.data import Interactions, read_interactions, write_interactions
+from ncf_tf.runs.migration import migrated
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, LOCK, UNFINISHED, STATE = "run.json", ".lock", "unfinished", "state-"
 METRICS, REPORT, BOARD = "metrics.json", "report.html", "tensorboard"
 
@@ -179,8 +180,7 @@ def _state(folder: Path, manifest: Mapping[str, Any]) -> State:
             if not (path / name).is_file() or _digest(path / name) != digest:
                 raise RunError(f"The run in {folder} is damaged: {path.name}/{name} is missing or changed.")
         with np.load(path / "weights.npz", allow_pickle=False) as arrays:
-            return State(
-                json.loads((path / "model.json").read_bytes()), dict(arrays), read_interactions(path)
-            )
+            about, log = json.loads((path / "model.json").read_bytes()), read_interactions(path)
+            return State(migrated(about, log, manifest["format"]), dict(arrays), log)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise RunError(f"The run in {folder} is damaged: {error}") from error

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ncf_tf.common.errors import SettingsError
 from ncf_tf.serving.ranker import Ranker, Reply
+from ncf_tf.serving.requests import MOST_VALUES
 
 SCORES_PER_BLOCK = 2**22
 PAIRS_PER_BLOCK = 2**16
@@ -60,9 +61,14 @@ def recommendations(
     limit = [] if allow is None else [" ", *allow]
     lists = [_strings(ids)[None] for ids in (history, limit, deny)]
     for block, ks in _blocks(users, k, ranker.n_items + len(history) + len(limit) + len(deny)):
-        reply = ranker.signatures["recommend"](
-            _strings(block), ks, *(tf.tile(x, [len(block), 1]) for x in lists)
-        )
+        try:
+            reply = ranker.signatures["recommend"](
+                _strings(block), ks, *(tf.tile(x, [len(block), 1]) for x in lists)
+            )
+        except tf.errors.InvalidArgumentError as error:
+            if max(map(len, (history, limit, deny))) <= MOST_VALUES:
+                raise
+            raise SettingsError(f"A list may hold at most {MOST_VALUES:,} ids.") from error
         yield _table("user_id", "item_id", block, reply)
 
 

@@ -39,17 +39,24 @@ def write_epoch(folder: Path, record: Record) -> None:
             write(scalar_pb(tag, value), record["epoch"])
 
 
-def write_run(folder: Path, metrics: Mapping[str, Any], vectors: Floats, labels: Sequence[str]) -> None:
+def write_run(
+    folder: Path, metrics: Mapping[str, Any], vectors: Floats | None, labels: Sequence[str]
+) -> None:
     """Write all of a run's logs from its metrics, and from the vectors and labels of its items."""
     for record in metrics["epochs"]:
         write_epoch(folder, record)
-    settings = {key: "auto" if value is None else value for key, value in metrics["settings"].items()}
+    settings = {key: _hyperparameter(value) for key, value in metrics["settings"].items()}
     with _events(folder / "summary") as write:
         write(hparams.hparams_pb({"model": metrics["model"], **settings}), 0)
         for protocol, results in metrics.get("test", {}).items():
             for name, value in results.items():
                 write(scalar_pb(f"test/{protocol}/{name}", value), 0)
-    _write_projector(folder, vectors, labels)
+    if vectors is not None:
+        _write_projector(folder, vectors, labels)
+
+
+def _hyperparameter(value: Any) -> bool | float | str:
+    return value if isinstance(value, int | float) else "auto" if value is None else str(value)
 
 
 def _write_projector(folder: Path, vectors: Floats, labels: Sequence[str]) -> None:

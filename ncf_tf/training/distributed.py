@@ -13,18 +13,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
-from tensorflow.python.eager.context import context
 
 from ncf_tf.common.errors import RunError, SettingsError
 from ncf_tf.common.progress import logger
-from ncf_tf.models import Model
-from ncf_tf.models.base import Batch
-from ncf_tf.models.graph import Graph
-from ncf_tf.training.examples import Examples, Shard
+from ncf_tf.networks.network import Batch, Network
+from ncf_tf.sampling.base import Sampler, Shard
 from ncf_tf.training.optimizer import Gradient, Optimizer, Updates
-from ncf_tf.training.pairs import Pairs
-from ncf_tf.training.steps import gradients, trainable
+from ncf_tf.training.steps import Loss, compiles, gradients, reseed, trainable
 
 # Workers join once they have read their data, which some do sooner than others.
 JOIN_SECONDS = 600
@@ -45,6 +40,10 @@ def default_strategy() -> tf.distribute.Strategy | None:
 
 
 def _join(resolver: Any, tasks: Mapping[str, Sequence[str]]) -> tf.distribute.Strategy:
+    # These are private to TensorFlow, so only a job on several machines depends on them.
+    from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
+    from tensorflow.python.eager.context import context
+
     if not set(tasks) <= {"chief", "worker"}:
         raise ValueError("its jobs may only be 'chief' and 'worker'.")
     cluster, leader = resolver.cluster_spec(), "chief" if "chief" in tasks else "worker"
@@ -103,6 +102,8 @@ def together(strategy: tf.distribute.Strategy | None) -> Iterator[None]:
             raise RunError("Stopped by {} {}: {}".format(*told.groups())) from None
         raise RunError("Another worker has gone. Start them all again with --resume.") from None
     except BaseException as error:
+        from tensorflow.python.eager.context import context
+
         # This fails if another worker has reported first.
         with suppress(tf.errors.OpError):
             context().report_error_to_cluster(tf.errors.ABORTED, f"stopped: {str(error) or 'interrupted.'}")
@@ -143,14 +144,14 @@ class DistributedSteps:
     def __init__(
         self,
         strategy: tf.distribute.Strategy,
-        model: Model,
-        graph: Graph,
-        examples: Examples,
+        network: Network,
+        loss: Loss,
+        sampler: Sampler,
         updates: Updates,
     ) -> None:
-        self._strategy, self._graph, self.examples = strategy, graph, examples
+        self._strategy, self._graph, self._sampler = strategy, network.graph, sampler
         with strategy.scope():
-            self._mirror = model.build(graph.sizes, np.random.default_rng(0))
+            self._mirror = network.rebuild()
         self._devices = strategy.extended.worker_devices
         copies = [strategy.experimental_local_results(weight) for weight in trainable(self._mirror)]
         self._optimizers = []
@@ -159,10 +160,10 @@ class DistributedSteps:
                 self._optimizers.append(Optimizer([copy[place] for copy in copies], updates))
         replicas = strategy.experimental_distribute_values_from_function(lambda r: r.replica_id_in_sync_group)
         self._replicas = [int(replica) for replica in strategy.experimental_local_results(replicas)]
-        self._datasets = [examples.batches(Shard(r, strategy.num_replicas_in_sync)) for r in self._replicas]
+        self._datasets = [sampler.batches(Shard(r, strategy.num_replicas_in_sync)) for r in self._replicas]
         self._gradients = tf.function(
-            lambda batch: gradients(model, self._mirror, batch, examples.batch_size),
-            jit_compile=isinstance(examples, Pairs) and examples.compiles,
+            lambda batch: gradients(loss, self._mirror, batch, sampler.batch_size),
+            jit_compile=compiles(sampler),
             autograph=False,
         )
         spec = [[dataset.element_spec for dataset in self._datasets], tf.TensorSpec([])]
@@ -172,12 +173,13 @@ class DistributedSteps:
     def state(self) -> list[list[tf.Variable]]:
         return [optimizer.state for optimizer in self._optimizers]
 
-    def epoch(self, first_rate: float, last_rate: float) -> Iterator[float]:
-        self._mirror.network.set_weights(self._graph.network.get_weights())
-        rates = np.linspace(first_rate, last_rate, self.examples.steps, endpoint=False, dtype=np.float32)
+    def epoch(self, first_rate: float, last_rate: float, seed: int) -> Iterator[float]:
+        reseed(self._mirror, seed)
+        self._mirror.set_weights(self._graph.get_weights())
+        rates = np.linspace(first_rate, last_rate, self._sampler.steps, endpoint=False, dtype=np.float32)
         for rate, *batches in zip(rates, *self._datasets, strict=True):
             yield float(self._call(batches, rate))
-        self._graph.network.set_weights(self._mirror.network.get_weights())
+        self._graph.set_weights(self._mirror.get_weights())
 
     def _step(self, batches: list[Batch], rate: tf.Tensor) -> tf.Tensor:
         shards = self._strategy.experimental_distribute_values_from_function(

@@ -1,14 +1,15 @@
 """Refuses at the start a job that would run out of memory later."""
 
+import math
 from pathlib import Path
+from typing import ClassVar, Protocol
 
-import numpy as np
 import psutil
 
 from ncf_tf.common.errors import LowMemoryError
 from ncf_tf.data import Interactions
-from ncf_tf.models import Model
-from ncf_tf.models.graph import Sizes
+from ncf_tf.networks.network import Network
+from ncf_tf.sampling.base import Sampler, Sampling
 from ncf_tf.training.settings import Training
 
 GIB = 2**30
@@ -18,20 +19,22 @@ BYTES_PER_PAIR = 60
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def estimate(model: Model, training: Training, log: Interactions) -> int:
-    """Bytes that training needs beyond what the process already holds."""
-    graph = model.build(Sizes(1, 1), np.random.default_rng(0))
-    rows = {"user": len(log.user_ids), "item": len(log.item_ids)}
-    sides = graph.table_sides
-    counts = [int(np.prod(w.shape)) * (rows[sides[n]] if n in sides else 1) for n, w in graph.weights.items()]
-    batch, negatives = training.batch_size or 512, training.negatives_for(model)
-    if model.examples == "pairs":
-        widths = sum(w.shape[-1] for w in graph.weights.values() if w.ndim)
-        step = min(batch, len(log) * (1 + negatives)) * widths
-    else:
-        batch = min(batch, rows["user"])
-        step = batch * min(rows["item"], batch * (negatives + 6)) * 4
-    return 4 * (WEIGHT_COPIES * sum(counts) + 3 * step) + BYTES_PER_PAIR * len(log)
+class Estimated(Protocol):
+    name: ClassVar[str]
+
+    def memory_needed(self, interactions: Interactions, training: Training) -> int: ...
+
+
+def network_bytes(small: Network, interactions: Interactions, sampler: type[Sampler], asked: Sampling) -> int:
+    """What training needs beyond what the process holds, from the same network for one user and one item."""
+    rows = {"user": len(interactions.user_ids), "item": len(interactions.item_ids)}
+    shapes = {name: tuple(weight.shape) for name, weight in small.weights.items()}
+    weights = sum(
+        rows[small.tables[name]] * math.prod(shape[1:]) if name in small.tables else math.prod(shape)
+        for name, shape in shapes.items()
+    )
+    step = sampler.activations(interactions, asked, sum(shape[-1] for shape in shapes.values() if shape))
+    return 4 * (WEIGHT_COPIES * weights + 3 * step) + BYTES_PER_PAIR * len(interactions)
 
 
 def available() -> int:
@@ -41,8 +44,8 @@ def available() -> int:
     return min([psutil.virtual_memory().available, *(int(n) - held for n in limits if n.isdigit())])
 
 
-def require_memory(model: Model, training: Training, log: Interactions) -> None:
-    needed, free = estimate(model, training, log), available()
+def require_memory(model: Estimated, training: Training, log: Interactions) -> None:
+    needed, free = model.memory_needed(log, training), available()
     if needed > free:
         raise LowMemoryError(
             f"Training {model.name} on {len(log.user_ids):,} users and {len(log.item_ids):,} items needs "

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import tensorflow as tf
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
+# TensorFlow keeps int32 variables on the host, where an XLA step on a GPU cannot read them.
+COUNTER = tf.int64
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
@@ -64,8 +66,8 @@ class _RowAdam:
     def __init__(self, weight: tf.Variable, betas: Sequence[float]) -> None:
         self.weight = weight
         _, self._beta_2 = betas
-        self.slots = [_zeros(weight.shape), _zeros(weight.shape[:1], tf.int32)]
-        self._place = _zeros(weight.shape[:1], tf.int32)
+        self.slots = [_zeros(weight.shape), _zeros(weight.shape[:1], COUNTER)]
+        self._place = _zeros(weight.shape[:1], COUNTER)
 
     def apply(self, gradient: Gradient, rate: tf.Tensor, step: tf.Tensor) -> None:
         if not isinstance(gradient, tf.IndexedSlices):
@@ -73,7 +75,7 @@ class _RowAdam:
         squares, last_step = self.slots
         rows = gradient.indices
         # tf.unique has no fixed shape under XLA. Instead one occurrence of each row collects its gradient.
-        places = tf.range(tf.size(rows))
+        places = tf.range(tf.size(rows, COUNTER))
         self._place.scatter_update(tf.IndexedSlices(places, rows))
         collector = tf.gather(self._place, rows)
         summed = tf.math.unsorted_segment_sum(gradient.values, collector, tf.size(rows))
@@ -97,7 +99,7 @@ class Updates(NamedTuple):
 class Optimizer:
     def __init__(self, weights: Sequence[tf.Variable], updates: Updates) -> None:
         betas = [beta**updates.span for beta in BETAS]
-        self._step = _zeros((), tf.int32)
+        self._step = _zeros((), COUNTER)
         self._rules = [
             _Sgd(weight) if updates.kind == "sgd" else (_RowAdam if rows else _Adam)(weight, betas)
             for weight, rows in zip(weights, updates.by_row, strict=True)

@@ -1,59 +1,70 @@
 """The training step, and an epoch of them on one device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeGuard
 
+import keras
 import tensorflow as tf
 
-from ncf_tf.models import Model
-from ncf_tf.models.base import Batch
-from ncf_tf.models.graph import Graph
-from ncf_tf.training.examples import Examples, Shard
+from ncf_tf.networks.layers import row_gradients
+from ncf_tf.networks.network import Batch, Network
+from ncf_tf.sampling.base import Sampler, Shard
+from ncf_tf.sampling.negatives import SampledNegatives
 from ncf_tf.training.optimizer import Gradient, Optimizer, Updates
-from ncf_tf.training.pairs import Pairs
+
+Loss = Callable[[keras.Model, Batch], tf.Tensor]
 
 # A dense update is about this many times cheaper for each row than a row-wise one.
 DENSE_ADVANTAGE = 4
 
 
-def updates_by_row(graph: Graph, examples: Examples, updates: str) -> list[bool]:
-    """For each trainable weight, whether to update only the rows that a step touches."""
-    sides = graph.table_sides
-
-    def by_row(name: str, rows: int) -> bool:
-        if name not in sides or updates == "dense":
-            return False
-        return updates == "rows" or rows > DENSE_ADVANTAGE * examples.table_rows[sides[name]]
-
-    return [by_row(name, (*w.shape, 1)[0]) for name, w in graph.weights.items() if w.trainable]
-
-
-def trainable(graph: Graph) -> list[tf.Variable]:
-    return [weight.value for weight in graph.weights.values() if weight.trainable]
-
-
-def gradients(model: Model, graph: Graph, batch: Batch, size: int) -> tuple[tf.Tensor, list[Gradient]]:
+def gradients(loss: Loss, graph: keras.Model, batch: Batch, size: int) -> tuple[tf.Tensor, list[Gradient]]:
     """Return a batch's summed loss, and the gradients of its mean over `size` examples."""
-    with tf.GradientTape() as tape:
-        total = model.total_loss(graph, batch)
+    with tf.GradientTape() as tape, row_gradients():
+        total = loss(graph, batch)
+        if penalties := graph.losses:  # From layers' regularisers
+            total += tf.add_n(penalties) * tf.reduce_sum(batch["weight"])
         mean = total / size
-    return total, tape.gradient(mean, trainable(graph))
+    return total, tape.gradient(mean, trainable(graph), unconnected_gradients="zero")
+
+
+def trainable(graph: keras.Model) -> list[tf.Variable]:
+    return [weight.value for weight in graph.weights if weight.trainable]
+
+
+def updates_by_row(network: Network, sampler: Sampler, updates: str) -> list[bool]:
+    """For each trainable weight, whether to update only the rows that a step touches."""
+
+    def by_row(name: str, shape: tuple[int, ...]) -> bool:
+        if name not in network.tables or len(shape) != 2 or updates == "dense":
+            return False
+        return updates == "rows" or shape[0] > DENSE_ADVANTAGE * sampler.table_rows[network.tables[name]]
+
+    return [by_row(name, weight.shape) for name, weight in network.weights.items() if weight.trainable]
+
+
+def compiles(sampler: Sampler) -> TypeGuard[SampledNegatives]:
+    return isinstance(sampler, SampledNegatives) and sampler.compiles
+
+
+def reseed(graph: keras.Model, seed: int) -> None:
+    """Make dropout depend on the epoch alone, so that a resumed run ends as an unbroken one does."""
+    states = [variable for variable in graph.variables if variable.name == "seed_generator_state"]
+    for number, state in enumerate(states):
+        state.assign([(seed + number) % 2**31, 0])
 
 
 class Steps:
-    def __init__(
-        self,
-        model: Model,
-        graph: Graph,
-        examples: Examples,
-        updates: Updates,
-    ) -> None:
-        self._model, self._graph, self.examples = model, graph, examples
-        self._optimizer = Optimizer(trainable(graph), updates)
-        if isinstance(examples, Pairs) and examples.compiles:
-            self.stride, self._dataset = examples.steps_per_call, examples.stacks()
+    """Where XLA can compile a step, one call runs many, so that small batches do not wait for Python."""
+
+    def __init__(self, network: Network, loss: Loss, sampler: Sampler, updates: Updates) -> None:
+        self._graph, self._loss, self._sampler = network.graph, loss, sampler
+        self._optimizer = Optimizer(trainable(network.graph), updates)
+        if compiles(sampler):
+            self.stride, self._dataset = sampler.steps_per_call, sampler.stacks()
             self._call = tf.function(self._many_steps, jit_compile=True, autograph=False)
         else:
-            self.stride, self._dataset = 1, examples.batches(Shard())
+            self.stride, self._dataset = 1, sampler.batches(Shard())
             spec = [self._dataset.element_spec, tf.TensorSpec([], tf.int32), *[tf.TensorSpec([])] * 2]
             self._call = tf.function(self._one_step, input_signature=spec, autograph=False)
 
@@ -62,16 +73,17 @@ class Steps:
         """The optimiser's variables on each device."""
         return [self._optimizer.state]
 
-    def epoch(self, first_rate: float, last_rate: float) -> Iterator[float]:
+    def epoch(self, first_rate: float, last_rate: float, seed: int) -> Iterator[float]:
         """Train with the rate moving in a line, and yield the summed loss of every `stride` steps."""
-        total = self.examples.steps
+        reseed(self._graph, seed)
+        total = self._sampler.steps
         slope = (last_rate - first_rate) / total
         for done, batch in zip(range(0, total, self.stride), self._dataset, strict=True):
             steps = tf.constant(min(self.stride, total - done))
             yield float(self._call(batch, steps, tf.constant(first_rate + done * slope), tf.constant(slope)))
 
     def _step(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
-        loss, changes = gradients(self._model, self._graph, batch, self.examples.batch_size)
+        loss, changes = gradients(self._loss, self._graph, batch, self._sampler.batch_size)
         self._optimizer.apply(changes, rate)
         return loss
 

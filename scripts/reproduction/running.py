@@ -34,7 +34,7 @@ def _fit(cell: Cell, train: Interactions, folder: Path) -> tuple[PairScorer, lis
     model = kind(**{key: options.pop(key) for key in list(options) if key in kind.model_fields})
     session = Session(checkpoints=Checkpoints(folder / "checkpoints" / cell.group))
     recommender = ncf_tf.Recommender(model, "paper", **options).fit(train, cell.seed, session)
-    return recommender.pair_scores, list(recommender.trained.records)
+    return recommender.pair_scores, list(recommender.records)
 
 
 def run(cell: Cell, data: Path, folder: Path) -> dict[str, Any]:

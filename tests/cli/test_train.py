@@ -57,7 +57,7 @@ def test_help_does_not_import_tensorflow():
 def test_changing_test_rows_changes_no_weight_of_the_evaluated_model(monkeypatch):
     evaluated, test = [], job._test
     monkeypatch.setattr(
-        job, "_test", lambda ranked, *rest: evaluated.append(ranked[0].trained) or test(ranked, *rest)
+        job, "_test", lambda ranked, *rest: evaluated.append(ranked[0].fitted) or test(ranked, *rest)
     )
     events = clubs().sort_values("timestamp", ignore_index=True)
     other = events.copy()
@@ -67,9 +67,9 @@ def test_changing_test_rows_changes_no_weight_of_the_evaluated_model(monkeypatch
         table.to_csv(f"{name}.csv", index=False)
         assert command("train", "--data", f"{name}.csv", "--model", "dmf", *QUICK, "--out", name) == 0
     first, second = evaluated
-    assert "late" not in second.log.item_ids
-    for name, value in first.graph.values().items():
-        np.testing.assert_array_equal(value, second.graph.values()[name])
+    assert "late" not in second.interactions.item_ids
+    for name, value in first.network.values().items():
+        np.testing.assert_array_equal(value, second.network.values()[name])
     saved = ncf_tf.Recommender.load("b")
     assert saved.score("latecomer", "late")["known"].all()
     assert "late" not in set(saved.recommend("latecomer", k=99)["item_id"])

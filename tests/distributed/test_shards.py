@@ -2,12 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from ncf_tf import DMF, GMF
+from ncf_tf import DMF, GMF, Recommender
 from ncf_tf.data import demo
-from ncf_tf.models.graph import Sizes
-from ncf_tf.training.examples import Shard
-from ncf_tf.training.settings import Training
-from ncf_tf.training.trainer import examples_for
+from ncf_tf.sampling.base import Shard
 
 
 def pairs(batch):
@@ -23,8 +20,8 @@ def lists(batch):
 @pytest.mark.parametrize(("model", "batch_size", "rows_of"), [(GMF(), 55, pairs), (DMF(), 11, lists)])
 def test_each_example_of_a_batch_goes_to_exactly_one_shard(model, batch_size, rows_of):
     log = demo(users=40, items=30, events=400)
-    graph = model.build(Sizes.of(log.histories), np.random.default_rng(0))
-    examples = examples_for(model, graph, log, Training(batch_size=batch_size))
+    built = Recommender(model, batch_size=batch_size).build(log)
+    examples = built.fitted.stage("stage", built.context()).sampler
     examples.begin(1, 1)
     whole = [rows_of(batch) for batch in examples.batches(Shard())]
     shards = [[rows_of(batch) for batch in examples.batches(Shard(number, 3))] for number in range(3)]

@@ -5,12 +5,11 @@ import sys
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf import DMF, NeuMF
+from ncf_tf import DMF, NeuMF, Recommender
 from ncf_tf.data import demo
+from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.training.distributed import default_strategy
-from ncf_tf.training.fusion import trainer_for
 from ncf_tf.training.loop import Session
-from ncf_tf.training.settings import Training
 
 NEUMF = NeuMF(factors=4, layers=1)
 WIDTHS = {"factors": 8, "user_width": 8, "item_width": 8}
@@ -34,8 +33,8 @@ if __name__ == "__main__":
     strategy = mirrored() if "mirrored" in sys.argv else default_strategy()
     log = demo(users=40, items=30, events=400)
     for name, (model, options) in CASES.items():
-        training = Training(epochs=2, learning_rate=0.01, finetune_rate=50, **options)
-        trained = trainer_for(model, training, 0, Session(strategy=strategy)).train(log, None)
+        recommender = Recommender(model, epochs=2, learning_rate=0.01, finetune_rate=50, **options)
+        trained = recommender.search(ValidationSplit(log), 0, Session(strategy=strategy)).fitted
         losses = [record["loss"] for record in trained.records]
         replicas = strategy.num_replicas_in_sync if strategy else 1
-        np.savez(name, losses=losses, replicas=replicas, **trained.graph.values())
+        np.savez(name, losses=losses, replicas=replicas, **trained.network.values())

@@ -78,7 +78,7 @@ def test_a_job_killed_again_and_again_resumes_to_the_unbroken_result(live, capfd
     pd.testing.assert_frame_equal(
         Recommender.load("run").recommend(["u1", "u2"]), live.recommend(["u1", "u2"])
     )
-    assert len(json.loads(Path("run/metrics.json").read_text())["epochs"]) == len(live.trained.records)
+    assert len(json.loads(Path("run/metrics.json").read_text())["epochs"]) == len(live.records)
     left = {path.name.split("-")[0] for path in Path("run").iterdir()} - {".lock"}
     assert left == {"run.json", "state", "metrics.json", "report.html", "tensorboard"}
 

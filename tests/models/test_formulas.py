@@ -1,5 +1,7 @@
 """Forward passes and losses against the papers' formulas, written out in NumPy."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -7,21 +9,20 @@ import tensorflow as tf
 from scipy.special import expit, log_softmax
 
 from ncf_tf import DMF, GMF, MLP, NeuMF, SettingsError
-from ncf_tf.models import layers
-from ncf_tf.models.graph import Sizes, run
+from ncf_tf.models.pretraining import fused_weights
+from ncf_tf.networks import sparse
+from ncf_tf.networks.network import Network, forward
 
-SIZES = Sizes(users=5, items=7, top_rating=5)
 USERS, ITEMS = np.array([0, 3, 3], np.int32), np.array([[1, 6, 2], [0, 1, 1], [5, 4, 3]], np.int32)
 WEIGHT = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.float32)
 LABELS = np.array([1, 0, 0])
 BATCH = {"user": tf.constant(USERS), "item": tf.constant(ITEMS), "weight": tf.constant(WEIGHT)}
 
 
-def random_graph(model, seed=0):
-    rng = np.random.default_rng(seed)
-    graph = model.build(SIZES, rng)
-    graph.assign({name: rng.normal(0.1, 0.5, value.shape) for name, value in graph.values().items()})
-    return graph, graph.values()
+def random_graph(model, seed=0, **options):
+    rng, network = np.random.default_rng(seed), Network(partial(model.build, **options), 5, 7, 0)
+    network.assign({name: rng.normal(0.1, 0.5, value.shape) for name, value in network.values().items()})
+    return network, network.values()
 
 
 def relu(x):
@@ -69,23 +70,35 @@ NCF = [
 
 @pytest.mark.parametrize("model", NCF, ids=repr)
 def test_ncf_logits_and_loss(model):
-    graph, w = random_graph(model)
+    network, w = random_graph(model)
     logits = ncf_logits(model, {name: value.astype(float) for name, value in w.items()})
-    assert isinstance(graph.network, keras.src.models.Functional)
-    np.testing.assert_allclose(run(graph.network, BATCH)[0], logits, rtol=1e-4, atol=1e-4)
+    assert isinstance(network.graph, keras.src.models.Functional)
+    np.testing.assert_allclose(forward(network.graph, BATCH), logits, rtol=1e-4, atol=1e-4)
 
     p, q = embeddings(w)
     entropy = np.where(LABELS, np.logaddexp(0, -logits), np.logaddexp(0, logits))
     kernels = sum((value**2).sum() for name, value in w.items() if name.endswith(("/kernel", "/h")))
     expected = WEIGHT * (entropy + 0.03 * ((p**2).sum(-1) + (q**2).sum(-1)) + 0.002 * kernels)
-    assert float(model.total_loss(graph, BATCH)) == pytest.approx(expected.sum(), rel=1e-4)
+    assert float(model.total_loss(network.graph, BATCH)) == pytest.approx(expected.sum(), rel=1e-4)
     np.testing.assert_allclose(model.prediction(tf.constant(logits)), expit(logits))
 
 
+def test_the_bpr_loss():
+    model = GMF(factors=4, loss="bpr", l2=0, weight_l2=0)
+    network, w = random_graph(model)
+    logits = ncf_logits(model, w)
+    expected = -(WEIGHT[:, 1:] * np.log(expit(logits[:, :1] - logits[:, 1:]))).sum()
+    assert float(model.total_loss(network.graph, BATCH)) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("widths", [[20, 6], "20, 6"])
+def test_explicit_widths(widths):
+    weights = random_graph(MLP(widths=widths))[1]
+    assert [weights[f"mlp_{layer}/kernel"].shape for layer in ("0_user", 1, 2)] == [(20, 20), (20, 6), (6, 1)]
+
+
 def test_the_default_tower_at_8_factors_is_the_authors():
-    shapes = {
-        name: w.shape for name, w in MLP(factors=8).build(SIZES, np.random.default_rng(0)).values().items()
-    }
+    shapes = {name: w.shape for name, w in random_graph(MLP(factors=8))[1].items()}
     assert shapes["user_embedding/embeddings"] == (5, 32)
     kernels = [shapes[f"mlp_{layer}/kernel"] for layer in ("0_user", "0_item", 1, 2, 3)]
     assert kernels == [(32, 32), (32, 32), (32, 16), (16, 8), (8, 1)]
@@ -95,11 +108,11 @@ def test_the_default_tower_at_8_factors_is_the_authors():
 @pytest.mark.parametrize("alpha", [0.0, 0.3, 0.5])
 def test_a_fused_logit_is_the_weighted_sum_of_its_halves(depth, alpha):
     model = NeuMF(factors=4, layers=depth, alpha=alpha)
-    gmf, mlp = (random_graph(part, seed)[0] for seed, part in enumerate(model.parts))
+    gmf, mlp = (random_graph(part, seed)[0] for seed, part in enumerate(model.halves))
     fused = random_graph(model)[0]
-    weights = model.fuse([gmf, mlp], *model.mixes)
+    weights = fused_weights(gmf, mlp, alpha)
     fused.assign(weights)
-    whole, first, second = (run(graph.network, BATCH)[0].numpy() for graph in (fused, gmf, mlp))
+    whole, first, second = (forward(part.graph, BATCH).numpy() for part in (fused, gmf, mlp))
     np.testing.assert_allclose(whole, alpha * first + (1 - alpha) * second, rtol=1e-4, atol=1e-4)
 
 
@@ -109,10 +122,10 @@ STRENGTH = np.array([0.8, 0.2, 1], np.float32)
 
 def dmf_batch():
     strengths = (RATINGS / 5).astype(np.float32)
-    sparse = {"history": tf.sparse.from_dense(strengths), "audience": tf.sparse.from_dense(strengths.T)}
+    rows = {"history": tf.sparse.from_dense(strengths), "audience": tf.sparse.from_dense(strengths.T)}
     return (
         BATCH
-        | sparse
+        | rows
         | {"user_slot": BATCH["user"], "item_slot": BATCH["item"], "strength": tf.constant(STRENGTH)}
     )
 
@@ -137,13 +150,12 @@ def dmf_cosines(model, w):
 @pytest.mark.parametrize(("depth", "inputs"), [(1, "binary"), (2, "ratings"), (3, "ratings")])
 @pytest.mark.parametrize("loss", ["normalized", "binary", "squared", "softmax"])
 def test_dmf_cosines_and_losses(loss, depth, inputs, whole_table_rows, monkeypatch):
-    monkeypatch.setattr(layers, "WHOLE_TABLE_ROWS", whole_table_rows)
+    monkeypatch.setattr(sparse, "WHOLE_TABLE_ROWS", whole_table_rows)
     model = DMF(factors=8, user_width=16, item_width=20, layers=depth, loss=loss, inputs=inputs, l2=0.001)
-    graph, w = random_graph(model)
+    network, w = random_graph(model, top_rating=5)
     batch, cosines = dmf_batch(), dmf_cosines(model, w)
-    np.testing.assert_allclose(run(graph.network, batch)[0], cosines, atol=1e-5)
-    (served,), (trained,) = run(model.serving_tower(graph), batch), run(graph.user_tower, batch)
-    np.testing.assert_allclose(served, trained, atol=1e-5)
+    for training in (False, True):
+        np.testing.assert_allclose(forward(network.graph, batch, training), cosines, atol=1e-5)
 
     y, predicted = LABELS * (1 if loss == "binary" else STRENGTH[:, None]), np.maximum(cosines, 1e-6)
     if loss == "softmax":
@@ -158,7 +170,7 @@ def test_dmf_cosines_and_losses(loss, depth, inputs, whole_table_rows, monkeypat
     else:
         expected = -(WEIGHT * (y * np.log(predicted) + (1 - y) * np.log(1 - predicted))).sum()
     expected += 0.001 * WEIGHT.sum() * sum((v**2).sum() for name, v in w.items() if not name.endswith("bias"))
-    assert float(model.total_loss(graph, batch)) == pytest.approx(expected, rel=1e-3)
+    assert float(model.total_loss(network.graph, batch)) == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize(

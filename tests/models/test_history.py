@@ -5,10 +5,11 @@ import tensorflow as tf
 from helpers import log_of
 
 import ncf_tf
-from ncf_tf.models.graph import Sizes, run
-from ncf_tf.models.inputs import stored_histories
-from ncf_tf.training import divisions
-from ncf_tf.training.divisions import TimeDivider
+from ncf_tf.common import constants
+from ncf_tf.evaluation.validation import Horizon
+from ncf_tf.networks.network import forward
+from ncf_tf.sampling.history_masking import FutureMask
+from ncf_tf.scoring import Users
 
 
 def unit(x):
@@ -19,12 +20,12 @@ def unit(x):
 def test_the_forward_pass(training):
     log = log_of([("a", i) for i in "0312"] + [("b", i) for i in "455"], time=[1, 2, 3, 4, 1, 2, 3])
     rng = np.random.default_rng(0)
-    graph = ncf_tf.HistoryMF(factors=4).build(Sizes.of(log.histories, repeats=True), rng)
-    graph.assign({name: rng.normal(0, 0.5, value.shape) for name, value in graph.values().items()})
-    w, candidates = graph.values(), [5, 0, 3, 4]
+    network = ncf_tf.Recommender(ncf_tf.HistoryMF(factors=4), allow_repeats=True).build(log).fitted.network
+    network.assign({name: rng.normal(0, 0.5, value.shape) for name, value in network.values().items()})
+    w, candidates = network.values(), [5, 0, 3, 4]
     table = w["item_embedding/embeddings"]
-    inputs = stored_histories(log.histories, np.arange(2)) | {"item": tf.constant([candidates])}
-    (scores,) = run(graph.network, inputs, training)
+    inputs = Users.of(log.histories, np.arange(2))._asdict() | {"item": tf.constant([candidates])}
+    scores = forward(network.graph, inputs, training)
 
     for row, (items, counts) in enumerate([([2, 1, 3, 0], [1, 1, 1, 1]), ([5, 4], [2, 1])]):
         ages, n = np.arange(len(items)), len(items)
@@ -46,9 +47,13 @@ def test_the_forward_pass(training):
 
 @pytest.mark.parametrize("repeats", [False, True])
 def test_a_cut_shows_the_past_as_serving_would_and_asks_for_the_future(repeats, monkeypatch):
-    monkeypatch.setattr(divisions, "DROPOUT", 0)
+    monkeypatch.setattr(constants, "HISTORY_DROPOUT", 0)
     events = pd.DataFrame({"user_id": "a", "item_id": list("0120314"), "time": [1, 2, 2, 3, 3, 4, 5]})
-    divide, rng, found = TimeDivider(ncf_tf.load(events), repeats), np.random.default_rng(0), set()
+    divide, rng, found = (
+        FutureMask(ncf_tf.load(events), Horizon(1, 10, True), repeats),
+        np.random.default_rng(0),
+        set(),
+    )
     for _ in range(60):
         cut = divide(np.array([0]), rng)
         found.add(

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 from serving.exports import ITEMS, LOG, USERS
 
-from ncf_tf.models.graph import run
+from ncf_tf.networks.network import forward
 
 EVENTS = LOG.to_frame()
 POPULARITY = EVENTS.groupby("item_id")["user_id"].nunique()[ITEMS].to_numpy() / len(USERS)
@@ -33,28 +33,33 @@ def entries(user, history):
     }
 
 
-def _read_history(network, owned):
-    items = sorted(owned)
+def _from_history(model, owned):
+    """The whole Keras graph on one history."""
+    items, everything = sorted(owned), np.arange(len(ITEMS), dtype=np.int32)[None]
     indices = [[0, ITEMS.index(item)] for item in items]
     inputs = {
         name: tf.SparseTensor(indices, np.float32([owned[item][name] for item in items]), [1, len(ITEMS)])
         for name in ("history", "age", "count")
     }
-    return run(network, inputs)
+    inputs["audience"] = tf.sparse.from_dense(LOG.histories.matrix(LOG.histories.strengths).toarray().T)
+    ids = {"item": everything, "item_slot": everything, "user_slot": np.zeros(1, np.int32)}
+    return forward(model.fitted.network.graph, inputs | {n: tf.constant(x) for n, x in ids.items()}, False)
 
 
-def _regress(model, user, owned):
+def _from_regression(model, user, owned):
     weights = model.state().arrays
 
     def estimate(items):
         rows = weights["visitors/table"][[ITEMS.index(item) for item in items]]
         return rows.sum(0) / len(items) ** 0.5 + weights["visitors/bias"]
 
-    learned = run(model.trained.graph.user_tower, {"user": tf.constant([max(_row(user), 0)])})
+    towers = model.fitted.scorer.towers
+    learned = towers.users(tf.constant([max(_row(user), 0)]), {})
     vector = estimate(owned)
     if user in USERS:
         vector = np.hstack(learned)[0] + (vector - estimate(TIMES[user]))
-    return np.split(vector[None], np.cumsum([part.shape[1] for part in learned])[:-1], axis=1)
+    parts = tf.split(vector[None], [part.shape[1] for part in learned], axis=1)
+    return towers.head(parts, [part[None] for part in towers.items(tf.range(len(ITEMS)), None)])
 
 
 def _row(user):
@@ -63,13 +68,12 @@ def _row(user):
 
 def scores(model, user, history=()):
     """The score that a reply shows for every item, and its source."""
-    owned, graph = entries(user, history), model.trained.graph
+    owned = entries(user, history)
     if not owned:
         return POPULARITY, "popular"
-    vectors = _read_history(graph.user_tower, owned) if graph.reads_history else _regress(model, user, owned)
-    raw = graph.head([*map(tf.constant, vectors), *(part[None] for part in model.scoring.items)])
-    if graph.bonus:
-        raw += tf.sparse.to_dense(_read_history(graph.bonus, owned)[0])
+    raw = (
+        _from_history(model, owned) if model.fitted.scorer.explains else _from_regression(model, user, owned)
+    )
     return model.model.prediction(raw).numpy()[0], "model" if user in USERS else "history"
 
 

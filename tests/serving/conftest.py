@@ -1,9 +1,7 @@
 from functools import cache
 
 import pytest
-from serving.exports import Served, untrained
-
-from ncf_tf.models import MODELS
+from serving.exports import NETWORKS, Served, untrained
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +16,7 @@ def serve(tmp_path_factory):
     return lambda name, allow_repeats=False: export(name, allow_repeats)
 
 
-@pytest.fixture(params=list(MODELS))
+@pytest.fixture(params=NETWORKS)
 def served(request, serve):
     return serve(request.param)
 

@@ -7,11 +7,12 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from ncf_tf import Recommender, load
 from ncf_tf.data import demo
-from ncf_tf.models import MODELS
-from ncf_tf.models.graph import Sizes
-from ncf_tf.training.trainer import Trained
+from ncf_tf.models import MODELS, NeuralModel
 
 AWKWARD_IDS = ["007", "7", "NA", "é", "9007199254740993"]
+NETWORKS = [name for name, kind in MODELS.items() if issubclass(kind, NeuralModel)]
+CASES = [*((name, False) for name in NETWORKS), ("gmf", True), ("history", True)]
+"""Names, and whether repeats are allowed."""
 LISTS = ("history", "allow", "deny")
 
 
@@ -31,12 +32,11 @@ USERS, ITEMS = LOG.user_ids.tolist(), LOG.item_ids.tolist()
 
 def untrained(name, log=LOG, **training):
     """Every weight is drawn, biases too, and large enough for scores to differ."""
-    model, rng = Recommender(MODELS[name](), **training), np.random.default_rng(1)
-    graph = model.model.build(Sizes.of(log.histories, model.training.allow_repeats), rng)
-    for key, weight in graph.weights.items():
-        is_kernel = len(weight.shape) == 2 and key not in graph.table_sides
+    model, rng = Recommender(MODELS[name](), **training).build(log), np.random.default_rng(1)
+    network = model.fitted.network
+    for key, weight in network.weights.items():
+        is_kernel = len(weight.shape) == 2 and key not in network.tables
         weight.assign(rng.normal(0, weight.shape[0] ** -0.5 if is_kernel else 0.3, weight.shape))
-    model.trained = Trained(graph, log, (), 1)
     return model
 
 

@@ -35,7 +35,7 @@ def parse(served, body):
     assert inputs.keys() == set(declared)
     for name, info in declared.items():
         values = np.array(inputs[name], object)  # Ragged lists give too few dimensions.
-        assert values.ndim == len(info.tensor_shape.dim)
+        assert info.tensor_shape.unknown_rank or values.ndim == len(info.tensor_shape.dim)
         assert {type(value) for value in values.flat} == {JSON_TYPES[tf.as_dtype(info.dtype)]}
     return signature, inputs
 

@@ -9,9 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from serving.exports import AWKWARD_IDS, USERS, assert_same, request
-
-from ncf_tf.models import MODELS
+from serving.exports import AWKWARD_IDS, CASES, USERS, assert_same, request
 
 PREFIX = os.environ.get("NCF_TF_LIBTENSORFLOW")
 CLIENT = Path(__file__).with_name("c_api_client.py")
@@ -28,6 +26,10 @@ REQUESTS = [
     ("serving_default", {"user_id": USERS * 15}),
     ("recommend", MIXED),
     ("recommend", request({"user_id": "007"})),
+    (
+        "recommend",
+        {"user_id": ["u1", ""], "k": [3, 3], "history": ["", "i3\na"], "allow": [""] * 2, "deny": ["i0", ""]},
+    ),
     ("score", {"user_id": [*AWKWARD_IDS, "unknown", "u1"], "item_id": [*AWKWARD_IDS, "a", "unknown"]}),
     ("similar_items", {"item_id": ["é", "unknown", "a"], "k": [3, 3, 60]}),
 ]
@@ -47,8 +49,7 @@ def by_tensor_name(signature, inputs):
     return {"feeds": feeds, "fetches": {key: info.name for key, info in signature.outputs.items()}}
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("allow_repeats", [False, True])
+@pytest.mark.parametrize(("name", "allow_repeats"), CASES)
 def test_the_c_api_gives_the_librarys_answers(serve, name, allow_repeats):
     served = serve(name, allow_repeats)
     requests = [by_tensor_name(served.meta_graph.signature_def[key], inputs) for key, inputs in REQUESTS]

@@ -39,9 +39,9 @@ def test_weights_are_stored_once_with_no_optimiser_state(served):
     matrices = [values for values in stored.values() if np.ndim(values) == 2]
     assert len({values.tobytes() for values in matrices}) == len(matrices)
     assert not [name for name in stored if "optimizer" in name.lower()]
-    # A user has its tower's output and nothing else, so no embedding is kept beside it.
+    # A user has an embedding or nothing, so no tower's output is kept beside it.
     per_user = sum(values.size for values in matrices if len(values) == len(USERS))
-    assert per_user == sum(part.size for part in served.model.scoring.all_user_vectors())
+    assert per_user == np.size(served.model.state().arrays.get("user_embedding/embeddings", []))
 
     graph = served.meta_graph.graph_def
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
@@ -142,7 +142,7 @@ def test_a_bad_destination_is_refused(quick, tmp_path):
 @pytest.mark.parametrize("weight", ["item_embedding/embeddings", "gmf/bias"])
 def test_weights_that_are_not_finite_are_refused(weight, tmp_path):
     model = untrained("gmf")
-    broken = model.trained.graph.weights[weight]
+    broken = model.fitted.network.weights[weight]
     broken.assign(broken * np.nan)
     with pytest.raises(TrainingError, match="not finite"):
         model.export(tmp_path)
@@ -152,9 +152,9 @@ def test_weights_that_are_not_finite_are_refused(weight, tmp_path):
 def test_scores_stay_finite_when_finite_weights_overflow():
     model = untrained("gmf")
     assert model.state()  # Fits the visitors' table while the weights are still sound.
-    for table in model.trained.graph.table_sides:
-        weight = model.trained.graph.weights[table]
+    for table in model.fitted.network.tables:
+        weight = model.fitted.network.weights[table]
         weight.assign(weight * 1e30)
-    model.scoring.refresh()
+    model.fitted.scorer.refresh()
     assert np.isfinite(model.score(["u1"] * len(ITEMS), ITEMS)["score"]).all()
     assert np.isfinite(model.ranker.signatures["serving_default"](tf.constant(USERS))["scores"]).all()

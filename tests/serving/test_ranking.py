@@ -8,10 +8,10 @@ import tensorflow as tf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from serving import brute_force
-from serving.exports import AWKWARD_IDS, ITEMS, LOG, USERS, assert_same, request, untrained
+from serving.exports import AWKWARD_IDS, CASES, ITEMS, LOG, NETWORKS, USERS, assert_same, untrained
 
-from ncf_tf.models import MODELS, scoring
-from ncf_tf.serving.catalogue import StoredHistories
+from ncf_tf.scoring import Scorer, network
+from ncf_tf.serving.histories import Lists, StoredHistories
 from ncf_tf.serving.ranker import WIDEST_PADDING
 
 STRANGERS = ["", "unknown", b"\xff\xfe"]
@@ -21,7 +21,8 @@ ks = st.integers(-2, len(ITEMS) + 3)
 lists = st.just([]) | st.lists(items, max_size=12)
 rows = st.fixed_dictionaries({"user_id": users, "k": ks, "history": lists, "allow": lists, "deny": lists})
 examples = settings(max_examples=25, deadline=None, derandomize=True, database=None)
-every_model = pytest.mark.parametrize("name", MODELS)
+every_model = pytest.mark.parametrize("name", NETWORKS)
+every_case = pytest.mark.parametrize(("name", "allow_repeats"), CASES)
 
 MIXED = [
     {"user_id": "u1", "k": 50, "history": ["a", "i1", "a"], "allow": [], "deny": ["i2", "i2"]},
@@ -31,8 +32,7 @@ MIXED = [
 ]
 
 
-@every_model
-@pytest.mark.parametrize("allow_repeats", [False, True])
+@every_case
 @examples
 @given(batch=st.lists(rows, min_size=1, max_size=4))
 @example(batch=MIXED)
@@ -47,8 +47,7 @@ def test_recommend_is_the_brute_force_ranking(serve, name, allow_repeats, batch)
         assert reply["source"][n] == source
 
 
-@every_model
-@pytest.mark.parametrize("allow_repeats", [False, True])
+@every_case
 def test_the_default_signature_and_score_agree_with_recommend(serve, name, allow_repeats):
     served, asked = serve(name, allow_repeats), [*USERS, *STRANGERS]
     reply = served.recommend(*({"user_id": user} for user in asked))
@@ -74,7 +73,7 @@ def test_served_scores_are_those_that_evaluation_ranks_by(served):
 @given(batch=st.lists(st.tuples(items, ks), min_size=1, max_size=4))
 def test_similar_items_are_the_nearest_by_cosine(serve, name, batch):
     served = serve(name)
-    vectors = served.model.scoring.items[0].numpy()
+    vectors = served.model.fitted.scorer.item_vectors()
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     reply = served.ask("similar_items", item_id=[item for item, _ in batch], k=[k for _, k in batch])
     for ids, shown, (item, k) in zip(reply["item_ids"], reply["scores"], batch, strict=True):
@@ -85,11 +84,11 @@ def test_similar_items_are_the_nearest_by_cosine(serve, name, batch):
 
 
 def tower_inputs(histories, batch):
-    stored = StoredHistories(histories, {"strength", "age", "count"})
-    history = request(*({"history": history} for _, history in batch))["history"]
-    recent = LOG.item_ids.get_indexer(history.ravel()).reshape(history.shape)
-    owned = stored.owned(tf.constant(LOG.user_ids.get_indexer([user for user, _ in batch]), tf.int32))
-    return stored.with_request(owned, tf.constant(recent, tf.int32))
+    asked = [(n, ITEMS.index(item)) for n, (_, history) in enumerate(batch) for item in history if item]
+    recent = Lists(*tf.unstack(tf.constant(np.reshape(asked, (-1, 2)), tf.int32), axis=1))
+    rows = tf.constant(LOG.user_ids.get_indexer([user for user, _ in batch]), tf.int32)
+    users = StoredHistories(histories, Scorer.reads).users(rows, recent)
+    return {name: getattr(users, name) for name in Scorer.reads}
 
 
 @examples
@@ -120,7 +119,7 @@ def test_a_log_with_no_times_gives_a_history_no_ages():
 
 
 def test_a_batch_that_the_head_takes_in_blocks_gives_the_same_lists(neumf, monkeypatch):
-    monkeypatch.setattr(scoring, "HEAD_BLOCK", 4 * len(ITEMS) * 128)
+    monkeypatch.setattr(network, "HEAD_BLOCK", 4 * len(USERS) * 128)
     reply = untrained("neumf").ranker.signatures["serving_default"](tf.constant(USERS))
     np.testing.assert_allclose(
         reply["scores"], neumf.ask("serving_default", user_id=USERS)["scores"], atol=1e-5

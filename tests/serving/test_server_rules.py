@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
 from serving import manual
-from serving.exports import LISTS, assert_same, request
+from serving.exports import LISTS, assert_same
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tensorflow_serving.config import model_server_config_pb2
 
 IDS, KS, ROWS = ("string", [-1]), ("int32", [-1]), ("string", [-1, -1])
+EITHER = ("string", None)
 SCORES = ("float32", [-1, -1])
 CONTRACT = {
     "serving_default": (
@@ -20,7 +21,7 @@ CONTRACT = {
         {"item_ids": ("string", [-1, 10]), "scores": ("float32", [-1, 10]), "source": IDS},
     ),
     "recommend": (
-        {"user_id": IDS, "k": KS, "history": ROWS, "allow": ROWS, "deny": ROWS},
+        {"user_id": IDS, "k": KS, "history": EITHER, "allow": EITHER, "deny": EITHER},
         {"item_ids": ROWS, "scores": SCORES, "source": IDS},
     ),
     "score": ({"user_id": IDS, "item_id": IDS}, {"score": ("float32", [-1]), "known": ("bool", [-1])}),
@@ -30,7 +31,10 @@ CONTRACT = {
 
 def described(tensors):
     return {
-        name: (tf.as_dtype(info.dtype).name, [dim.size for dim in info.tensor_shape.dim])
+        name: (
+            tf.as_dtype(info.dtype).name,
+            None if info.tensor_shape.unknown_rank else [dim.size for dim in info.tensor_shape.dim],
+        )
         for name, info in tensors.items()
     }
 
@@ -55,23 +59,12 @@ def test_the_manuals_bodies_get_full_rows_of_strict_json(served):
         assert all(reply.get("known", []))
 
 
-def merged(requests):
-    """As pad_variable_length_inputs does it: each input is widened with its own first value."""
-    batch = {}
-    for name in requests[0]:
-        parts = [np.array(inputs[name], object) for inputs in requests]
-        if name in LISTS:
-            width = max(part.shape[1] for part in parts)
-            parts = [np.hstack([p, np.full((len(p), width - p.shape[1]), p[0, 0], object)]) for p in parts]
-        batch[name] = np.concatenate(parts)
-    return batch
-
-
-def test_batching_with_a_wider_request_changes_none_of_the_manuals_answers(served):
-    wide = request({"user_id": "u3", "k": 12, **{name: ["", "a", "b", "c", "i1", "i2"] for name in LISTS}})
-    wide["item_id"] = ["unknown"]
+def test_batching_with_another_request_changes_none_of_the_manuals_answers(served):
+    assert "pad_variable_length_inputs" not in manual.BATCHING_CONFIG
+    other = {"user_id": ["u3"], "item_id": ["unknown"], "k": [12], **dict.fromkeys(LISTS, ("a\nb\nc\ni1",))}
     for signature, inputs in (manual.parse(served, body) for body in manual.BODIES):
-        alone, together = served.ask(signature, **inputs), served.ask(signature, **merged([inputs, wide]))
+        merged = {name: [*values, *other[name]] for name, values in inputs.items()}
+        alone, together = served.ask(signature, **inputs), served.ask(signature, **merged)
         own = {name: together[name][tuple(map(slice, values.shape))] for name, values in alone.items()}
         assert_same(own, alone)
 

@@ -11,11 +11,11 @@ def test_a_visitor_gets_the_genre_of_a_short_history():
     log = demo(users=300, items=100, events=4000)
     genres = log.item_ids.str[1:].astype(int) % GENRES
     model = untrained("gmf", log)
-    graph = model.trained.graph
+    network = model.fitted.network
     items = np.eye(model.model.factors, dtype=np.float32)[genres]
     users = log.histories.matrix() @ items / log.histories.lengths[:, None]
     planted = {"user_embedding/embeddings": users, "item_embedding/embeddings": items}
-    graph.assign(graph.values() | planted | {"gmf/h": np.ones(model.model.factors)})
+    network.assign(network.values() | planted | {"gmf/h": np.ones(model.model.factors)})
     for genre in range(GENRES):
         table = model.recommend(history=[f"i{genre}", f"i{genre + GENRES}"], k=5)
         assert set(table["item_id"].str[1:].astype(int) % GENRES) == {genre}

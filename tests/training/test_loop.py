@@ -6,16 +6,12 @@ import pytest
 from helpers import clubs, log_of, same_weights
 
 import ncf_tf
-from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError, validation
-from ncf_tf.models.graph import Sizes
-from ncf_tf.models.scoring import Scoring
-from ncf_tf.training import memory
-from ncf_tf.training.fusion import FusingTrainer
-from ncf_tf.training.growing import catch_up
-from ncf_tf.training.loop import Session
-from ncf_tf.training.pairs import Pairs
-from ncf_tf.training.settings import Training, resolve
-from ncf_tf.training.trainer import Trained, Trainer, Validation
+from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError
+from ncf_tf.common import constants
+from ncf_tf.evaluation.validation import Horizon, ValidationSplit
+from ncf_tf.models import neural
+from ncf_tf.training import memory, warm_start
+from ncf_tf.training.loop import Validator
 
 
 @pytest.fixture(scope="module")
@@ -23,58 +19,64 @@ def log():
     return ncf_tf.load(clubs())
 
 
-def test_early_stopping_keeps_the_best_epochs_weights(log, monkeypatch):
-    monkeypatch.setattr(Pairs, "grace_steps", 0)
-    scores, seen = iter([0.1, 0.3, 0.2, 0.25, 0.2, 0.1, 0.9]), []
+@pytest.fixture
+def validated(monkeypatch):
+    """Trains with validation scores that the test dictates. Also returns the weights at each of them."""
 
-    def measure(scoring):
-        seen.append(scoring.graph.values())
-        return {"ndcg@10": next(scores)}
+    def search(model, rows, scores):
+        scores, seen = iter(scores), []
 
-    trainer = Trainer(GMF(factors=4), Training(patience=2, rate_cuts=1), 0, Session())
-    trained = trainer.train(log, Validation("full", measure))
-    assert (len(trained.records), trained.epochs_needed) == (6, 2)
-    for name, value in trained.graph.values().items():
+        def validator(fitted, split, k):
+            return Validator(
+                "full", lambda: seen.append(fitted.network.values()) or {"ndcg@10": next(scores)}
+            )
+
+        monkeypatch.setattr(neural.FittedNetwork, "validator", validator)
+        return model.search(ValidationSplit(rows), 0), seen
+
+    return search
+
+
+def test_early_stopping_keeps_the_best_epochs_weights(log, validated, monkeypatch):
+    monkeypatch.setattr(constants, "GRACE_STEPS", 0)
+    scores = [0.1, 0.3, 0.2, 0.25, 0.2, 0.1, 0.9]
+    model, seen = validated(Recommender(GMF(factors=4), patience=2, rate_cuts=1), log, scores)
+    assert (len(model.records), model.fitted.epochs_needed) == (6, 2)
+    for name, value in model.fitted.network.values().items():
         np.testing.assert_array_equal(value, seen[1][name])
     assert (seen[1]["gmf/bias"] != seen[-1]["gmf/bias"]).all()
 
 
 @pytest.mark.parametrize(("gain", "stages"), [(-0.1, ["gmf-more", "mlp-more"]), (0.1, ["more"])])
-def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, gain, stages):
-    scores = iter([0.3, 0.3, 0.5, 0.5 + gain])  # GMF, MLP, the fusion, and after tuning
-    trainer = FusingTrainer(NeuMF(factors=4, layers=1, alpha=0.25), Training(epochs=1), 0, Session())
+def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, validated, gain, stages):
+    scores = [0.3, 0.3, 0.5, 0.5 + gain]  # GMF, MLP, the fusion, and after tuning
     some = log.take(np.arange(len(log)) % 5 > 0)
-    first = trainer.train(some, Validation("full", lambda _: {"ndcg@10": next(scores)}))
-    later = trainer.go_on(first, log, "more")
+    model, _ = validated(Recommender(NeuMF(factors=4, layers=1, alpha=0.25), epochs=1), some, scores)
+    first, later = model.fitted, model.continue_training(log, "more").fitted
     assert [record["stage"] for record in later.records] == ["gmf", "mlp", "neumf", *stages]
     if gain < 0:
         pairs = {"user": np.arange(5, dtype="int32"), "item": np.arange(15, dtype="int32").reshape(5, 3)}
-        for trained in (first, later):
-            gmf, mlp = (part.graph.network(pairs) for part in trained.parts)
-            np.testing.assert_allclose(trained.graph.network(pairs), 0.25 * gmf + 0.75 * mlp, atol=1e-6)
+        for fitted in (first, later):
+            gmf, mlp = (half.network.graph(pairs) for half in fitted.halves)
+            np.testing.assert_allclose(fitted.network.graph(pairs), 0.25 * gmf + 0.75 * mlp, atol=1e-6)
 
 
 @pytest.mark.parametrize(
-    ("split", "options", "added", "extra"),
-    [("time", {}, 60, 15), ("time", {}, 160, 5), ("time", {"recency": False}, 10, 2), ("random", {}, 10, 2)],
+    ("newest", "options", "added", "extra"),
+    [(True, {}, 60, 15), (True, {}, 160, 5), (True, {"recency": False}, 10, 2), (False, {}, 10, 2)],
 )
-def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, split, options, added, extra):
-    whole = replace(log, split=split)
-    trainer = Trainer(GMF(factors=2), Training(epochs=1, **options), 0, Session())
-    old = whole.take(np.arange(len(log)) >= added)
-    untrained = Trained(trainer.model.build(Sizes.of(old.histories), np.random.default_rng(0)), old, (), 1)
-    (record,) = trainer.go_on(untrained, whole, "more").records
+def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, newest, options, added, extra):
+    order = np.argsort(log.times if newest else -log.times)
+    model = Recommender(GMF(factors=2), epochs=1, **options).build(log.take(order[:-added]))
+    (record,) = model.continue_training(log, "more").records
     assert record["examples"] == (960 + added * extra) * (1 + 8)
 
 
-def test_fine_tuning_may_dip_and_recover_but_ends_when_it_keeps_falling(log):
-    scores = iter([0.5, 0.2, 0.3, 0.6, 0.55, 0.5, 0.9])
-    training = Training(epochs=8, rate_cuts=0)
-    trainer = FusingTrainer(NeuMF(factors=2, layers=0, alpha=0.5), training, 0, Session())
-    sizes, rng = Sizes.of(log.histories), np.random.default_rng(0)
-    parts = [Trained(part.build(sizes, rng), log, (), 1) for part in trainer.model.parts]
-    fused = trainer._fuse(parts, log, Validation("full", lambda _: {"ndcg@10": next(scores)}))
-    assert [record["validation"]["ndcg@10"] for record in fused.records] == [0.2, 0.3, 0.6, 0.55, 0.5]
+def test_fine_tuning_may_dip_and_recover_but_ends_when_it_keeps_falling(log, validated, monkeypatch):
+    monkeypatch.setattr(neural.NeuralModel, "from_scratch", lambda m, s, c: m.untrained(s.rows, c, s.horizon))
+    neumf = Recommender(NeuMF(factors=2, layers=0, alpha=0.5), epochs=8, rate_cuts=0)
+    model, _ = validated(neumf, log, [0.5, 0.2, 0.3, 0.6, 0.55, 0.5, 0.9])
+    assert [record["validation"]["ndcg@10"] for record in model.records] == [0.2, 0.3, 0.6, 0.55, 0.5]
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(log):
@@ -85,26 +87,32 @@ def test_a_loss_that_is_not_finite_stops_with_advice(log):
 def test_a_saved_neumf_goes_on_exactly_as_one_that_was_never_saved(log, tmp_path):
     some = log.take(np.arange(len(log)) % 5 > 0)
     model = Recommender(NeuMF(factors=2, layers=1, alpha=0.25), epochs=1, finetune_optimizer="sgd")
-    model.search(validation.ValidationSplit(some, None), seed=0).save(tmp_path / "run")
+    model.search(ValidationSplit(some), seed=0).save(tmp_path / "run")
     loaded = Recommender.load(tmp_path / "run").continue_training(log, "more")
-    assert [record["stage"] for record in loaded.trained.records[-3:]] == ["gmf-more", "mlp-more", "more"]
+    assert [record["stage"] for record in loaded.records[-3:]] == ["gmf-more", "mlp-more", "more"]
     assert same_weights(loaded, model.continue_training(log, "more"))
 
 
-@pytest.mark.parametrize(("new", "effort"), [(100, (4, 1)), (40, (2, 1)), (15, (1, 0.75)), (1, (1, 0.4))])
-def test_a_continuation_shrinks_with_the_new_events(new, effort):
-    log = ncf_tf.load(clubs(users=150))
-    trained = Trained(None, log.take(np.arange(1000)), (), epochs_needed=32)
-    trainer = Trainer(GMF(), Training(), 0, Session())
-    assert trainer._effort(trained, log.take(np.arange(1000 + new))) == pytest.approx(effort)
+def test_a_continuation_shrinks_with_the_new_events():
+    schedules = [warm_start.continuation_schedule(32, new, Horizon(100)) for new in (1000, 100, 40, 15, 1)]
+    efforts = [epochs * pace for epochs, pace in schedules]
+    assert efforts[0] == efforts[1] > efforts[2] > efforts[3] > efforts[4] > 0
 
 
 def test_a_small_update_favours_the_newest_pairs_beside_its_own():
     log = log_of([(f"u{n % 7}", f"i{n}") for n in range(46)], timestamp=range(46))
-    old = log.take(log.times != 20)
-    again = catch_up(old, log, favour=True)
+    is_new, future = warm_start.new_pairs(log.take(log.times != 20), log), Horizon(is_future=True)
+    again = warm_start.oversampled_pairs(log, is_new, True, future)
     assert Counter(log.histories.times[again]) == {20: 15, 44: 15, 45: 15}
-    assert log.histories.times[catch_up(old, log, favour=False)].tolist() == [20, 20]
+    assert log.histories.times[warm_start.oversampled_pairs(log, is_new, False, future)].tolist() == [20, 20]
+
+
+@pytest.mark.parametrize("split", ["time", "leave-one-out", "random"])
+def test_the_horizon_is_measured_from_the_validation_rows(log, split):
+    horizon = ValidationSplit.from_log(replace(log, split=split), 0, False).horizon
+    assert (
+        horizon == {"time": (96, 1, True), "leave-one-out": (120, 1, False), "random": (240, 2, False)}[split]
+    )
 
 
 def test_a_job_too_large_for_memory_is_refused_with_an_estimate(log, monkeypatch):
@@ -126,7 +134,7 @@ def test_options_override_the_preset_and_the_preset_the_defaults():
 
 def test_a_log_too_small_for_validation_still_trains():
     model = Recommender(GMF(factors=2), epochs=2).fit(log_of([("a", "x"), ("a", "y"), ("b", "z")]))
-    assert [record["validation"] for record in model.trained.records] == [{}, {}]
+    assert [record["validation"] for record in model.records] == [{}, {}]
     assert model.recommend("a")["item_id"].tolist() == ["z"]
 
 
@@ -142,21 +150,19 @@ def test_a_log_too_small_for_validation_still_trains():
     ],
 )
 def test_only_wide_layers_on_many_items_are_validated_on_a_sample(log, monkeypatch, settings, many, protocol):
-    monkeypatch.setattr(validation, "MANY_ITEMS", many)
-    carved = validation.ValidationSplit.from_log(replace(log, split="time"), 0, False)
-    scoring = Scoring(
-        settings.build(Sizes.of(carved.rows.histories), np.random.default_rng(0)), carved.rows.histories
-    )
-    judged = carved.validation(settings, 10)
-    assert judged.protocol == protocol
+    monkeypatch.setattr(neural, "MANY_ITEMS", many)
+    split = ValidationSplit.from_log(replace(log, split="time"), 0, False)
+    model = Recommender(settings).build(split.rows)
+    validator = model.fitted.validator(settings.affordable(split), 10)
+    assert validator.protocol == protocol
     # The catalogue is smaller than the sample, so the sample holds every rival.
-    assert judged.measure(scoring)["ndcg@10"] == pytest.approx(carved.full_ndcg(scoring, 10))
+    assert validator.measure()["ndcg@10"] == pytest.approx(split.full_ndcg(model.scores, 10))
 
 
 @pytest.mark.parametrize(("batch_size", "same"), [(256, True), (1024, False)])
 def test_scaling_adams_memory_leaves_the_papers_batch_alone(log, batch_size, same):
     def weights(**options):
-        model, training = resolve(GMF(), "paper", {"batch_size": batch_size, "epochs": 1, **options})
-        return Trainer(model, training, 0, Session()).train(log, None).graph.values()["gmf/h"]
+        model = Recommender(GMF(), "paper", batch_size=batch_size, epochs=1, **options)
+        return model.search(ValidationSplit(log), 0).fitted.network.values()["gmf/h"]
 
     assert np.array_equal(weights(), weights(scale_betas=False)) == same

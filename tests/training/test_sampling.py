@@ -7,10 +7,13 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 import ncf_tf
-from ncf_tf.training.divisions import RandomDivider
-from ncf_tf.training.examples import Shard
-from ncf_tf.training.lists import Lists
-from ncf_tf.training.pairs import MatrixPairs, Pairs
+from ncf_tf.evaluation.validation import Horizon
+from ncf_tf.sampling.base import Sampling, Shard
+from ncf_tf.sampling.negatives import SampledNegatives
+from ncf_tf.sampling.softmax import HiddenItems, NextItems
+
+MATRIX = frozenset({"history", "audience", "user_slot", "item_slot"})
+HISTORY = frozenset({"history", "item"})
 
 
 def epoch(examples, number=1, seed=0):
@@ -27,8 +30,8 @@ def test_an_epoch_holds_each_pair_once_and_no_negative_that_the_user_has(seed):
     rng = np.random.default_rng(seed)
     has = rng.random((30, 17)) < rng.random((30, 1))
     has[0], has[:, 0] = True, True
-    histories = log_of([(f"{u:02}", f"{i:02}") for u, i in np.argwhere(has)]).histories
-    users, items, weight = columns(epoch(Pairs(histories, 3, batch_size=50)))
+    log = log_of([(f"{u:02}", f"{i:02}") for u, i in np.argwhere(has)])
+    users, items, weight = columns(epoch(SampledNegatives(log, Sampling(3, 50))))
     real = weight[:, 0] > 0
     assert sorted(zip(users[real], items[real, 0], strict=True)) == [tuple(pair) for pair in np.argwhere(has)]
     np.testing.assert_array_equal(weight[real, 1:] > 0, ~has[users[real, None], items[real, 1:]])
@@ -36,8 +39,8 @@ def test_an_epoch_holds_each_pair_once_and_no_negative_that_the_user_has(seed):
 
 
 def test_negatives_are_uniform_fresh_and_seeded():
-    histories = log_of([("a", i) for i in "0347"] + [("b", i) for i in "125689"]).histories
-    examples = Pairs(histories, 500, batch_size=1002)
+    log = log_of([("a", i) for i in "0347"] + [("b", i) for i in "125689"])
+    examples = SampledNegatives(log, Sampling(500, 1002))
     users, items, _ = columns(epoch(examples))
     counts = Counter(items[users == 0, 1:].ravel())
     assert set(counts) == {1, 2, 5, 6, 8, 9}
@@ -54,9 +57,10 @@ def as_dense(rows):
 
 
 def test_dmf_gets_each_distinct_row_and_column_once():
-    histories = ncf_tf.load(clubs()).histories
+    log = ncf_tf.load(clubs())
+    histories = log.histories
     matrix = histories.matrix(histories.strengths).toarray()
-    batch = epoch(MatrixPairs(histories, 3, batch_size=400))[0]
+    batch = epoch(SampledNegatives(log, Sampling(3, 400, MATRIX)))[0]
     rows, audiences = as_dense(batch["history"]), as_dense(batch["audience"])
     assert (len(rows), len(audiences)) == (len(np.unique(batch["user"])), len(np.unique(batch["item"])))
     np.testing.assert_allclose(rows[batch["user_slot"]], matrix[batch["user"]])
@@ -64,9 +68,10 @@ def test_dmf_gets_each_distinct_row_and_column_once():
 
 
 def test_what_is_predicted_is_hidden_from_both_towers():
-    histories = ncf_tf.load(clubs()).histories
+    log = ncf_tf.load(clubs())
+    histories = log.histories
     whole = histories.matrix().toarray() > 0
-    examples = Lists(histories, RandomDivider(histories), 4, 120, audiences=True)
+    examples = HiddenItems(log, Sampling(4, 120, MATRIX))
     batch = epoch(examples)[0]
     shown, asked, audience = (
         as_dense(batch["history"]) > 0,
@@ -80,10 +85,40 @@ def test_what_is_predicted_is_hidden_from_both_towers():
 
 
 def test_a_sampled_softmax_estimates_the_whole_one():
-    histories = ncf_tf.data.demo(users=400, items=600, events=6000).histories
-    examples = Lists(histories, RandomDivider(histories), 4, 16, audiences=False)
-    logits = 0.2 * np.log(np.bincount(histories.items))
+    log = ncf_tf.data.demo(users=400, items=600, events=6000)
+    examples = HiddenItems(log, Sampling(4, 16, HISTORY))
+    logits = 0.2 * np.log(log.histories.popularity)
     batches = epoch(examples)
     assert batches[0]["item"].shape == (1, 160)
     estimates = [np.exp(logsumexp(logits[b["item"][0]] + b["offset"], axis=1)).mean() for b in batches]
     assert np.mean(estimates) == pytest.approx(np.exp(logits).sum(), rel=0.06)
+
+
+@pytest.mark.parametrize("is_future", [False, True])
+def test_no_item_is_both_a_target_and_out_of_the_softmax(is_future):
+    """Everybody's first basket comes again."""
+    pairs = [(f"u{user}", item) for user in range(8) for item in "abcabcd"]
+    log = log_of(pairs, time=[1, 1, 1, 2, 2, 2, 3] * 8)
+    sampler = NextItems(log, Sampling(4, 8, HISTORY, True, Horizon(is_future=is_future)))
+    written = [sampler._draw([0, 1], step, Shard())["own"].indices for step in range(20)]
+    assert all(len(np.unique(indices, axis=0)) == len(indices) for indices in written)
+    for batch in epoch(sampler):
+        assert not ((batch["target"] > 0) & (batch["offset"] < -1e6)).numpy().any()
+
+
+def test_negative_samples_are_labelled_pairs_that_are_new_on_each_pass_and_seeded():
+    log = ncf_tf.load(clubs())
+    has = log.histories.matrix().toarray() > 0
+
+    def one_pass(dataset):
+        rows = [np.column_stack([x["user"], x["item"], y]) for x, y in dataset]
+        assert len(rows) == len(dataset) and len(rows[0]) == 100
+        return np.vstack(rows).astype(int)
+
+    dataset = ncf_tf.negative_samples(log, negatives=3, batch_size=100, seed=1)
+    first, second = one_pass(dataset), one_pass(dataset)
+    for users, items, labels in (first.T, second.T):
+        np.testing.assert_array_equal(labels, has[users, items])
+        assert (len(labels), len({*zip(users[labels > 0], items[labels > 0], strict=True)})) == (3840, 960)
+    assert {*map(tuple, first)} != {*map(tuple, second)}
+    np.testing.assert_array_equal(one_pass(ncf_tf.negative_samples(log, 3, 100, seed=1)), first)

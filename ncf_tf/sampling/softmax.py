@@ -1,6 +1,7 @@
-"""Batches of users whose histories are divided, for a softmax over shared candidates."""
+"""Batches of users, each with part of their history to predict by a softmax over shared candidates."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,22 +9,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ncf_tf.common import constants
 from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.data import Histories
-from ncf_tf.models.inputs import Audiences, SparseRows, history_inputs
-from ncf_tf.training.divisions import Division, Entries
-from ncf_tf.training.examples import Examples, Shard, from_numpy, matrix_reach, prefetched
+from ncf_tf.common.errors import SettingsError
+from ncf_tf.data import Interactions
+from ncf_tf.data.splitting import times_differ
+from ncf_tf.networks.inputs import Audiences, SparseRows, history_inputs
+from ncf_tf.sampling.base import Sampler, Sampling, Shard, from_numpy, matrix_reach, prefetched
+from ncf_tf.sampling.history_masking import Entries, FutureMask, Masked, RandomMask
 
-Divider = Callable[[Ints, np.random.Generator], Division]
+Mask = Callable[[Ints, np.random.Generator], Masked]
 
-TARGETS_PER_USER = 6
-"""When the softmax is sampled."""
-PAIRS_PER_DRAW = 16
-"""An epoch draws a user for about this many pairs in the log."""
 EXCLUDED = -1e9
+FEWEST_STEPS = 40
+"""In an epoch, so that a small log does not spend its time on validation."""
 
 
-class Lists(Examples):
+class SoftmaxBatches(Sampler):
     """Batches of sparse `history` rows, candidates `item` [1, C], and `target` and `offset` [B, C].
 
     A small catalogue is the candidate set itself. Of a large one, a step takes its users' targets and a
@@ -31,32 +33,37 @@ class Lists(Examples):
     softmax estimates the one over all items.
     """
 
-    grace_steps = 200
-
-    def __init__(
-        self,
-        histories: Histories,
-        divide: Divider,
-        negatives: int,
-        batch_size: int | None,
-        *,
-        audiences: bool,
-    ) -> None:
-        super().__init__()
-        self._histories, self._divide = histories, divide
-        self._audiences = Audiences(histories) if audiences else None
-        users = histories.n_users
-        self.batch_size = min(batch_size or int(np.clip(users // 8, 32, 512)), users)
+    def __init__(self, interactions: Interactions, asked: Sampling) -> None:
+        super().__init__(interactions, asked)
+        if "user" in asked.inputs:
+            raise SettingsError(f"{type(self).__name__} needs a network that reads `history`, not `user`.")
+        histories, self._mask = self._histories, self._masking(interactions)
+        self._audiences = Audiences(histories) if "audience" in asked.inputs else None
+        self._active = np.flatnonzero(histories.lengths)
+        users, targets = len(self._active), constants.TARGETS_PER_USER
+        self.batch_size = min(asked.batch_size or int(np.clip(users // 8, 32, 512)), users)
         self.rate_scale = math.sqrt(np.clip(self.batch_size / 32, 1, 16))
         self._steps_per_pass = -(-users // self.batch_size)
-        passes = -(-len(histories.items) // (users * PAIRS_PER_DRAW))
-        self.steps = self._steps_per_pass * max(passes, -(-40 // self._steps_per_pass))
-        self.count = self.steps * self.batch_size
-        self._candidates = min(histories.n_items, self.batch_size * (TARGETS_PER_USER + negatives))
+        passes = -(-len(histories.items) // (users * constants.PAIRS_PER_DRAW))
+        self.steps = self._steps_per_pass * max(passes, -(-FEWEST_STEPS // self._steps_per_pass))
+        self.count, self.grace_steps = self.steps * self.batch_size, constants.SOFTMAX_GRACE_STEPS
+        self._candidates = min(histories.n_items, self.batch_size * (targets + asked.negatives))
         self.table_rows = matrix_reach(histories, self.batch_size, self._candidates)
-        as_target = np.repeat(np.minimum(1, TARGETS_PER_USER / histories.lengths), histories.lengths)
+        as_target = np.repeat(targets / np.maximum(histories.lengths, targets), histories.lengths)
         self._target_share = np.bincount(histories.items, as_target, histories.n_items) / as_target.sum()
         self._order: tuple[tuple[int, ...], Ints] = ((), np.empty(0, int))
+
+    @abstractmethod
+    def _masking(self, interactions: Interactions) -> Mask: ...
+
+    @staticmethod
+    def activations(interactions: Interactions, asked: Sampling, width: int) -> int:
+        users = min(asked.batch_size or 512, len(interactions.user_ids))
+        return (
+            4
+            * users
+            * min(len(interactions.item_ids), users * (constants.TARGETS_PER_USER + asked.negatives))
+        )
 
     def batches(self, shard: Shard) -> tf.data.Dataset:
         rows, candidates = len(shard.places(self.batch_size)), self._candidates
@@ -88,15 +95,15 @@ class Lists(Examples):
         key, order = self._order
         if key != (*seed, sweep):
             key = (*seed, sweep)
-            order = np.random.default_rng([*key, 0]).permutation(self._histories.n_users)
+            order = np.random.default_rng([*key, 0]).permutation(self._active)
             self._order = key, order
         return order.take(np.arange(self.batch_size) + place * self.batch_size, mode="wrap")
 
     def _draw(self, seed: Ints, step: int, shard: Shard) -> dict[str, Any]:
-        # Every shard divides the whole batch, since they must agree on the candidates.
+        # Every shard masks the whole batch, since they must agree on the candidates.
         rng = np.random.default_rng([*seed, step, 1])
-        division = self._divide(self._users(seed, int(step)), rng)
-        targets, left_out = self._thin(division.targets, rng)
+        masked = self._mask(self._users(seed, int(step)), rng)
+        targets, left_out = self._thin(masked.targets, rng)
         candidates, correction = self._sample(targets, rng)
         slots = np.full(self._histories.n_items, -1, np.int32)
         slots[candidates] = np.arange(len(candidates))
@@ -114,19 +121,19 @@ class Lists(Examples):
 
         totals = np.bincount(targets.rows, targets.values, places[-1] + 1)
         shares = targets.values / totals[targets.rows]
-        if division.weights is not None:
-            shares *= division.weights[targets.rows]
-        owned = division.shown
-        if division.may_repeat is not None:
-            owned = owned.where(~division.may_repeat[owned.rows])
-        keep = mine(division.shown)
-        shown = division.shown.where(keep)
+        if masked.weights is not None:
+            shares *= masked.weights[targets.rows]
+        owned = masked.shown
+        if masked.may_repeat is not None:
+            owned = owned.where(~masked.may_repeat[owned.rows])
+        keep = mine(masked.shown)
+        shown = masked.shown.where(keep)
         shape = (len(places), self._histories.n_items)
         return {
             "history": SparseRows.of(shown.rows - places[0], shown.items, shown.values, shape),
-            "ages": division.ages[keep],
-            "counts": division.counts[keep],
-            "audience": self._audiences and self._audiences.of(candidates, division.hidden),
+            "ages": masked.ages[keep],
+            "counts": masked.counts[keep],
+            "audience": self._audiences and self._audiences.of(candidates, masked.hidden),
             "item": candidates[None].astype(np.int32),
             "correction": correction.astype(np.float32),
             "target": as_candidates((targets, shares)),
@@ -140,7 +147,8 @@ class Lists(Examples):
         if self._candidates < self._histories.n_items:
             order = np.lexsort((rng.random(len(keep)), -targets.values, targets.rows))
             keep[order] = (
-                np.arange(len(keep)) - np.searchsorted(targets.rows, targets.rows) < TARGETS_PER_USER
+                np.arange(len(keep)) - np.searchsorted(targets.rows, targets.rows)
+                < constants.TARGETS_PER_USER
             )
         return targets.where(keep), targets.where(~keep)
 
@@ -154,3 +162,19 @@ class Lists(Examples):
         candidates = np.concatenate([needed, drawn])
         no_target = np.exp(-len(targets.items) * self._target_share[candidates])
         return candidates, -np.log1p(-no_target * (1 - len(drawn) / (n_items - len(needed))))
+
+
+class HiddenItems(SoftmaxBatches):
+    """Predict a random part of each history from the rest."""
+
+    def _masking(self, interactions: Interactions) -> Mask:
+        return RandomMask(interactions.histories, self._asked.oversampled)
+
+
+class NextItems(HiddenItems):
+    """Predict what came next from what came before. In a log with no order, that is `HiddenItems`."""
+
+    def _masking(self, interactions: Interactions) -> Mask:
+        if not times_differ(interactions.times):
+            return super()._masking(interactions)
+        return FutureMask(interactions, self._asked.horizon, self._asked.allow_repeats)

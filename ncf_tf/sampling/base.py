@@ -1,14 +1,29 @@
-"""What the loop needs from a source of training examples."""
+"""What the training loop needs from a source of examples."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.data import Histories
-from ncf_tf.training.xla import tune_xla
+from ncf_tf.common.arrays import NONE, Ints
+from ncf_tf.common.xla import tune_xla
+from ncf_tf.data import Histories, Interactions
+from ncf_tf.evaluation.validation import Horizon
+
+
+class Sampling(NamedTuple):
+    """What a sampler is asked for."""
+
+    negatives: int
+    batch_size: int | None = None
+    inputs: frozenset[str] = frozenset({"user", "item"})
+    """The names of the network's inputs."""
+    allow_repeats: bool = False
+    horizon: Horizon = Horizon()
+    oversampled: Ints = NONE
+    """Entries of the histories that count once more for each time that they are listed."""
 
 
 class Shard(NamedTuple):
@@ -23,9 +38,11 @@ class Shard(NamedTuple):
         return np.arange(self.number * size, (self.number + 1) * size, dtype=np.int32)
 
 
-class Examples(ABC):
+class Sampler(ABC):
     """A tf.data pipeline whose output depends only on the seed given to `begin`."""
 
+    catches_up: ClassVar[bool] = False
+    """Whether new pairs are always oversampled in a continuation, or only where they are the newest."""
     count: int
     """Examples in an epoch."""
     steps: int
@@ -33,12 +50,12 @@ class Examples(ABC):
     rate_scale: float
     """What the base learning rate is multiplied by at this batch size."""
     grace_steps: int
-    """Steps before a flat validation score means anything: every model first learns popularity alone."""
     table_rows: dict[str, int]
     """About how many rows of a user table and of an item table one step touches."""
 
-    def __init__(self) -> None:
+    def __init__(self, interactions: Interactions, asked: Sampling) -> None:
         tune_xla()
+        self._histories, self._asked = interactions.histories, asked
         with tf.device("CPU"):
             self._seed = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
 
@@ -49,6 +66,11 @@ class Examples(ABC):
     @abstractmethod
     def batches(self, shard: Shard) -> tf.data.Dataset:
         """One batch for each step."""
+
+    @staticmethod
+    @abstractmethod
+    def activations(interactions: Interactions, asked: Sampling, width: int) -> int:
+        """About how many values a step holds, for a network whose layers add up to `width`."""
 
 
 def prefetched(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -1,19 +1,15 @@
-"""Ways to divide users' histories into what a model is shown and what it must predict."""
+"""Ways to mask users' histories: one part is shown to a model, and it must predict the other."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from ncf_tf.common import constants
 from ncf_tf.common.arrays import NONE, Bools, Floats, Ints, row_entries
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.ordering import run_starts
+from ncf_tf.evaluation.validation import Horizon
 
-HIDDEN_SHARE = 0.4
-DROPOUT = 0.2
-NEXT_ITEM, NEXT_PERIOD = 3.0, 30.0
-"""A target this many items past the cut counts half: for a log judged on the next item, or on a period."""
-TREND = 6.0
-"""Where the future is what counts, examples lose half their weight this many times over the log's length."""
 NEGLIGIBLE = 2.0**-6
 
 
@@ -28,7 +24,7 @@ class Entries(NamedTuple):
         return Entries(self.rows[keep], self.items[keep], self.values[keep])
 
 
-class Division(NamedTuple):
+class Masked(NamedTuple):
     shown: Entries
     """Values are strengths."""
     ages: Floats
@@ -43,18 +39,18 @@ class Division(NamedTuple):
     """The users whose shown items may be targets too, if there are any."""
 
 
-class RandomDivider:
+class RandomMask:
     """Hides a random part of each history."""
 
-    def __init__(self, histories: Histories, again: Ints = NONE) -> None:
-        """As a target, an entry counts once more for each listing in `again`."""
+    def __init__(self, histories: Histories, oversampled: Ints = NONE) -> None:
+        """As a target, an entry counts once more for each listing in `oversampled`."""
         self._histories = histories
-        self._weights = 1 + np.bincount(again, minlength=len(histories.items)).astype(np.float32)
+        self._weights = 1 + np.bincount(oversampled, minlength=len(histories.items)).astype(np.float32)
 
-    def __call__(self, users: Ints, rng: np.random.Generator) -> Division:
+    def __call__(self, users: Ints, rng: np.random.Generator) -> Masked:
         histories = self._histories
         rows, entries = row_entries(histories.indptr, users)
-        hide = rng.random(len(entries), np.float32) < HIDDEN_SHARE
+        hide = rng.random(len(entries), np.float32) < constants.HIDDEN_SHARE
         # One entry is always hidden and, where there is another, that one is always shown.
         lengths = histories.indptr[users + 1] - histories.indptr[users]
         starts, chosen = np.cumsum(lengths) - lengths, rng.integers(lengths)
@@ -63,17 +59,18 @@ class RandomDivider:
         whole = Entries(rows, histories.items[entries], histories.strengths[entries])
         targets = Entries(rows[hide], whole.items[hide], self._weights[entries[hide]])
         counts = histories.counts[entries[~hide]].astype(np.float32)
-        return Division(whole.where(~hide), np.zeros_like(counts), counts, targets, entries[hide])
+        return Masked(whole.where(~hide), np.zeros_like(counts), counts, targets, entries[hide])
 
 
-class TimeDivider:
+class FutureMask:
     """Cuts each history at a random moment, shows what came before and asks for what came next."""
 
-    def __init__(self, log: Interactions, repeats: bool) -> None:
+    def __init__(self, log: Interactions, horizon: Horizon, repeats: bool) -> None:
         assert log.times is not None
         self._repeats = repeats
-        # A log that is judged on a cut in time never has a basket divided, so neither do its examples.
-        self._whole_baskets = log.split == "time"
+        self._half_life = min(constants.LOOK_AHEAD * horizon.items, constants.FURTHEST_LOOK_AHEAD)
+        # The future never begins in the middle of a basket, so examples for it do not either.
+        self._whole_baskets = horizon.is_future
         order = log.order()
         order = order[log.liked[order]]
         order = order[run_starts(log.users[order], log.items[order], log.times[order])]
@@ -91,9 +88,9 @@ class TimeDivider:
         self._moment = _run_numbers(run_starts(users[by_time], times[by_time]), len(order))
         self._indptr = np.searchsorted(users, np.arange(len(log.user_ids) + 1))
         later = 1 - np.searchsorted(np.sort(times), times[by_time]) / len(times)
-        self._freshness = np.exp2(-later * TREND * self._whole_baskets).astype(np.float32)
+        self._freshness = np.exp2(-later * constants.TREND * horizon.is_future).astype(np.float32)
 
-    def __call__(self, users: Ints, rng: np.random.Generator) -> Division:
+    def __call__(self, users: Ints, rng: np.random.Generator) -> Masked:
         rows, events = row_entries(self._indptr, users)
         starts, ends = self._indptr[users], self._indptr[users + 1]
         pivots = np.minimum(starts + rng.integers(1, np.maximum(ends - starts, 2)), ends - 1)
@@ -110,20 +107,22 @@ class TimeDivider:
         shown = before & ((to_next == 0) | ~before[following])
         asked = ~before & (self._count[events] == 1)
         if self._repeats:
-            asked[following[shown & (to_next > 0)]] = True
+            # Within a first basket nothing can come again, which says nothing about later baskets.
+            asked[following[shown & (to_next > 0) & ~at_first[rows]]] = True
 
         _, ties, newer = _places(rows[shown], moments[shown])
         distance = _places(rows[asked], moments[asked])[0]
-        weights = np.exp2(-distance / (NEXT_PERIOD if self._whole_baskets else NEXT_ITEM))
+        weights = np.exp2(-distance / self._half_life)
         targets = Entries(rows[asked], self._items[events[asked]], weights).where(weights > NEGLIGIBLE)
-        strengths = self._strengths[events[shown]] * (rng.random(len(ties), np.float32) >= DROPOUT)
-        return Division(
+        strengths = self._strengths[events[shown]] * (
+            rng.random(len(ties), np.float32) >= constants.HISTORY_DROPOUT
+        )
+        return Masked(
             Entries(rows[shown], self._items[events[shown]], strengths),
             (newer + (ties - 1) / 2).astype(np.float32),
             self._count[events[shown]],
             targets,
             weights=self._freshness[pivots],
-            # Within a first basket nothing can come again, which says nothing about later baskets.
             may_repeat=~at_first if self._repeats else None,
         )
 

@@ -1,4 +1,4 @@
-"""Users and items in the form that a tower takes."""
+"""Rows and columns of the user-item matrix, in the form that a graph takes."""
 
 import copy
 from functools import cached_property
@@ -26,28 +26,24 @@ class SparseRows(NamedTuple):
         return cls(indices, values.astype(np.float32, copy=False), np.array(shape, np.int64))
 
 
-def history_rows(histories: Histories, users: Ints) -> tuple[SparseRows, Ints]:
-    """Return the users' rows of strengths, and which entries of the histories they hold."""
+def history_rows(histories: Histories, users: Ints) -> tuple[SparseRows, Floats, Floats]:
+    """Return the users' rows of strengths, and the ages and counts of their entries."""
     rows, entries = row_entries(histories.indptr, users)
     shape = (len(users), histories.n_items)
-    return SparseRows.of(rows, histories.items[entries], histories.strengths[entries], shape), entries
+    strengths = SparseRows.of(rows, histories.items[entries], histories.strengths[entries], shape)
+    ages = np.zeros(len(entries), np.float32) if histories.ages is None else histories.ages[entries]
+    return strengths, ages, histories.counts[entries].astype(np.float32)
 
 
 def history_inputs(
     history: tf.SparseTensor, ages: tf.Tensor, counts: tf.Tensor
 ) -> dict[str, tf.SparseTensor]:
-    """Rows of strengths, and the same entries' ages and counts. A tower takes those that it names."""
+    """Rows of strengths, and the same entries' ages and counts. A graph takes those that it names."""
     return {
         "history": history,
         "age": history.with_values(tf.cast(ages, tf.float32)),
         "count": history.with_values(tf.cast(counts, tf.float32)),
     }
-
-
-def stored_histories(histories: Histories, users: Ints) -> dict[str, tf.SparseTensor]:
-    rows, entries = history_rows(histories, users)
-    ages = np.zeros(len(entries), np.float32) if histories.ages is None else histories.ages[entries]
-    return history_inputs(tf.SparseTensor(*rows), ages, histories.counts[entries])
 
 
 class Audiences:

@@ -1,0 +1,74 @@
+"""Our variant of DMF, which predicts hidden parts of each history through a softmax."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import keras
+import tensorflow as tf
+from pydantic import Field
+
+from ncf_tf.models.dmf import PaperDMF
+from ncf_tf.networks import losses
+from ncf_tf.networks.layers import normal
+from ncf_tf.networks.network import Batch
+from ncf_tf.networks.sparse import ScaleRows, SparseDense
+from ncf_tf.sampling.base import Sampler
+from ncf_tf.sampling.softmax import HiddenItems
+
+
+class DMF(PaperDMF):
+    """The cosine of two towers: one reads the user's row of the rating matrix, and one the item's column.
+
+    With the default loss, rows have unit length, the last layer has no ReLU, and the entries to predict are
+    hidden from both towers. With any other loss, this is the paper's model, in `dmf.py`.
+
+    Args:
+        factors: The width of each tower's last layer.
+        layers: How many layers a tower has. Each is half as wide as the one before, down to `factors`.
+        user_width, item_width: The widths of the first layers.
+        loss: Our "softmax", or the paper's "normalized", "binary" or "squared".
+        inputs: Whether the matrix holds "ratings" or is "binary".
+        temperature: What cosines are divided by in the softmax.
+        l2: The weight, in each example's loss, of the squares of all weights but the biases.
+
+    Example:
+        >>> model = ncf_tf.Recommender(ncf_tf.DMF(loss="normalized", inputs="ratings")).fit(train)
+    """
+
+    search_space: ClassVar[Mapping[str, tuple[float, float]]] = {
+        "factors": (16, 256),
+        "temperature": (0.04, 0.3),
+    }
+
+    loss: Literal["softmax", "normalized", "binary", "squared"] = "softmax"  # type: ignore[assignment]
+    temperature: float = Field(default=0.1, gt=0)
+
+    def tower(self, side: str, rows: keras.KerasTensor, widths: list[int], scale: float | None) -> Any:
+        if self.loss != "softmax":
+            return super().tower(side, rows, widths, scale)
+        x = SparseDense(widths[:2], 0.1, name=f"{side}_0")(ScaleRows(scale, unit_length=True)(rows))
+        for depth, units in enumerate(widths[2:], 2):
+            x = keras.layers.Dense(units, kernel_initializer=normal(0.1), name=f"{side}_{depth}")(
+                keras.ops.relu(x)
+            )
+        return x
+
+    def data_loss(self, cosines: tf.Tensor, batch: Batch) -> tf.Tensor:
+        if self.loss != "softmax":
+            return super().data_loss(cosines, batch)
+        return losses.softmax_cross_entropy(cosines / self.temperature, batch["offset"], batch["target"])
+
+    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
+        return (1 + scores) / 2 if self.loss == "softmax" else super().prediction(scores)
+
+    @property
+    def sampler(self) -> type[Sampler]:
+        return HiddenItems if self.loss == "softmax" else super().sampler
+
+    @property
+    def usual_negatives(self) -> int:
+        return 4 if self.loss == "softmax" else super().usual_negatives
+
+    @property
+    def training_defaults(self) -> Mapping[str, Any]:
+        return {} if self.loss == "softmax" else super().training_defaults

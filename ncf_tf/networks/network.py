@@ -1,0 +1,108 @@
+"""A Keras graph, with a lasting name for each weight and the knowledge of which are tables."""
+
+import random
+import zlib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ncf_tf.common.errors import SettingsError
+
+Side = Literal["user", "item"]
+Batch = Mapping[str, Any]
+
+INPUTS: Mapping[str, Side] = {
+    **dict.fromkeys(("user", "history", "age", "count", "user_slot"), "user"),
+    **dict.fromkeys(("item", "audience", "item_slot"), "item"),
+}
+
+
+class Network:
+    """What `build(users, items)` returns, started from `seed`.
+
+    It is built once more at a tiny size. Weights whose first axis then differs have a row for each user or
+    item, and layer names that then differ were made up by Keras, so nothing may rely on them.
+    """
+
+    def __init__(self, build: Callable[[int, int], keras.Model], users: int, items: int, seed: int) -> None:
+        self.rebuild = lambda: _seeded(build, users, items, seed)
+        self.graph: keras.Model = self.rebuild()
+        self.inputs = _checked_inputs(self.graph)
+        few_users = 2 if users != 2 else 3
+        few_items = next(n for n in (2, 3, 4) if items - n not in (0, users - few_users))
+        sides: dict[int, Side] = {users - few_users: "user", items - few_items: "item"}
+        self.weights: dict[str, keras.Variable] = {}
+        self.tables: dict[str, Side] = {}
+        seen: Counter[str] = Counter()
+        twin = _seeded(build, few_users, few_items, seed)
+        for weight, small in zip(self.graph.weights, twin.weights, strict=True):
+            parts = zip(weight.path.split("/")[-2:], small.path.split("/")[-2:], strict=True)
+            name = "/".join(part if part == other else "unnamed" for part, other in parts)
+            seen[name] += 1
+            name += f"#{seen[name]}" if seen[name] > 1 else ""
+            self.weights[name] = weight
+            if weight.shape != small.shape:
+                if weight.shape[1:] != small.shape[1:] or weight.shape[0] - small.shape[0] not in sides:
+                    raise SettingsError(
+                        f"The weight {weight.path} could not grow with new users and items. Only the first "
+                        "axis of a weight may depend on their number, with a row for each."
+                    )
+                self.tables[name] = sides[weight.shape[0] - small.shape[0]]
+
+    def values(self) -> dict[str, np.ndarray]:
+        return {name: weight.numpy() for name, weight in self.weights.items()}
+
+    def assign(self, values: Mapping[str, np.ndarray]) -> None:
+        for name, weight in self.weights.items():
+            weight.assign(values[name])
+
+    def checksum(self) -> int:
+        return hash(tuple(zlib.crc32(weight.numpy().tobytes()) for weight in self.weights.values()))
+
+
+def _seeded(build: Callable[[int, int], keras.Model], users: int, items: int, seed: int) -> keras.Model:
+    # An initialiser or a dropout layer with no seed of its own takes one from `random`.
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        graph = build(users, items)
+    finally:
+        random.setstate(state)
+    if isinstance(getattr(graph, "input", None), list | tuple):
+        return keras.Model({tensor.name: tensor for tensor in graph.input}, graph.output, name=graph.name)
+    return graph
+
+
+def _checked_inputs(graph: keras.Model) -> frozenset[str]:
+    inputs = getattr(graph, "input", None)
+    sides = {INPUTS.get(name) for name in inputs} if isinstance(inputs, dict) else set()
+    if sides != {"user", "item"} or len(graph.outputs) != 1:
+        raise SettingsError(
+            'build must return a functional model such as keras.Model({"user": user, "item": item}, logit). '
+            f"Its inputs may be named {', '.join(INPUTS)}."
+        )
+    return frozenset(graph.input)
+
+
+def takes_single_pairs(graph: keras.Model) -> bool:
+    """Whether a graph takes one item for each user, as most Keras code does, and not a group [B, G]."""
+    return "item" in graph.input and graph.input["item"].shape[1:] != (None,)
+
+
+def as_input(ids: tf.Tensor, like: keras.KerasTensor) -> tf.Tensor:
+    """Ids in the type and shape of an input that takes one at a time."""
+    return tf.cast(tf.reshape(ids, [-1, *like.shape[1:]]), like.dtype)
+
+
+def forward(graph: keras.Model, batch: Batch, training: bool = True) -> Any:
+    """Call a graph on those inputs of a batch that it names. Scores are [B, G]."""
+    inputs = {name: batch[name] for name in graph.input}
+    if not takes_single_pairs(graph):
+        return graph(inputs, training=training)
+    pairs = {"user": tf.broadcast_to(batch["user"][:, None], tf.shape(batch["item"])), "item": batch["item"]}
+    scores = graph({name: as_input(pairs[name], graph.input[name]) for name in inputs}, training=training)
+    return tf.reshape(scores, tf.shape(batch["item"]))

@@ -1,0 +1,70 @@
+"""Carries a trained network over to a log that holds its rows and more."""
+
+import math
+
+import numpy as np
+
+from ncf_tf.common import constants
+from ncf_tf.common.arrays import Bools, Ints
+from ncf_tf.data import Interactions
+from ncf_tf.data.splitting import times_differ
+from ncf_tf.evaluation.validation import Horizon
+from ncf_tf.networks.network import Network
+
+MOSTLY = 0.8
+
+
+def _places(old: Interactions, new: Interactions) -> dict[str, Ints]:
+    return {"user": new.user_ids.get_indexer(old.user_ids), "item": new.item_ids.get_indexer(old.item_ids)}
+
+
+def copy_weights(old: Network, old_log: Interactions, new: Network, new_log: Interactions) -> None:
+    """Put the old weights into a network with more rows. A new user or item starts near the average one."""
+    places, weights = _places(old_log, new_log), old.values()
+    for name, side in new.tables.items():
+        table, rows = new.weights[name].numpy(), places[side]
+        table += weights[name].mean(0)
+        table[rows[rows >= 0]] = weights[name][: len(rows)][rows >= 0]
+        weights[name] = table
+    new.assign(weights)
+
+
+def continuation_schedule(epochs_needed: int, new_events: int, horizon: Horizon) -> tuple[int, float]:
+    """The epochs of a continuation, and a factor for its rate.
+
+    It shrinks with fewer new events than validation held out: in full every night, it would overfit.
+    """
+    full = max(math.ceil(epochs_needed * constants.CONTINUATION_SHARE), 1)
+    wanted = full * min(new_events / (MOSTLY * horizon.events), 1)
+    epochs = max(round(wanted), 1)
+    return epochs, float(np.clip(wanted / epochs, constants.SLOWEST_PACE, 1))
+
+
+def new_pairs(old: Interactions, new: Interactions) -> Bools:
+    """For each entry of the new log's histories, whether the old log lacks it."""
+    places, width = _places(old, new), len(new.item_ids)
+    # Vocabularies are sorted, so the old pairs are still in order.
+    before = places["user"][old.histories.users] * width + places["item"][old.histories.items]
+    after = new.histories.users.astype(np.int64) * width + new.histories.items
+    return before.take(np.searchsorted(before, after), mode="clip") != after
+
+
+def are_newest(log: Interactions, is_new: Bools) -> bool:
+    """Whether the new pairs mostly come after everything that their users had before."""
+    histories = log.histories
+    if histories.times is None or not times_differ(log.times) or not is_new.any():
+        return False
+    newest = np.full(histories.n_users, -np.inf)
+    np.maximum.at(newest, histories.users[~is_new], histories.times[~is_new])
+    return bool(np.mean(histories.times[is_new] >= newest[histories.users[is_new]]) >= MOSTLY)
+
+
+def oversampled_pairs(log: Interactions, is_new: Bools, newest: bool, horizon: Horizon) -> Ints:
+    """The new pairs, once for each extra time that an epoch shows them, up to doubling the epoch."""
+    most = constants.RECENT_CATCH_UP if newest else constants.CATCH_UP
+    old, times = int((~is_new).sum()), log.histories.times
+    added = np.flatnonzero(is_new)
+    if newest and horizon.is_future and times is not None and len(added) < old // max(most, 1):
+        # One night's pairs alone would swing the model their way, so the next newest join them.
+        added = np.sort(np.argsort(np.where(is_new, -np.inf, -times), kind="stable")[: old // max(most, 1)])
+    return np.tile(added.astype(np.int32), np.clip(old // max(len(added), 1), constants.CATCH_UP, most))
