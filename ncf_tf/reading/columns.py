@@ -9,7 +9,7 @@ import pandas as pd
 from ncf_tf.common.errors import DataError
 from ncf_tf.reading import names as usual_names
 from ncf_tf.reading.names import AMOUNTS, PATTERNS, is_named, plain, recognise
-from ncf_tf.reading.numerals import look_numeric, tidy
+from ncf_tf.reading.numerals import MISSING, look_numeric, tidy
 from ncf_tf.reading.options import Column
 from ncf_tf.reading.tables import Table
 from ncf_tf.reading.tables.table import LAYOUTS
@@ -97,7 +97,10 @@ def _candidates(table: Table, role: str, free: list[int], before: Mapping[str, A
         # Amounts and ratings are on different scales, so one cannot stand in for the other.
         earlier = before.get("names", {}).get(role)
         for at, name in enumerate(names):
-            words = is_named(name, usual_names.MAYBE_NUMBERS) and look_numeric(_cells(table, at)).mean() < 0.5
+            words = (
+                is_named(name, usual_names.MAYBE_NUMBERS)
+                and look_numeric(pd.Series(_cells(table, at), dtype="str")).sum() < len(_cells(table, at)) / 2
+            )
             if words or (earlier and is_named(name, AMOUNTS) != is_named(earlier, AMOUNTS)):
                 names[at] = ""
     found = recognise(role, names)
@@ -116,7 +119,7 @@ def _candidates(table: Table, role: str, free: list[int], before: Mapping[str, A
         return found if any(_holds(table, at, _TIME) for at in found) else dated or found
     if role == "event" and not found:
         against = f"{usual_names.DISLIKES}|{usual_names.RETURNS}"
-        few = {at: set(cells) for at in free if (cells := _cells(table, at)).nunique() <= _MOST_TYPES}
+        few = {at: cells for at in free if len(cells := set(_cells(table, at))) <= _MOST_TYPES}
         named = [at for at in few if is_named(names[at], usual_names.MAYBE_EVENTS)]
         known = [at for at in few if any(is_named(cell, usual_names.LIKES) for cell in few[at])]
         negative = [at for at in {*named, *known} if any(is_named(cell, against) for cell in few[at])]
@@ -150,14 +153,16 @@ def _rival_users(table: Table, user: int, names: list[str]) -> list[int]:
     return rivals
 
 
-def _cells(table: Table, position: int) -> pd.Series:
-    cells = tidy(pd.Index([row[position][:100] for row in table.sample]))
-    return cells[cells != ""]
+def _cells(table: Table, position: int) -> list[str]:
+    """The first values of a column, less those that are missing."""
+    return [row[position][:100] for row in table.sample if row[position].lower() not in MISSING]
 
 
 def _holds(table: Table, position: int, pattern: str) -> bool:
     cells = _cells(table, position)
-    return len(cells) > len(table.sample) / 2 and bool(cells.str.fullmatch(pattern).mean() > 0.9)
+    return sum(bool(re.fullmatch(pattern, cell)) for cell in cells) > max(
+        0.9 * len(cells), len(table.sample) / 2
+    )
 
 
 def find_column(table: Table, role: str, column: Column) -> int | None:

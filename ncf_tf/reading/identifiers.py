@@ -115,8 +115,8 @@ def _split_lists(rows: Rows, cells: pd.Index, codes: Ints) -> tuple[pd.Index, In
 
 def _lists(cells: pd.Index) -> np.ndarray:
     """Which cells are lists in brackets. A title such as [REC] is none."""
-    bracketed = np.asarray(cells.str.fullmatch(r"(?s)\[.*\]|\{.*\}"))
-    clear = r"""[\[{]\s*(["'\[{]|[0-9., ]+[\]}])""" + "|.*," * bool(bracketed.mean() > 0.5)
+    bracketed = np.asarray(cells.str.fullmatch(r"(?s)\[.*\]|\{.*\}|\(.*,.*\)"))
+    clear = r""".\s*(["'\[{]|[0-9., ]+.$)""" + "|.*," * bool(bracketed.mean() > 0.5)
     return bracketed & cells[bracketed].str.match(clear).any()
 
 
@@ -138,6 +138,6 @@ def _list_mark(cells: pd.Index) -> str | None:
         # Titles have spaces too, but not a digit in every word.
         several = [p for p in parts if len(p) > 1 and (mark != " " or all(re.search(r"\d", w) for w in p))]
         firsts = {p[0] for p in parts}
-        if len(several) > len(cells) / 10 and np.mean([p[-1] in firsts for p in several]) > 0.3:
+        if len(several) > min(2, len(cells) / 10) and np.mean([p[-1] in firsts for p in several]) > 0.3:
             return mark
     return None

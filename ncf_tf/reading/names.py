@@ -1,6 +1,7 @@
 """The names that logs usually give their columns and their types of event."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 ID = "(id|ids|idx|uuid|no|nr|num|number|key|code|ref)"
@@ -25,6 +26,7 @@ _CLICKS, _VOTES = "label|(is|was)?click(ed)?", "(is)?liked?|thumbsup|votedup"
 FLAGS = f"{_CLICKS}|{_VOTES}|purchased|bought|watched"
 OPINIONS = f"{_RATINGS}|{_VOTES}|(is)?(recommended|favou?rited?)|vote"
 """Where such a column has only 0 and 1, a 0 says "I do not like it", not "nothing happened"."""
+TOTALS = "(grand)?total|all|sum"
 MAYBE_NUMBERS = f"{FLAGS}|score|weight"
 
 # For each role, patterns from the surest to the least sure. The first that matches any column decides.
@@ -48,7 +50,8 @@ PATTERNS = {
     ),
     "rating": (_RATINGS, _CLICKS, _QUANTITIES, FLAGS, "score", "weight"),
     "event": (
-        *("(event|action|behaviou?r|interaction|activity|feedback)(type|name)", "event|action|behaviou?r"),
+        "(event|action|behaviou?r|interaction|activity|feedback)(type|name)",
+        "event|action|behaviou?r",
     ),
     "title": (f"{_ITEMS}(title|name)", "title", f"{_ITEMS}?description"),
 }
@@ -66,7 +69,7 @@ NEITHER = _TYPE("impressions?|shown|exposure|(no|not|un)click(ed)?|viewitemlist|
 
 def plain(name: str) -> str:
     """A name without letter case, spaces, punctuation or a RecBole type such as `:token`."""
-    return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
+    return re.sub(r":(token|float)$|[\W_]", "", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ import pandas as pd
 from ncf_tf.common.arrays import Bools, Floats
 from ncf_tf.reading.options import DecimalMark
 
-_MISSING = ("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
+MISSING = ("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0", "like": "1", "dislike": "-1"}
 _LARGEST = 1e30
 _GROUPING = "[ '\N{RIGHT SINGLE QUOTATION MARK}]"
@@ -29,7 +29,7 @@ def tidy(values: pd.Index) -> pd.Series:
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
     text = text.str.strip()
-    return text.mask(text.str.lower().isin(_MISSING), "")
+    return text.mask(text.str.lower().isin(MISSING), "")
 
 
 def look_numeric(text: pd.Series) -> Bools:
@@ -50,6 +50,8 @@ def parse_numbers(text: pd.Series, decimal: DecimalMark | None, *, doubt_points:
     `doubt_points` is for files from places where 1.234 may well be a whole number.
     """
     text = _without_spaces(text.str.lower().replace(_WORDS))
+    # Accounts write a return as (2) or 2-.
+    text = text.str.replace(r"^\(([0-9.,]+)\)$|^([0-9.,]+)-$", r"-\1\2", regex=True)
     decimal = decimal or evident_mark(text)
     mark = decimal or "."
     if not (fits := _fits(text, mark)).all():

@@ -1,11 +1,13 @@
 """Tables with a row for each user, rewritten with a row for each event."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from ncf_tf.common.errors import DataError
 from ncf_tf.data.ids import as_ids
 from ncf_tf.reading.columns import find_column
-from ncf_tf.reading.names import recognise
+from ncf_tf.reading.names import TOTALS, is_named, recognise
 from ncf_tf.reading.numerals import tidy
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.tables import Table, open_frame
@@ -27,14 +29,18 @@ def as_events(table: Table, options: ReadOptions) -> Table:
     asked = find_column(table, "user", options.columns.get("user", "none"))
     columns = table.read(range(table.width))
     users = columns.pop([*recognise("user", names), 0][0] if asked is None else asked)
-    parts = []
-    for at, cells in columns.items():
-        if matrix:
-            empty = "" if options.unrated == "none" else "|0([.,]0*)?|False"
-            cells = cells[~tidy(pd.Index(cells)).str.fullmatch(empty).to_numpy()]
-            parts.append(pd.DataFrame({"user": users[cells.index], "item": names[at], "rating": cells}))
-        else:
-            parts.append(pd.DataFrame({"user": users, "item": cells})[cells.notna() & (cells != "")])
-    events = open_frame(pd.concat(parts) if parts else pd.DataFrame(), table.name)
+    # A pivot table ends in a row and a column of totals.
+    if matrix and is_named(names[-1], TOTALS):
+        columns.pop(table.width - 1, None)
+    if matrix and len(users) and is_named(str(users.iloc[-1]), TOTALS):
+        columns = {at: cells.iloc[:-1] for at, cells in columns.items()}
+    nothing = ["", *(["0", "0.0", "0,0", "0.00", "False", 0] if matrix and options.unrated != "none" else [])]
+    filled = {at: cells[cells.notna() & ~cells.isin(nothing)] for at, cells in columns.items()}
+    cells = pd.concat(filled or {0: users[:0]})
+    places, rows = (cells.index.get_level_values(level) for level in (0, 1))
+    values = {"item": pd.Index(names)[places], "rating": cells.array} if matrix else {"item": cells.array}
+    frame = pd.DataFrame({"user": users.array[rows], **values})
+    if matrix:
+        frame = frame[(tidy(pd.Index(frame["rating"])) != "").to_numpy()]
     notes = [*table.notes, "Each filled cell counts as a row."]
-    return Table(table.name, events.header, events.sample, events.read, notes, table.separator)
+    return replace(open_frame(frame, table.name), notes=notes, separator=table.separator)

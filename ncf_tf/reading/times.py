@@ -13,7 +13,10 @@ from ncf_tf.reading.numerals import look_numeric, parse_numbers
 from ncf_tf.reading.rows import Rows
 
 _EPOCH_SIZED, _OTHER_UNIT = 1e8, 30
-_YEAR_LAST = r"^(0?[1-9]|[12][0-9]|3[01])(0[1-9]|[12][0-9]|3[01])((?:19|20)[0-9]{2})(?:\.0)?$"
+_SPREADSHEET_1970 = 25_569
+"""A spreadsheet holds a date as a number of days, and shows it so in a cell with no format."""
+_DATES = ".*date.*"
+_YEAR_LAST = r"^(0?[1-9]|[12][0-9]|3[01])(0[1-9]|[12][0-9]|3[01])((?:19|20)?[0-9]{2})(?:\.0)?$"
 
 
 def read_times(rows: Rows) -> Floats | None:
@@ -23,7 +26,7 @@ def read_times(rows: Rows) -> Floats | None:
     form = None if options.time_format in ("unix", "number") else options.time_format
 
     def parse(text: pd.Series) -> Floats:
-        if not form and not options.time_format and _are_digit_dates(text):
+        if _are_digit_dates(rows, text):
             text = text.str.replace(_YEAR_LAST, r"\1/\2/\3", regex=True)
         elif not form and look_numeric(text[text != ""]).sum() > (text != "").sum() / 2:
             return parse_numbers(text, options.decimal)
@@ -32,7 +35,7 @@ def read_times(rows: Rows) -> Floats | None:
         return seconds
 
     column = rows.columns["time"]
-    times = None if form or _are_digit_dates(column[:1000].astype("str")) else plain_times(column)
+    times = None if form or _are_digit_dates(rows, column[:1000].astype("str")) else plain_times(column)
     del column
     if times is None or np.isinf(times).any():
         times = rows.parse("time", parse)
@@ -43,16 +46,19 @@ def read_times(rows: Rows) -> Floats | None:
     if options.time_format == "unix":
         return times / 1000 ** np.floor(np.log10(np.maximum(times / _EPOCH_SIZED, 1)) / 3)
     if options.time_format is None:
+        if rows.is_named("time", _DATES) and np.all(np.isnan(times) | (np.abs(times - 45_000) < 15_000)):
+            return np.round((times - _SPREADSHEET_1970) * 86_400, 3)
         _refuse_mixed_units(rows, times[rows.keep & (times > _EPOCH_SIZED / 1e4)])
     return times
 
 
-def _are_digit_dates(text: pd.Series) -> bool:
+def _are_digit_dates(rows: Rows, text: pd.Series) -> bool:
     """Such as 31012024, which as a number would sort after 01022024. 20240131 sorts as it should."""
-    text = text[text.notna() & (text != "")]
-    return bool(
-        text.str.match(_YEAR_LAST).mean() > 0.9 and not text.str.match("(19|20)..(0.|1[0-2])..").all()
-    )
+    text = text[text.notna() & (text != "")].str.removesuffix(".0")
+    short = rows.is_named("time", _DATES) and (text.str.len() == 6).any()
+    fits = text.str.match(_YEAR_LAST) & (short | (text.str.len() > 6))
+    in_order = text.str.fullmatch("(19|20)..(0[1-9]|1[0-2])(..)?").all()
+    return bool(rows.options.time_format is None and fits.mean() > 0.9 and not in_order)
 
 
 def _refuse_mixed_units(rows: Rows, times: Floats) -> None:

@@ -73,7 +73,7 @@ def test_a_list_gives_an_event_for_each_element(saved, events):
     lines = saved(frame.to_json(orient="records", lines=True), "log.jsonl")
     for source in (frame, lines, saved(frame.to_parquet(), "log.parquet")):
         assert events(load(source)) == BOUGHT
-    for write in (json.dumps, np.array, lambda ids: list(map(str, ids)), lambda ids: str(set(ids))):
+    for write in (json.dumps, np.array, tuple, lambda ids: list(map(str, ids)), lambda ids: str(set(ids))):
         assert (
             events(load(saved(frame.assign(item=[str(write(ids)) for ids in frame["item"]]).to_csv())))
             == BOUGHT

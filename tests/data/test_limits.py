@@ -52,6 +52,11 @@ def test_json_survives_any_block_boundary_but_not_a_cut(array, saved, monkeypatc
         load(saved(text[:-1], "log.json"))
 
 
+def test_a_line_of_separators_is_refused(saved):
+    with pytest.raises(DataError, match="more than 50,000 columns"):
+        load(saved("a," * 60_000))
+
+
 def test_a_long_text_field_is_read(saved, events):
     path = saved(f'user,item,review\na,x,"{"word, " * 24_000}"\nb,y,short\n')
     assert events(load(path)) == [("a", "x"), ("b", "y")]

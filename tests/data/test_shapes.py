@@ -21,6 +21,7 @@ def test_a_sparse_matrix(tmp_path, events):
 def test_a_user_by_item_table(saved, tmp_path, events):
     PIVOT.to_excel(tmp_path / "log.xlsx")
     files = [saved(PIVOT.to_csv()), saved(PIVOT.fillna(0).to_csv(index_label=""), "zeros.csv")]
+    files.append(saved(PIVOT.assign(Total=9).T.assign(All=9).T.to_csv(), "totals.csv"))
     for source in (PIVOT, PIVOT.reset_index(drop=True), PIVOT.reset_index(), tmp_path / "log.xlsx", *files):
         assert events(load(source, layout="matrix")) == EVENTS
     with pytest.raises(DataError, match="--layout matrix"):

@@ -64,6 +64,7 @@ def test_a_list_of_ids(encoding, saved):
         (["1.234,5", "2,25", "1.000"], [1234.5, 2.25, 1000]),
         (["1\xa0234,5", "1'000"], [1234.5, 1000]),
         (["4.5E+00", "\uff14", "1.125"], [4.5, 4, 1.125]),
+        (["(2)", "1.5-", "3"], [-2, -1.5, 3]),
         (["5", "", "n/a", "NULL"], [5, 0, 0, 0]),
         (["True", "no", "YES"], [1, 0, 1]),
     ],
@@ -178,6 +179,12 @@ def test_dates_as_digits(column):
         column("time", ["01022024"])
     with pytest.raises(DataError, match=r"data row 2 .* does not fit"):
         column("time", ["310124", "320124"], time_format="%d%m%y")
+
+
+def test_numbers_in_a_column_of_dates(saved):
+    assert load(saved("user,item,date\na,x,310124\na,y,010224\n")).times[0] == MIDNIGHT
+    assert load(saved("user,item,date\na,x,202401\n")).times[0] == 202401
+    assert load(saved("user,item,order_date\na,x,45322.39583333333\n")).times.tolist() == [MORNING]
 
 
 def test_mixed_units_ask(column):

@@ -35,6 +35,7 @@ def open_delimited(file: File, options: ReadOptions, wanted: Collection[str]) ->
     separator = max(_SEPARATORS, key=lambda separator: _merit(lines, separator, quotes, wanted))
     quotes &= separator != "::"
     rows, line_ends = zip(*_rows("".join(lines), separator, quotes), strict=True)
+    check_size(file.name, 0, max(map(len, rows)))
     top = find_top(file.name, rows, wanted, has_header=options.layout == "matrix")
     if isinstance(file, Path) and len(lines) == SAMPLE_ROWS:
         # Too low an estimate, so that only a file that is surely too long is refused unread.

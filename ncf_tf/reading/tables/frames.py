@@ -39,8 +39,10 @@ def open_sparse(source: Any) -> Table:
             with open_bytes(source) as stream:
                 source = sparse.load_npz(stream)
         users, items, ratings = sparse.find(source)
-    except (ValueError, KeyError) as error:
-        raise DataError(f"{name} is not a sparse matrix of users by items ({error}).") from None
+    except (ValueError, KeyError):
+        raise DataError(
+            f"{name} is no sparse matrix of users by items. Save it with SciPy's save_npz."
+        ) from None
     return open_frame(pd.DataFrame({"user": users, "item": items, "rating": ratings}), name)
 
 

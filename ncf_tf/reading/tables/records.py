@@ -8,7 +8,7 @@ from typing import Any
 
 from ncf_tf.common.errors import DataError
 from ncf_tf.reading.tables.files import BLOCK, MAX_LINE, File, open_text
-from ncf_tf.reading.tables.table import SAMPLE_ROWS, Table, gather
+from ncf_tf.reading.tables.table import SAMPLE_ROWS, Table, check_size, gather
 
 # Numbers stay text, so that long ids keep every digit.
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
@@ -19,6 +19,7 @@ _CHUNK_ROWS = 100_000
 def open_records(file: File, encoding: str | None) -> Table:
     first = list(islice(_records(file, encoding), _CHUNK_ROWS))
     header = list(dict.fromkeys(key for record in first for key in record))
+    check_size(file.name, 0, len(header))
     if not header:
         raise DataError(f"{file.name} is empty, or holds no JSON objects.")
     sample = [[record.get(key, "") for key in header] for record in first[:SAMPLE_ROWS]]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ncf_tf.common.errors import DataError
 
-MAX_ROWS = 100_000_000
+MAX_ROWS, MAX_COLUMNS = 100_000_000, 50_000
 SAMPLE_ROWS = 200
 LAYOUTS = "For a user and many items on each line, say --layout lists; for a column an item, --layout matrix."
 
@@ -37,7 +37,9 @@ class Table:
         return repr(name) if name else f"column {position + 1}"
 
 
-def check_size(name: str, rows: int) -> None:
+def check_size(name: str, rows: int, columns: int = 0) -> None:
+    if columns > MAX_COLUMNS:
+        raise DataError(f"{name} has more than {MAX_COLUMNS:,} columns. Give each event its own row.")
     if rows > MAX_ROWS:
         raise DataError(
             f"{name} has more than {MAX_ROWS:,} rows, the most that can be read. "
