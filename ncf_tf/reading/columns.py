@@ -1,4 +1,4 @@
-"""Decide which column plays which role, by its name and by its first values."""
+"""Decide which column plays which role."""
 
 import re
 from collections.abc import Mapping
@@ -7,23 +7,16 @@ from typing import Any
 import pandas as pd
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.reading import names as usual_names
-from ncf_tf.reading.names import AMOUNTS, PATTERNS, is_named, plain, recognise
-from ncf_tf.reading.numerals import MISSING, look_numeric, tidy
+from ncf_tf.reading.candidates import DATE, TIME, candidates
+from ncf_tf.reading.names import PATTERNS, plain
+from ncf_tf.reading.numerals import tidy
 from ncf_tf.reading.options import Column
 from ncf_tf.reading.tables import Table
 from ncf_tf.reading.tables.table import LAYOUTS
 
 _REQUIRED = ("user", "item")
-_MOST_LISTED, _MOST_TYPES = 30, 12
+_MOST_LISTED = 30
 _RATING = r"(10|[0-9])([.,][0-9]+)?([eE]\+0+)?|"
-_DATE = (
-    r"(?i)([0-9]{1,2}[./-][0-9]{1,2}[./-]([0-9]{2}){1,2}|[0-9]{4}[./-][0-9]{1,2}[./-][0-9]{1,2})([ T,].*)?"
-    r"|(\w+,? )?([0-9]+[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-    r"[a-z]*[ .-]+[0-9]{1,2},? ?[0-9]+\b.*"
-)
-_UNIX = r"1[0-9]{9}([0-9]{3})*(\.[0-9]+)?|20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]"
-_TIME = rf"{_DATE}|[0-9]{{9,}}(\.0)?"
 
 
 def names_among(asked: Mapping[str, Column]) -> list[str]:
@@ -64,7 +57,7 @@ def choose_columns(
             # The column that had the role before keeps it, even beside a likelier one.
             found = [at for at in free if earlier and plain(table.header[at]) == earlier]
         if not found and (role in _REQUIRED or ("user" in roles and "item" in roles)):
-            found = _candidates(table, role, free, before)
+            found = candidates(table, role, free, before)
         if len(found) > 1 and role != "title":
             raise DataError(
                 f"The {role} in {table.name} could be {' or '.join(map(table.label, found))}. "
@@ -88,81 +81,6 @@ def remember_columns(table: Table, roles: Mapping[str, int]) -> dict[str, Any]:
         "positions": dict(roles),
         "width": table.width,
     }
-
-
-def _candidates(table: Table, role: str, free: list[int], before: Mapping[str, Any]) -> list[int]:
-    """The columns that suit a role best. Several are a doubt."""
-    names = [table.header[at] if table.header and at in free else "" for at in range(table.width)]
-    if role == "rating":
-        # Amounts and ratings are on different scales, so one cannot stand in for the other.
-        earlier = before.get("names", {}).get(role)
-        for at, name in enumerate(names):
-            words = (
-                is_named(name, usual_names.MAYBE_NUMBERS)
-                and look_numeric(pd.Series(_cells(table, at), dtype="str")).sum() < len(_cells(table, at)) / 2
-            )
-            if words or (earlier and is_named(name, AMOUNTS) != is_named(earlier, AMOUNTS)):
-                names[at] = ""
-    found = recognise(role, names)
-    if role == "user" and len(found) == 1:
-        return found + _rival_users(table, found[0], names)
-    # A later file gains no role by its values alone, or it would not fit the earlier events.
-    if "positions" in before and role not in before["positions"]:
-        return found
-    if role == "time" and all(
-        is_named(names[at], f"{usual_names.CLOCKS}|{usual_names.POSITIONS}") for at in found
-    ):
-        free = [at for at in free if not is_named(names[at], f"{usual_names.OTHER_DATES}|.*{usual_names.ID}")]
-        dated = [at for at in free if _holds(table, at, _DATE)] or [
-            at for at in free if _holds(table, at, _UNIX)
-        ]
-        return found if any(_holds(table, at, _TIME) for at in found) else dated or found
-    if role == "event" and not found:
-        against = f"{usual_names.DISLIKES}|{usual_names.RETURNS}"
-        few = {at: cells for at in free if len(cells := set(_cells(table, at))) <= _MOST_TYPES}
-        named = [at for at in few if is_named(names[at], usual_names.MAYBE_EVENTS)]
-        known = [at for at in few if any(is_named(cell, usual_names.LIKES) for cell in few[at])]
-        negative = [at for at in {*named, *known} if any(is_named(cell, against) for cell in few[at])]
-        return sorted(negative) or [at for at in named if at in known][:1]
-    return found
-
-
-def _rival_users(table: Table, user: int, names: list[str]) -> list[int]:
-    """Other columns that may name the person, where the likeliest is a session or is mostly empty."""
-    users = [row[user] for row in table.sample]
-    names = [
-        "" if at == user or is_named(name, usual_names.SESSIONS) else name for at, name in enumerate(names)
-    ]
-    if not is_named((table.header or names)[user], usual_names.SESSIONS):
-        others = recognise("user", names) if users.count("") > len(users) / 2 else []
-        return [at for at in others if len(_cells(table, at)) > len(users) / 2]
-    rivals, sessions = [], len(set(users))
-    for at, name in enumerate(names):
-        cells = [row[at] for row in table.sample]
-        # A person has several sessions, but a session has one person.
-        fits = sessions / 10 < len(set(cells)) > 1 and len(set(zip(users, cells, strict=True))) == sessions
-        telling = is_named(name, f".*({usual_names.ID}|email|login)") or len(users) > sessions + 20
-        if (
-            name
-            and fits
-            and telling
-            and not _holds(table, at, _TIME)
-            and not any(recognise(r, [name]) for r in PATTERNS)
-        ):
-            rivals.append(at)
-    return rivals
-
-
-def _cells(table: Table, position: int) -> list[str]:
-    """The first values of a column, less those that are missing."""
-    return [row[position][:100] for row in table.sample if row[position].lower() not in MISSING]
-
-
-def _holds(table: Table, position: int, pattern: str) -> bool:
-    cells = _cells(table, position)
-    return sum(bool(re.fullmatch(pattern, cell)) for cell in cells) > max(
-        0.9 * len(cells), len(table.sample) / 2
-    )
 
 
 def find_column(table: Table, role: str, column: Column) -> int | None:
@@ -194,13 +112,13 @@ def _by_convention(table: Table) -> dict[str, int]:
         cells = tidy(pd.Index([row[position] for row in table.sample])).tolist()
         if all(re.fullmatch(_RATING, cell) for cell in cells) and len(roles) == 2:
             roles["rating"] = position
-        elif all(re.fullmatch(_TIME, cell) for cell in cells if cell) and "time" not in roles:
+        elif all(re.fullmatch(TIME, cell) for cell in cells if cell) and "time" not in roles:
             roles["time"] = position
         else:
             return {}
     ids = tidy(pd.Index([cell for row in table.sample for cell in row[:2]]))
     # A date is no id, and neither are numbers with another separator between them.
-    odd = ids.str.fullmatch(rf"{_DATE}|[0-9]+([ ,;|][0-9.]+)+").mean() > 0.4
+    odd = ids.str.fullmatch(rf"{DATE}|[0-9]+([ ,;|][0-9.]+)+").mean() > 0.4
     return roles if filled[:2] == [0, 1] and not odd else {}
 
 

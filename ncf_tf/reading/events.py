@@ -10,7 +10,7 @@ from ncf_tf.data.interactions import Interactions, Origin
 from ncf_tf.data.vocabulary import compact
 from ncf_tf.reading.columns import remember_columns
 from ncf_tf.reading.feedback import read_feedback
-from ncf_tf.reading.identifiers import read_ids
+from ncf_tf.reading.identifiers import read_users_and_items
 from ncf_tf.reading.names import AMOUNTS
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.rows import Rows
@@ -22,7 +22,7 @@ from ncf_tf.reading.titles import commonest_titles
 def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, dislikes: bool) -> Interactions:
     """Apply the reading rules to the columns that `roles` names."""
     rows = Rows(table, roles, options)
-    (user_ids, users), (item_ids, items) = read_ids(rows)
+    (user_ids, users), (item_ids, items) = read_users_and_items(rows)
     values: dict[str, Any] = {**read_feedback(rows, dislikes), "times": read_times(rows)}
     titles = (
         commonest_titles(item_ids, items, *rows.text("title"), rows.keep) if "title" in rows.columns else {}

@@ -22,7 +22,7 @@ _RARE = 4
 _ROUNDED = r"(?i)[0-9]([.,][0-9]{1,16})?e\+(1[1-9]|[2-9][0-9])"
 
 
-def read_ids(rows: Rows) -> list[tuple[pd.Index, Ints]]:
+def read_users_and_items(rows: Rows) -> list[tuple[pd.Index, Ints]]:
     """Return the vocabulary and each row's place in it, for users and for items."""
     item = _split_lists(rows, *rows.text("item"))
     texts = {"user": rows.text("user"), "item": item}

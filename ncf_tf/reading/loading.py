@@ -139,6 +139,9 @@ def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Int
 def _events(table: Table, options: ReadOptions, as_test: bool, classic: bool = False) -> Interactions:
     """`classic` is for the papers' data sets, which keep the papers' protocol."""
     asked = options.columns
+    if options.missing_ids is None and (classic or table.numbered or options.layout == "matrix"):
+        # Here 0 is the first user or item, however busy.
+        options = options.changed(missing_ids=[])
     if options.layout in ("matrix", "lists"):
         table, asked = as_events(table, options), {role: c for role, c in asked.items() if role == "rating"}
     if as_test:

@@ -39,7 +39,7 @@ def as_events(table: Table, options: ReadOptions) -> Table:
     cells = pd.concat(filled or {0: users[:0]})
     places, rows = (cells.index.get_level_values(level) for level in (0, 1))
     values = {"item": pd.Index(names)[places], "rating": cells.array} if matrix else {"item": cells.array}
-    frame = pd.DataFrame({"user": users.array[rows], **values})
+    frame = pd.DataFrame({"user": users.array[rows.to_numpy()], **values})
     if matrix:
         frame = frame[(tidy(pd.Index(frame["rating"])) != "").to_numpy()]
     notes = [*table.notes, "Each filled cell counts as a row."]

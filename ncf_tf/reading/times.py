@@ -56,7 +56,7 @@ def _are_digit_dates(rows: Rows, text: pd.Series) -> bool:
     """Such as 31012024, which as a number would sort after 01022024. 20240131 sorts as it should."""
     text = text[text.notna() & (text != "")].str.removesuffix(".0")
     short = rows.is_named("time", _DATES) and (text.str.len() == 6).any()
-    fits = text.str.match(_YEAR_LAST) & (short | (text.str.len() > 6))
+    fits = text.str.match(_YEAR_LAST) & (text.str.len() > (0 if short else 6))
     in_order = text.str.fullmatch("(19|20)..(0[1-9]|1[0-2])(..)?").all()
     return bool(rows.options.time_format is None and fits.mean() > 0.9 and not in_order)
 

@@ -125,6 +125,7 @@ def test_targets_are_likes_on_the_training_scale_and_dislikes_stay_seen(logged, 
         ("quantity", "x:1 y:2", "x:-1 y:-1", "ay", "ax"),
         ("rating", "x:10 y:1", "x:4 y:6", "ay", "ax"),
         ("event", "x:view y:view", "x:dislike", "ay", "ax"),
+        ("status", "x:shipped y:shipped", "x:returned", "ay", "ax"),
     ],
 )
 def test_an_update_changes_what_earlier_events_mean(story, tmp_path, column, first, later, liked, disliked):

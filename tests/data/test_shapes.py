@@ -18,6 +18,10 @@ def test_a_sparse_matrix(tmp_path, events):
         assert events(load(source)) == EVENTS
 
 
+def test_the_first_row_of_a_matrix_is_a_user_however_busy():
+    assert len(load(sparse.csr_array([[1] * 9, [1] + [0] * 8]))) == 10
+
+
 def test_a_user_by_item_table(saved, tmp_path, events):
     PIVOT.to_excel(tmp_path / "log.xlsx")
     files = [saved(PIVOT.to_csv()), saved(PIVOT.fillna(0).to_csv(index_label=""), "zeros.csv")]

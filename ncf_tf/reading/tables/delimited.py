@@ -23,6 +23,7 @@ from ncf_tf.reading.tables.table import LAYOUTS, SAMPLE_ROWS, Table, check_size,
 _SEPARATORS = ("\t", ";", "::", ",", "|", " ")
 _UNIT_SEPARATOR, _END = "\x1f", "\x1e"
 _STRAY = "If quotes are only text in this file, say --no-quotes."
+# The module refuses a field of over 128 KB, and has only this setting for the whole process.
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE))
 
 
@@ -56,6 +57,7 @@ def open_delimited(file: File, options: ReadOptions, wanted: Collection[str]) ->
                     raise DataError(f"Line {line + bad.args[0]:,} of {file.name} {bad.args[1]}") from None
                 columns = (block[at] for at in block) if quotes and '"' in text else ()
                 for cell in chain.from_iterable(cells[cells.str.contains("\n")] for cells in columns):
+                    # Swallowed rows bring their separators with them, though some may be short of fields.
                     breaks = len(re.findall(r"\n(?!\n)", cell))
                     if not options.quotes and len(between_fields.findall(cell)) > 0.7 * breaks * (width - 1):
                         raise DataError(
@@ -101,7 +103,7 @@ def _normalised(text: str, separator: str) -> tuple[str, str]:
 def _rows(text: str, separator: str, quotes: bool) -> list[tuple[list[str], int]]:
     """Rows of any width, each with the line on which it ends."""
     text, separator = _normalised(text, separator)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=0 if quotes else csv.QUOTE_NONE)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, quotechar='"' if quotes else None)
     return [(row, reader.line_num) for row in reader] or [([], 1)]
 
 
@@ -128,10 +130,10 @@ def _parse_block(
     block = _parse(text, separator, width, quotes)
     if block is None:
         rest = io.StringIO()
-        while (
-            (line := stream.readline(MAX_LINE - rest.tell())) and rest.write(line) and not line.count('"') % 2
-        ):
-            pass
+        for line in iter(lambda: stream.readline(MAX_LINE - rest.tell()), ""):
+            rest.write(line)
+            if line.count('"') % 2:
+                break
         block = _parse(text := text + rest.getvalue(), separator, width, quotes)
     if block is None:
         line_ends = [0, *(end for _, end in _rows(text, separator, quotes))]
@@ -162,10 +164,10 @@ def _parse(text: str, separator: str, width: int, quotes: bool) -> pd.DataFrame 
             return block[:-1].fillna("") if block.iat[-1, 0] == _END else None
     except pa.ArrowInvalid:
         pass
-    rows = _rows(text, separator, quotes)
+    rows, remedy = _rows(text, separator, quotes), _STRAY if '"' in text else LAYOUTS
     row, end = next((r for r in rows if len(r[0]) > width + 1 or "".join(r[0][width:]).strip()), rows[-1])
     raise _BadLine(
         end,
         f"has more than {width} fields: {separator.join(row)[:80]!r}. Put quotes around values that hold the "
-        f"separator. {_STRAY if chr(34) in text else LAYOUTS}",
+        f"separator. {remedy}",
     )

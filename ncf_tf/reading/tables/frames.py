@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,9 @@ def open_sparse(source: Any) -> Table:
         raise DataError(
             f"{name} is no sparse matrix of users by items. Save it with SciPy's save_npz."
         ) from None
-    return open_frame(pd.DataFrame({"user": users, "item": items, "rating": ratings}), name)
+    return replace(
+        open_frame(pd.DataFrame({"user": users, "item": items, "rating": ratings}), name), numbered=True
+    )
 
 
 def open_parquet(file: File) -> Table:

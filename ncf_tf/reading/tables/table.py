@@ -26,6 +26,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
     separator: str | None = None
     """For a workbook with numbers written as text, the one that a spreadsheet would save it with."""
+    numbered: bool = False
+    """The ids are row and column numbers."""
 
     @property
     def width(self) -> int:

@@ -1,0 +1,98 @@
+"""The columns that suit a role, by their names and their first values. Several are a doubt."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from ncf_tf.reading import names as usual
+from ncf_tf.reading.names import is_named, recognise
+from ncf_tf.reading.numerals import MISSING, look_numeric
+from ncf_tf.reading.tables import Table
+
+DATE = (
+    r"(?i)([0-9]{1,2}[./-][0-9]{1,2}[./-]([0-9]{2}){1,2}|[0-9]{4}[./-][0-9]{1,2}[./-][0-9]{1,2})([ T,].*)?"
+    r"|(\w+,? )?([0-9]+[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"[a-z]*[ .-]+[0-9]{1,2},? ?[0-9]+\b.*"
+)
+TIME = rf"{DATE}|[0-9]{{9,}}(\.0)?"
+_DATE_AS_NUMBER = r"1[1-9][0-9]{8}([0-9]{3})*(\.[0-9]+)?|20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]"
+_MOST_TYPES = 12
+
+
+def candidates(table: Table, role: str, free: list[int], before: Mapping[str, Any]) -> list[int]:
+    """`free` holds the columns that have no role yet, and `before` what an earlier file's reading found."""
+    header = table.header or [""] * table.width
+    names = {at: header[at] for at in free}
+    if role == "rating":
+        earlier = before.get("names", {}).get(role)
+        names = {at: name for at, name in names.items() if _may_rate(name, _cells(table, at), earlier)}
+    found = recognise(role, [names.get(at, "") for at in range(table.width)])
+    if role == "user" and len(found) == 1:
+        return found + _rival_users(table, found[0], names)
+    # Times that an earlier file did without would not fit its events.
+    if role == "time" and role in before.get("positions", [role]):
+        return _times(table, found, names)
+    return _event_types(table, names) if role == "event" and not found else found
+
+
+def _may_rate(name: str, cells: list[str], earlier: str | None) -> bool:
+    # Amounts and ratings are on different scales, so one cannot stand in for the other.
+    if earlier and is_named(name, usual.AMOUNTS) != is_named(earlier, usual.AMOUNTS):
+        return False
+    doubtful = is_named(name, usual.MAYBE_NUMBERS)
+    return not doubtful or look_numeric(pd.Series(cells, dtype="str")).sum() >= len(cells) / 2
+
+
+def _times(table: Table, named: list[int], names: Mapping[int, str]) -> list[int]:
+    """Dates under any name beat a `time` or a `position` that holds something else."""
+    vague = f"{usual.CLOCKS}|{usual.POSITIONS}"
+    if any(not is_named(names[at], vague) or _holds(table, at, TIME) for at in named):
+        return named
+    others = [at for at, name in names.items() if not is_named(name, f"{usual.OTHER_DATES}|.*{usual.ID}")]
+    dated = ([at for at in others if _holds(table, at, form)] for form in (DATE, _DATE_AS_NUMBER))
+    return next(filter(None, dated), named)
+
+
+def _event_types(table: Table, names: Mapping[int, str]) -> list[int]:
+    """A column of a few words, with a name such as `status` or with both likes and dislikes."""
+    few = {at: cells for at in names if 0 < len(cells := set(_cells(table, at))) <= _MOST_TYPES}
+    named = [at for at in few if is_named(names[at], usual.MAYBE_EVENTS)]
+    liking, against = (
+        [at for at in few if any(is_named(cell, kind) for cell in few[at])]
+        for kind in (usual.LIKES, f"{usual.DISLIKES}|{usual.RETURNS}")
+    )
+    return [at for at in against if at in named + liking] or sorted(named, key=lambda at: at not in liking)[
+        :1
+    ]
+
+
+def _rival_users(table: Table, user: int, names: Mapping[int, str]) -> list[int]:
+    """Other columns that may name the person, where the likeliest is mostly empty or is a session."""
+    users = [row[user] for row in table.sample]
+    others = {at: name for at, name in names.items() if at != user and not is_named(name, usual.SESSIONS)}
+    if not is_named(names[user], usual.SESSIONS):
+        fuller = (at for at in others if min(users.count(""), len(_cells(table, at))) > len(users) / 2)
+        return [at for at in fuller if recognise("user", [others[at]])]
+    rivals, sessions = [], len(set(users))
+    for at, name in others.items():
+        # A person has several sessions, but a session has one person.
+        pairs = {(row[user], row[at]) for row in table.sample}
+        fits = len(pairs) == sessions and len({person for _, person in pairs}) > max(1, sessions / 10)
+        telling = is_named(name, f".*({usual.ID}|email|login)") or len(users) > sessions + 20
+        other_role = _holds(table, at, TIME) or any(recognise(role, [name]) for role in usual.PATTERNS)
+        if fits and telling and not other_role:
+            rivals.append(at)
+    return rivals
+
+
+def _cells(table: Table, position: int) -> list[str]:
+    """The first values of a column, less those that are missing."""
+    return [row[position][:100] for row in table.sample if row[position].lower() not in MISSING]
+
+
+def _holds(table: Table, position: int, pattern: str) -> bool:
+    cells = _cells(table, position)
+    matches = sum(bool(re.fullmatch(pattern, cell)) for cell in cells)
+    return matches > max(0.9 * len(cells), len(table.sample) / 2)
