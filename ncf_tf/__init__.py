@@ -8,9 +8,11 @@ from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import DataError, NcfError, RefusedError, RunError, SettingsError, TrainingError
 
 if TYPE_CHECKING:
+    from ncf_tf.api.evaluation import evaluate
     from ncf_tf.api.fusion import fuse
-    from ncf_tf.api.recommender import Recommender, evaluate
+    from ncf_tf.api.recommender import Recommender
     from ncf_tf.data import Interactions, split
+    from ncf_tf.jobs.compare import compare
     from ncf_tf.models import DMF, GMF, MLP, HistoryMF, Model, NeuMF, NeuralModel
     from ncf_tf.reading import load
     from ncf_tf.sampling.negatives import negative_samples
@@ -32,6 +34,7 @@ __all__ = [
     "RunError",
     "SettingsError",
     "TrainingError",
+    "compare",
     "evaluate",
     "fuse",
     "load",
@@ -40,7 +43,8 @@ __all__ = [
 ]
 _HOMES = {
     "Recommender": "api.recommender",
-    "evaluate": "api.recommender",
+    "compare": "jobs.compare",
+    "evaluate": "api.evaluation",
     "fuse": "api.fusion",
     "negative_samples": "sampling.negatives",
 }

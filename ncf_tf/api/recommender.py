@@ -15,9 +15,8 @@ from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.errors import DataError, RunError, SettingsError, TrainingError
 from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable
-from ncf_tf.evaluation import Holdout, rank_full, rank_sampled
 from ncf_tf.evaluation.affinity import affinity
-from ncf_tf.evaluation.validation import Horizon, ValidationSplit, papers_protocol
+from ncf_tf.evaluation.validation import Horizon, ValidationSplit
 from ncf_tf.models import Fitted, Model, NeuralModel, State
 from ncf_tf.models.neural import FittedNetwork
 from ncf_tf.models.pretraining import fine_tuned
@@ -62,7 +61,7 @@ class Recommender:
         """Make an untrained `network` for `train`, to look at or to train with Keras's own `fit`."""
         if not isinstance(self.model, NeuralModel):
             raise SettingsError(f"{self.model.name} is not a network. Call fit.")
-        self.seed = seed
+        self.seed, self.metadata = seed, {}
         self.fitted = self.model.untrained(_trainable(train), self.context(), Horizon())
         return self
 
@@ -310,24 +309,3 @@ def _trainable(train: Interactions) -> Interactions:
     train = _log(train).for_training()
     check_trainable(train)
     return train
-
-
-def evaluate(model: Recommender, test: Interactions, k: int = 10) -> dict[str, Any]:
-    """Return `full` metrics, `sampled` ones under the papers' protocol, and who was `evaluated`."""
-    train = model.interactions
-    sampled = papers_protocol(train) or bool(test.negatives)
-    repeats = model.training.allow_repeats
-    holdout = Holdout.build(
-        train, scorable(train, test, repeats), allow_repeats=repeats, sampled=sampled, seed=model.seed
-    )
-    require_users(holdout)
-    results: dict[str, Any] = {"full": rank_full(model.scores, holdout, k).means()}
-    if sampled:
-        results["sampled"] = rank_sampled(model.pair_scores, holdout, k).means()
-    return results | {"evaluated": {"users": len(holdout), "skipped": holdout.skipped}}
-
-
-def require_users(holdout: Holdout) -> None:
-    if not len(holdout):
-        reasons = "; ".join(f"{count:,} {reason}" for reason, count in holdout.skipped.items())
-        raise DataError(f"No user can be evaluated ({reasons}). Give events that the model has not learned.")

@@ -11,6 +11,7 @@ import typer
 
 import ncf_tf
 from ncf_tf.cli import inference, inspection, training
+from ncf_tf.cli.config import Configurable
 from ncf_tf.cli.options import with_groups
 from ncf_tf.cli.printing import plain
 from ncf_tf.common.progress import console, logger
@@ -30,7 +31,7 @@ COMMANDS = (
     training.rollback,
 )
 for command in COMMANDS:
-    app.command()(with_groups(command))
+    app.command(cls=Configurable)(with_groups(command))
 
 
 def _print_version(asked: bool) -> None:

@@ -3,12 +3,12 @@
 import io
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ncf_tf.cli import printing
-from ncf_tf.cli.options import Publishing, Reading, Run
+from ncf_tf.cli.options import Cutoffs, Publishing, Reading, Run, names
 from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import DataError, SettingsError
 from ncf_tf.common.progress import logger, track
@@ -116,22 +116,16 @@ def evaluate(
     run: Run,
     reading: Reading,
     data: Annotated[str, typer.Option(metavar="FILE", help="Events that the run has not learned from.")],
-    k: K = 10,
+    k: Cutoffs = None,
+    baselines: Annotated[
+        str, typer.Option(metavar="NAMES", help="With commas between, or 'all' that suit the log.")
+    ] = "popularity",
 ) -> None:
-    """Score a saved run on other interactions, beside popularity."""
+    """Score a saved run on other interactions, beside baselines."""
     model = open_run(run)
-    from ncf_tf.api.recommender import require_users
-    from ncf_tf.data import scorable
-    from ncf_tf.evaluation import Assessment, Holdout, fit_baselines
+    from ncf_tf.api.evaluation import beside_baselines
 
-    log, repeats = model.interactions, model.training.allow_repeats
-    test = reading.load(data, like=log)
-    printing.data_summary(test.summary())
-    test = scorable(log, test.given_test or test, repeats)
-    require_users(Holdout.build(log, test, allow_repeats=repeats))
-    common: dict[str, Any] = {"k": k, "seed": model.seed, "allow_repeats": repeats}
-    baselines = fit_baselines(log, names=["popularity"], **common)
-    tested = Assessment(log, test, baselines, sampled=bool(test.negatives), **common).of(
-        {model.model.name: model.scores}
-    )
-    printing.results({"data": test.summary(), "k": k, **tested})
+    log = reading.load(data, like=model.interactions)
+    printing.data_summary(log.summary())
+    test, chosen = log.given_test or log, None if baselines == "all" else names(baselines)
+    printing.results(beside_baselines(model, test, k or 10, chosen, sampled=bool(test.negatives)))

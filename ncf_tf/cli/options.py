@@ -198,13 +198,26 @@ class Learning:
         } | named
 
 
+Cutoffs = Annotated[
+    list[int] | None,
+    _testing("-k", min=1, help="The length of the lists that are scored; 10 by default. Repeatable."),
+]
+
+
+def names(text: str) -> list[str]:
+    """In lower case, but for a model named as module:Class."""
+    return list(
+        dict.fromkeys(name if ":" in name else name.lower() for name in text.replace(",", " ").split())
+    )
+
+
 @dataclass
 class Testing:
     split: Annotated[
         Literal["time", "leave-one-out", "random"] | None,
         _testing(help="By default time where there are times, else random; leave-one-out for MovieLens."),
     ] = None
-    k: Annotated[int, _testing("-k", help="The length of the lists that are scored.", show_default=True)] = 10
+    k: Cutoffs = None
     allow_repeats: Annotated[
         bool,
         _testing("--allow-repeats", help="Items a user already has may be recommended and count as hits."),
@@ -216,6 +229,9 @@ class Testing:
     seed: Annotated[
         int, _testing(min=0, max=2**32 - 1, help="For the split, the weights and the sampling.")
     ] = 0
+    seeds: Annotated[
+        int, _testing(min=1, help="Train with this many seeds, from --seed on, and show the spread.")
+    ] = 1
 
 
 @dataclass

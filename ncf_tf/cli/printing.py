@@ -60,7 +60,7 @@ def data_summary(data: Mapping[str, Any]) -> None:
 
 
 def results(metrics: Mapping[str, Any]) -> None:
-    evaluated, k = metrics["evaluated"], metrics["k"]
+    evaluated = metrics["evaluated"]
     sample = f", a seeded sample of {evaluated['users_available']:,}" if evaluated["sample"] else ""
     split = f", {metrics['split']} split" if "split" in metrics else ""
     _show("", f"Test on {metrics['data']['name']}{split}: {evaluated['users']:,} users{sample}")
@@ -68,21 +68,40 @@ def results(metrics: Mapping[str, Any]) -> None:
         _show(f"  Left out: {count:,} {reason}")
     if evaluated["unknown_targets"]:
         _show(f"  Misses for everyone: {evaluated['unknown_targets']:,} test items that are not in training")
-    for protocol in metrics["test"] if evaluated["users"] else ():
-        shown = ["HR", "NDCG", "Recall", "Precision", "MRR"]
-        columns = [f"{name}@{k}" for name in shown] + ["Coverage"] * (protocol == "full")
-        table = _table(["", *columns], set(columns))
-        for name, result in (metrics["models"] | metrics["baselines"]).items():
-            cells = [f"{result[protocol][f'{metric.lower()}@{k}']:.4f}" for metric in shown]
-            cells += [f"{result['catalogue'].get('coverage', 0):.0%}"] * (protocol == "full")
-            table.add_row(name, *cells, style="bold" if name in metrics["models"] else None)
-        _show("", PROTOCOLS[protocol], table)
+    for protocol, figures in metrics["test"].items() if evaluated["users"] else ():
+        ks = [int(key.removeprefix("hr@")) for key in figures if key.startswith("hr@")]
+        _show("", PROTOCOLS[protocol], *(_figures(metrics, protocol, k) for k in ks))
+        if "seeds" in metrics:
+            _spread(metrics["seeds"], protocol, ks)
     _show(
         "", *(f"{name}: {note}" for name, result in metrics["baselines"].items() for note in result["notes"])
     )
     if len(metrics["models"]) > 1:
         _comparison(metrics)
     _show(metrics["verdict"]["text"])
+
+
+def _figures(metrics: Mapping[str, Any], protocol: str, k: int) -> Table:
+    keys = [f"{name}@{k}" for name in ("HR", "NDCG", "Recall", "Precision", "MRR")]
+    coverage = protocol == "full" and k == metrics["k"]
+    columns = keys + ["Coverage"] * coverage
+    table = _table(["", *columns], set(columns))
+    for name, result in (metrics["models"] | metrics["baselines"]).items():
+        cells = [f"{result[protocol][key.lower()]:.4f}" for key in keys]
+        cells += [f"{result['catalogue'].get('coverage', 0):.0%}"] * coverage
+        table.add_row(name, *cells, style="bold" if name in metrics["models"] else None)
+    return table
+
+
+def _spread(seeds: Mapping[str, Any], protocol: str, ks: list[int]) -> None:
+    columns = [f"{name}@{k}" for k in ks for name in ("HR", "NDCG")]
+    table = _table(["", *columns], set(columns))
+    for name, result in seeds["models"].items():
+        table.add_row(
+            name, *("{mean:.4f} +- {std:.4f}".format(**result[protocol][c.lower()]) for c in columns)
+        )
+    first, *_, last = seeds["seeds"]
+    _show("", f"That was seed {first}. The mean and standard deviation over seeds {first} to {last}:", table)
 
 
 def _comparison(metrics: Mapping[str, Any]) -> None:

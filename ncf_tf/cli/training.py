@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ncf_tf.cli import printing
-from ncf_tf.cli.options import Learning, Publishing, Reading, Run, Saving, Source, Testing, given
+from ncf_tf.cli.config import Config
+from ncf_tf.cli.options import Learning, Publishing, Reading, Run, Saving, Source, Testing, given, names
 from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import RefusedError, SettingsError
 from ncf_tf.common.progress import logger
@@ -30,6 +31,7 @@ def train(
     saving: Saving,
     publishing: Publishing,
     model: Annotated[str, typer.Option(help="gmf, mlp, neumf, dmf or history.")] = "neumf",
+    config: Config = None,
 ) -> None:
     """Read data, train a model, test it against baselines, save the run and export it."""
     _run([model], source, reading, learning, testing, saving, publishing)
@@ -51,6 +53,7 @@ def compare(
     trials: Annotated[
         int, typer.Option(min=0, help="Tune the best model this many times. Needs Optuna.")
     ] = 0,
+    config: Config = None,
 ) -> None:
     """Train every model on one split, then save and export the best on validation."""
     chosen = names(models) if models else None
@@ -67,6 +70,7 @@ def update(
     ] = None,
     learning_rate: Annotated[float | None, typer.Option(help="By default the run's.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="By default the run's.")] = None,
+    config: Config = None,
 ) -> None:
     """Continue a run with new events, and publish it only if it is no worse. A refusal exits with 3."""
     import_tensorflow()
@@ -125,22 +129,24 @@ def _run(
     printing.data_summary(log.summary())
     import_tensorflow()
     from ncf_tf.jobs import train as job
+    from ncf_tf.jobs.experiment import Plan
     from ncf_tf.jobs.workspace import Destination
     from ncf_tf.models import MODELS
 
     models = models or [name for name, model in MODELS.items() if model.paper or not learning.preset]
-    settings = {"k": testing.k, "allow_repeats": testing.allow_repeats} | learning.settings()
+    settings = {"k": (testing.k or [10])[0], "allow_repeats": testing.allow_repeats} | learning.settings()
     candidates = [_recommender(name, learning.preset, settings) for name in models]
-    plan = job.Plan(
-        split=testing.split or ("leave-one-out" if learning.preset and not log.given_test else None),
-        seed=testing.seed,
+    split = testing.split or ("leave-one-out" if learning.preset and not log.given_test else None)
+    plan = Plan(
+        k=list(dict.fromkeys([candidates[0].training.k, *(testing.k or [])])),
+        seeds=list(range(testing.seed, testing.seed + testing.seeds)),
         baselines=names(testing.baselines) if testing.baselines else None,
         **budget,
     )
     out = saving.out or _new_folder(candidates[0].model.name if len(candidates) == 1 else "compare")
     destination = Destination(out, saving.resume, saving.overwrite)
     try:
-        outcome = job.train(log, candidates, plan, destination, publishing.target())
+        outcome = job.train(log, split, candidates, plan, destination, publishing.target())
     except KeyboardInterrupt:
         logger.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
         raise
@@ -152,10 +158,6 @@ def _run(
         printing.places(out, None)
         command = f"ncf-tf export {shlex.quote(str(out))} --force"
         raise RefusedError(f"{outcome.version} The run is kept, so this is enough: {command}")
-
-
-def names(text: str) -> list[str]:
-    return list(dict.fromkeys(text.lower().replace(",", " ").split()))
 
 
 def _recommender(name: str, preset: str | None, settings: dict[str, Any]) -> "Recommender":

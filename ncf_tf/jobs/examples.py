@@ -15,7 +15,7 @@ def sample_users(recommender: Recommender) -> list[Example]:
     """Users with a short, a usual and a long history."""
     log = recommender.interactions
     histories = log.histories
-    by_length = np.argsort(histories.lengths, kind="stable")
+    by_length = np.argsort(histories.lengths, kind="stable")[np.count_nonzero(histories.lengths == 0) :]
     examples, explains = [], recommender.fitted.scorer.explains
 
     def titles(items: Iterable[str]) -> list[str]:

@@ -11,8 +11,8 @@ from ncf_tf.data.splitting import times_differ
 STRETCHES = 4
 MARGIN = 0.2
 """How far above the usual share of unknown ids an extract may surely be."""
-MARGIN_WITHOUT_TIMES = 0.5
-"""Such a log cannot show how fast ids arrive, so its usual share is too low."""
+WIDE_MARGIN = 0.5
+"""For a log that cannot show how fast ids arrive: one without times, or without its rare ids."""
 FEWEST_UNKNOWN = 10
 
 
@@ -27,10 +27,11 @@ class Novelty(NamedTuple):
 
 def unusual_novelty(log: Interactions, fresh: Interactions) -> Novelty | None:
     """Each id counts once, so one best-selling launch or one large new customer is nothing unusual."""
+    rare = sum(count for reason, count in log.origin.rows_dropped.items() if "-events" in reason)
     if log.times is not None and times_differ(log.times):
-        order, margin = np.argsort(log.times, kind="stable"), MARGIN
+        order, margin = np.argsort(log.times, kind="stable"), WIDE_MARGIN if rare else MARGIN
     else:
-        order, margin = np.random.default_rng(0).permutation(len(log)), MARGIN_WITHOUT_TIMES
+        order, margin = np.random.default_rng(0).permutation(len(log)), WIDE_MARGIN
     sides = {
         "item": (log.item_ids, log.items, fresh.item_ids),
         "user": (log.user_ids, log.users, fresh.user_ids),
@@ -39,7 +40,7 @@ def unusual_novelty(log: Interactions, fresh: Interactions) -> Novelty | None:
         unknown = ids[known.get_indexer(ids) < 0]
         if len(unknown) < FEWEST_UNKNOWN:
             continue
-        usual = _usual_share(rows[order], len(fresh))
+        usual = max(_usual_share(rows[order], len(fresh)), rare / (rare + len(log)))
         # The lower end of the share's exact 95% interval.
         least = special.betaincinv(len(unknown), len(ids) - len(unknown) + 1, 0.025)
         if least > usual + margin:

@@ -2,7 +2,7 @@
 
 import importlib.util
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from ncf_tf.api.recommender import Recommender
 from ncf_tf.common.errors import SettingsError, TrainingError
 from ncf_tf.common.progress import logger
 from ncf_tf.evaluation.validation import ValidationSplit
+from ncf_tf.models import Model
 from ncf_tf.training.loop import Session
 
 RATES = (0.00025, 0.004)
@@ -18,6 +19,11 @@ RATES = (0.00025, 0.004)
 def check_trials(trials: int) -> None:
     if trials and not importlib.util.find_spec("optuna"):
         raise SettingsError("--trials needs Optuna. Install it with: pip install optuna")
+
+
+def untrained(like: Recommender, model: Model | None = None, **training: Any) -> Recommender:
+    """A new recommender with the same settings, but for those given."""
+    return Recommender(model or like.model, **like.training.model_dump() | training)
 
 
 @dataclass
@@ -30,28 +36,32 @@ class Search:
     """Each model's full NDCG on validation, where there was a choice to make."""
     trials: list[dict[str, Any]] = field(default_factory=list)
 
-    def run(self, candidates: Sequence[Recommender], minutes: float, trials: int) -> list[Recommender]:
-        """Return the candidates, trained, best first. Trials get half of the time."""
+    def run(
+        self, candidates: Mapping[str, Recommender], minutes: float, trials: int
+    ) -> dict[str, Recommender]:
+        """Return trained copies of the candidates, best first. Trials get half of the time."""
         started = time.monotonic()
-        for done, candidate in enumerate(candidates):
-            name = candidate.model.name
+        trained = {name: untrained(candidate) for name, candidate in candidates.items()}
+        for done, (name, candidate) in enumerate(trained.items()):
             session = replace(self.session(candidate), deadline=started + minutes * (30 if trials else 60))
-            candidate.search(self.carved, self.seed, session.share(1 / (len(candidates) - done)))
-            if trials or len(candidates) > 1:
+            candidate.search(self.carved, self.seed, session.share(1 / (len(trained) - done)))
+            if trials or len(trained) > 1:
                 self.scores[name] = self._score(candidate, session)
-        best, *others = sorted(candidates, key=lambda candidate: -self.scores.get(candidate.model.name, 0))
-        return [self._tune(best, trials, started + minutes * 60) if trials else best, *others]
+        order = sorted(trained, key=lambda name: -self.scores.get(name, 0))
+        if trials:
+            trained[order[0]] = self._tune(order[0], trained[order[0]], trials, started + minutes * 60)
+        return {name: trained[name] for name in order}
 
     def _score(self, candidate: Recommender, session: Session) -> float:
         return session.broadcast_from_chief(self.carved.full_ndcg(candidate.scores, candidate.training.k))
 
-    def _tune(self, start: Recommender, trials: int, deadline: float) -> Recommender:
+    def _tune(self, name: str, start: Recommender, trials: int, deadline: float) -> Recommender:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler = optuna.samplers.TPESampler(seed=self.seed, n_startup_trials=5)
         study = optuna.create_study(direction="maximize", sampler=sampler)
-        best, name = start, start.model.name
+        best = start
         for number in range(1, trials + 1):
             if self.session(start).broadcast_from_chief(time.monotonic() > deadline):
                 logger.info("The time ran out after %d of %d trials.", number - 1, trials)
@@ -78,4 +88,4 @@ def _suggest(start: Recommender, trial: Any) -> Recommender:
         suggest = trial.suggest_int if isinstance(low, int) else trial.suggest_float
         settings[key] = suggest(key, low, high, log=True)
     rate = {"base_rate": trial.suggest_float("base_rate", *RATES, log=True), "learning_rate": None}
-    return Recommender(start.model.changed(**settings), **start.training.model_dump() | rate)
+    return untrained(start, start.model.changed(**settings), **rate)

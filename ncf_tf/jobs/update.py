@@ -12,12 +12,13 @@ from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, combine
 from ncf_tf.jobs import gate
 from ncf_tf.jobs.publishing import Target
-from ncf_tf.jobs.train import describe_epoch
+from ncf_tf.jobs.sessions import log_epoch
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import home
 from ncf_tf.runs.metrics import refreshed_metrics
 from ncf_tf.serving.admission import run_id
 from ncf_tf.serving.sketch import Sketch
+from ncf_tf.training.devices import describe_devices
 from ncf_tf.training.loop import Session
 from ncf_tf.training.memory import require_memory
 
@@ -49,7 +50,8 @@ def update(
         settings = live.training.changed(**training or {})
         require_memory(live.model, settings, whole)
         earlier = live.metadata.get("updates", [])
-        session = Session(on_epoch=lambda record: logger.info("%s", describe_epoch(record)))
+        session = Session(on_epoch=log_epoch)
+        logger.info("Training on %s", describe_devices(None))
 
         def learn(log: Interactions) -> Recommender:
             candidate = copy.copy(live)

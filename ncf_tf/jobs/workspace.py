@@ -56,6 +56,7 @@ def _begin(destination: Destination, work: Path, job: dict[str, Any]) -> None:
                 f"The run in {out} was started with other {', '.join(changed)}. Resume it with the command "
                 "that started it, or start again with --overwrite, without --resume."
             )
+        files.discard(work / run_folder.BOARD)  # The checkpoints write their epochs again.
         for checkpoints in work.iterdir():
             files.remove_partial(checkpoints)
         return

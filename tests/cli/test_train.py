@@ -11,7 +11,7 @@ from helpers import clubs, command, same_weights
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ncf_tf
-from ncf_tf.jobs import train as job
+from ncf_tf.jobs import experiment as job
 
 SCRIPT = Path(__file__).parents[2] / "scripts/train.py"
 QUICK = ["--factors", "8", "--epochs", "2", "--baselines", "popularity"]
@@ -57,7 +57,7 @@ def test_help_does_not_import_tensorflow():
 def test_changing_test_rows_changes_no_weight_of_the_evaluated_model(monkeypatch):
     evaluated, test = [], job._test
     monkeypatch.setattr(
-        job, "_test", lambda ranked, *rest: evaluated.append(ranked[0].fitted) or test(ranked, *rest)
+        job, "_test", lambda ranked, *rest: evaluated.append(ranked["dmf"].fitted) or test(ranked, *rest)
     )
     events = clubs().sort_values("timestamp", ignore_index=True)
     other = events.copy()

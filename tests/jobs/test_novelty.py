@@ -46,6 +46,15 @@ def test_a_log_without_times_is_given_more_room():
     assert unusual_novelty(load(old), load(renamed(new, "user_id", 1)))
 
 
+def test_so_is_one_whose_rare_ids_were_dropped():
+    def with_passers_by(events):
+        return pd.concat([events, events[::2].assign(user_id=events.index[::2].astype(str))])
+
+    log, new = load(with_passers_by(OLD), min_user_events=2).for_training(), with_passers_by(NEW)
+    assert unusual_novelty(log, load(new)) is None
+    assert unusual_novelty(log, load(new.assign(user_id="x" + new["user_id"])))
+
+
 def test_no_true_week_of_a_grocer_is_unusual(real_data):
     events = pd.read_csv(real_data / "logs/grocery.csv.gz", usecols=[0, 2, 4])
     log = load(events.set_axis(["user_id", "item_id", "timestamp"], axis=1))

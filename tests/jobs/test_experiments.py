@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import clubs, command
+
+import ncf_tf
+from ncf_tf.jobs.sessions import ResumableSessions
+
+TRAIN, TEST = ncf_tf.split(ncf_tf.load(clubs().drop(columns="rating")), "random")
+GMF = ncf_tf.Recommender(ncf_tf.GMF(factors=4), epochs=1, learning_rate=0.05)
+
+
+@pytest.fixture(scope="module")
+def found():
+    return ncf_tf.compare(GMF, TRAIN, TEST, k=[5, 20], seeds=[3, 4], baselines=["item-knn"])
+
+
+def test_the_table_has_each_k_the_baselines_and_the_spread_of_seeds(found):
+    table, values = found.table(), found.metrics["seeds"]["models"]["gmf"]["full"]["ndcg@20"]["values"]
+    assert list(table.index) == ["gmf", "popularity", "item-knn"] and values[0] != values[1]
+    assert table.loc["gmf", ["ndcg@20", "ndcg@20 std"]].tolist() == pytest.approx(
+        [np.mean(values), np.std(values, ddof=1)]
+    )
+    assert "ndcg@5" in found.metrics["epochs"][0]["validation"] and found.verdict["text"] in repr(found)
+    with pytest.raises(ncf_tf.TrainingError, match="learned nothing"):
+        GMF.recommend("u1")
+
+
+def test_evaluate_gives_the_same_figures_and_verdict(found):
+    alone = ncf_tf.evaluate(found.best, TEST, k=[5, 20])
+    beside = ncf_tf.evaluate(found.best, TEST, k=[5, 20], baselines=["item-knn"])
+    assert alone["full"] == beside["full"] == found.metrics["test"]["full"]
+    assert beside["verdict"]["difference"] == found.verdict["difference"]
+
+
+def test_the_command_line_gives_them_too(found, stub_exports, capsys):
+    TRAIN.to_frame().to_csv("train.csv", index=False)
+    TEST.to_frame().to_csv("test.csv", index=False)
+    options = "--data train.csv --test-data test.csv --split random --model gmf --factors 4 --epochs 1"
+    options += " --learning-rate 0.05 -k 5 -k 20 --seed 3 --seeds 2 --baselines popularity --out run"
+    assert command("train", *options.split()) == 0
+    assert json.loads(Path("run/metrics.json").read_text())["seeds"] == found.metrics["seeds"]
+    assert "{mean:.4f} +- {std:.4f}".format(**found.metrics["seeds"]["models"]["gmf"]["full"]["hr@20"]) in (
+        capsys.readouterr().out
+    )
+    assert command("evaluate", "run", "--data", "test.csv", "-k", 5, "-k", 20, "--baselines", "all") == 0
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("MRR@5", "MRR@20", "item-knn", "the best baseline"))
+
+
+@pytest.mark.parametrize(
+    ("models", "options", "message"),
+    [
+        ([], {}, "at least one model"),
+        ("gmf", {}, "not 'gmf'"),
+        (GMF, {"k": [5, 0]}, "k must be"),
+        (GMF, {"seeds": 3}, "range"),
+        (GMF, {"baselines": "oracle"}, "'oracle'"),
+        ([GMF, ncf_tf.Recommender(ncf_tf.GMF(), allow_repeats=True)], {}, "differ in allow_repeats"),
+    ],
+)
+def test_a_mistake_is_named(models, options, message):
+    with pytest.raises(ncf_tf.SettingsError, match=message):
+        ncf_tf.compare(models, TRAIN, TEST, **options)
+
+
+def test_a_resumed_job_finds_only_the_checkpoints_of_the_same_settings_and_seed():
+    def folder(seed=0, factors=4, **training):
+        candidate = ncf_tf.Recommender(ncf_tf.GMF(factors=factors), **training)
+        return ResumableSessions(Path("work"), resume=True)(seed, candidate).checkpoints.folder
+
+    assert folder() == folder()
+    assert len({folder(), folder(seed=1), folder(factors=8), folder(base_rate=0.002)}) == 4
