@@ -39,7 +39,7 @@ class Recommender:
 
     Args:
         model: A model's settings, such as `ncf_tf.NeuMF()` or `ncf_tf.EASE()`.
-        preset: "paper" for the settings of the model's paper.
+        preset: "paper" for the settings of the model's paper, where every rating counts as a like.
         **training: Such as `epochs`, `batch_size`, `learning_rate`, `k` and `allow_repeats`.
 
     Example:
@@ -52,6 +52,7 @@ class Recommender:
             raise SettingsError(f"Pass a model's settings, such as ncf_tf.NeuMF(), not {model!r}.")
         self.model, self.training = model.resolve(preset, training)
         self.seed = 0
+        self._papers = preset == "paper"
         self.metadata: dict[str, Any] = {}
         """Saved with the run, for later jobs."""
         self._fitted: Fitted | None = None
@@ -86,7 +87,7 @@ class Recommender:
             callbacks: Keras callbacks, for each stage of a neural model.
             **training: As for the constructor.
         """
-        train, self.seed = _trainable(train), seed
+        train, self.seed = _trainable(_log(train).for_papers() if self._papers else train), seed
         self.training = self.training.changed(**training)
         session, repeats = session or Session(), self.training.allow_repeats
         session = replace(session, callbacks=[*session.callbacks, *callbacks])

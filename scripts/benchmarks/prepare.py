@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.side import Rows
-from ncf_tf import data
+from ncf_tf import data, load
 from ncf_tf.evaluation import validation_holdout
 
 
 def main(prefix: str, folder: Path) -> None:
-    train, _ = data.split(data.load(prefix))
+    train, _ = data.split(load(prefix))
     carved = validation_holdout(train, seed=0, allow_repeats=False, sampled=True)
     if carved is None or carved[1].negatives is None or train.split != "leave-one-out":
         sys.exit(f"{prefix} is not the prefix of the NCF authors' three files.")
