@@ -64,7 +64,9 @@ def dmf(data: str, **options: Any) -> Cell:
 
 
 NCF_MODELS = ("gmf", "mlp", "neumf", "scratch")
-SEEDED = [*((model, 8) for model in NCF_MODELS), *((model, 16) for model in NCF_MODELS[:3])]
+SEEDED = [*((model, 8) for model in NCF_MODELS), *((model, f) for f in (16, 32) for model in NCF_MODELS[:3])]
+# A diagnosis, never a result: these choose their epochs on the test set, as the NCF authors' code does.
+CHOSEN_ON_TEST = {model: ncf(model, 64, chosen_on_test=True) for model in NCF_MODELS[:3]}
 PAPER_BATCH = ncf("gmf", 32, batch_size=256)
 STOCK_BETAS = ncf("gmf", 32, scale_betas=False)
 HALF_RATE = {model: ncf(model, 64, base_rate=0.0005) for model in NCF_MODELS[:3]}
@@ -87,6 +89,7 @@ CELLS = list(
             PAPER_BATCH,
             STOCK_BETAS,
             *HALF_RATE.values(),
+            *CHOSEN_ON_TEST.values(),
             *SHALLOW.values(),
             DMF_REPLICATION,
             dmf("ml-1m"),

@@ -18,12 +18,14 @@ from reproduction.cells import SOURCES, Cell
 
 
 @cache
-def _data(path: Path) -> tuple[Interactions, Holdout]:
+def _data(path: Path) -> tuple[Interactions, Interactions, Holdout]:
     train, test = ncf_tf.split(ncf_tf.load(path), "leave-one-out")
-    return train, Holdout.build(train, test, sampled=True)
+    return train, test, Holdout.build(train, test, sampled=True)
 
 
-def _fit(cell: Cell, train: Interactions, folder: Path) -> tuple[PairScorer, list[dict[str, Any]]]:
+def _fit(
+    cell: Cell, train: Interactions, test: Interactions, folder: Path
+) -> tuple[PairScorer, list[dict[str, Any]]]:
     if cell.model not in MODELS:
         baselines = fit_baselines(
             train, k=10, seed=cell.seed, allow_repeats=False, names=[cell.model], sampled=True
@@ -33,14 +35,16 @@ def _fit(cell: Cell, train: Interactions, folder: Path) -> tuple[PairScorer, lis
     kind, options = MODELS[cell.model], dict(cell.options)
     model = kind(**{key: options.pop(key) for key in list(options) if key in kind.model_fields})
     session = Session(checkpoints=Checkpoints(folder / "checkpoints" / cell.group))
-    recommender = ncf_tf.Recommender(model, "paper", **options).fit(train, cell.seed, session)
+    validation = test if options.pop("chosen_on_test", False) else None
+    recommender = ncf_tf.Recommender(model, "paper", **options)
+    recommender.fit(train, cell.seed, session, validation=validation)
     return recommender.pair_scores, list(recommender.records)
 
 
 def run(cell: Cell, data: Path, folder: Path) -> dict[str, Any]:
-    train, holdout = _data(data / SOURCES[cell.data])
+    train, test, holdout = _data(data / SOURCES[cell.data])
     started = time.perf_counter()
-    scorer, epochs = _fit(cell, train, folder)
+    scorer, epochs = _fit(cell, train, test, folder)
     per_user = rank_sampled(scorer, holdout, 10).per_user
     result = {name: per_user[f"{name}@10"].tolist() for name in ("hr", "ndcg")}
     result |= {"epochs": epochs, "seconds": time.perf_counter() - started}
