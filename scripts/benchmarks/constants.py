@@ -1,0 +1,143 @@
+"""What each of training's tuned constants and rules is worth. Stop and continue it at will.
+
+Each log is cut in time twice. The newest tenth, the test rows, is never looked at. Models are fitted on
+the oldest rows and scored on the tenth that follows.
+"""
+
+import copy
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+import typer
+
+import ncf_tf
+from benchmarks.tables import table
+from ncf_tf.common import constants, files
+from ncf_tf.evaluation import Holdout, paired_difference, rank_full
+from ncf_tf.evaluation.validation import ValidationSplit
+
+if TYPE_CHECKING:
+    from ncf_tf import Recommender
+
+LOGS = {
+    "Online Retail": "logs/online_retail.csv.xz",
+    "Grocery": "logs/grocery.csv.gz",
+    "MovieLens-100K": "ml-100k/u.data",
+}
+NIGHTS = 8
+
+
+class Variant(NamedTuple):
+    model: str
+    changes: Mapping[str, Any] = {}
+    """Constants, or `seed`, `rate_cuts`, `is_future` or `together`."""
+    nightly: bool = False
+    """Whether the newest rows are learned in several small updates, and not in one."""
+
+
+VARIANTS = {
+    "GMF": Variant("gmf"),
+    "GMF, another seed": Variant("gmf", {"seed": 1}),
+    "One epoch of continuation": Variant("gmf", {"CONTINUATION_SHARE": 0}),
+    "Continuation at the full rate": Variant("gmf", {"CONTINUATION_RATE": 1}),
+    "The newest pairs count as other new ones": Variant("gmf", {"RECENT_CATCH_UP": constants.CATCH_UP}),
+    "New pairs count as old ones": Variant("gmf", {"CATCH_UP": 0, "RECENT_CATCH_UP": 0}),
+    "No cut of the rate": Variant("gmf", {"rate_cuts": 0}),
+    "Any gain keeps a stage going": Variant("gmf", {"LEAST_GAIN": 0}),
+    "No grace steps": Variant("gmf", {"GRACE_STEPS": 0}),
+    "GMF in small updates": Variant("gmf", nightly=True),
+    "A small update keeps its full rate": Variant("gmf", {"SLOWEST_PACE": 1}, True),
+    "A small update favours only its own pairs": Variant("gmf", {"is_future": False}, True),
+    "HistoryMF": Variant("history"),
+    "HistoryMF, another seed": Variant("history", {"seed": 1}),
+    "No dropout of the past": Variant("history", {"HISTORY_DROPOUT": 0}),
+    "No trend": Variant("history", {"TREND": 0}),
+    "No trend, and baskets are divided": Variant("history", {"is_future": False}),
+    "Always look 3 items ahead": Variant("history", {"FURTHEST_LOOK_AHEAD": 3}),
+    "No grace steps under a softmax": Variant("history", {"SOFTMAX_GRACE_STEPS": 0}),
+    "Half the targets": Variant("history", {"TARGETS_PER_USER": 3}),
+    "Half the draws in an epoch": Variant("history", {"PAIRS_PER_DRAW": 32}),
+    "DMF": Variant("dmf"),
+    "Half as much is hidden": Variant("dmf", {"HIDDEN_SHARE": 0.2}),
+    "NeuMF": Variant("neumf"),
+    "Its halves always go on together": Variant("neumf", {"together": True}),
+}
+AFTER_THE_SEARCH = {"CONTINUATION_SHARE", "CONTINUATION_RATE", "CATCH_UP", "RECENT_CATCH_UP", "SLOWEST_PACE"}
+SETTINGS: Mapping[str, Mapping[str, Any]] = {"history": {"factors": 64}, "neumf": {"factors": 8}}
+"""Smaller than the defaults, to keep the time down."""
+
+
+@cache
+def _rows(path: Path) -> tuple[ncf_tf.Interactions, ncf_tf.Interactions]:
+    return ncf_tf.split(ncf_tf.split(ncf_tf.load(path), "time")[0], "time")
+
+
+@cache
+def _searched(path: Path, name: str, changes: tuple[tuple[str, Any], ...]) -> "Recommender":
+    from ncf_tf.models import model_named
+
+    asked = dict(changes)
+    split = ValidationSplit.from_log(_rows(path)[0], 0, False)
+    split = replace(split, horizon=split.horizon._replace(is_future=asked.get("is_future", True)))
+    training = {key: asked[key] for key in asked.keys() & {"rate_cuts"}}
+    model = ncf_tf.Recommender(model_named(name, **SETTINGS.get(name, {})), **training)
+    return model.search(split, asked.get("seed", 0))
+
+
+def _run(path: Path, variant: Variant) -> list[float]:
+    from ncf_tf.models.neural import FittedNetwork
+
+    train, held = _rows(path)
+    with mock.patch.dict(vars(constants), {k: v for k, v in variant.changes.items() if k.isupper()}):
+        early = {k: v for k, v in variant.changes.items() if k not in (*AFTER_THE_SEARCH, "together")}
+        model = copy.copy(_searched(path, variant.model, tuple(early.items())))
+        if "together" in variant.changes:
+            assert isinstance(model.fitted, FittedNetwork)
+            model.fitted = model.fitted.grown(model.interactions, model.context())
+        assert train.times is not None
+        ends = np.linspace(len(model.interactions), len(train), 1 + (NIGHTS if variant.nightly else 1))
+        for night, last in enumerate(np.sort(train.times)[ends[1:].astype(int) - 1]):
+            model.continue_training(train.take(train.times <= last), f"update-{night}")
+    return rank_full(model.scores, Holdout.build(train, held), 10).per_user["ndcg@10"].tolist()
+
+
+def _cell(ndcg: np.ndarray, usual: np.ndarray) -> str:
+    """A star marks a difference whose 95% interval over users leaves out 0."""
+    if ndcg is usual:
+        return f"{ndcg.mean():.4f}".removeprefix("0")
+    gap = paired_difference(ndcg, usual)
+    return f"{gap.mean / usual.mean():+.0%}" + ("*" if gap.low > 0 or gap.high < 0 else "")
+
+
+def main(
+    data: Annotated[Path, typer.Option(help="The folder of data sets; see docs/benchmarks.md.")],
+    out: Annotated[Path, typer.Option(help="Where results are kept.")] = Path("runs/constants"),
+    only: Annotated[str, typer.Option(help="Run only the rows whose names match this.")] = "",
+) -> None:
+    ncf_tf.import_tensorflow()
+    rows, usual = [], {}
+    for name, variant in VARIANTS.items():
+        rows.append([name if variant.changes else f"**{name}**"])
+        for log, source in LOGS.items():
+            path = out / f"{log}, {name}.json"
+            if re.search(only, name) and not path.exists():
+                files.write_text(path, json.dumps(_run(data / source, variant)))
+            ndcg = np.array(json.loads(path.read_bytes()) if path.exists() else [np.nan])
+            if not variant.changes:
+                usual[log] = ndcg
+            rows[-1].append(
+                "not run" if np.isnan([ndcg[0], usual[log][0]]).any() else _cell(ndcg, usual[log])
+            )
+        typer.echo(" | ".join(rows[-1]), err=True)
+    typer.echo(table(["", *LOGS], rows))
+
+
+if __name__ == "__main__":
+    typer.run(main)
