@@ -1,0 +1,24 @@
+"""The programs in examples/ run as their docstrings say."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+from helpers import clubs
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_the_paper_in_plain_keras_learns(monkeypatch, capsys):
+    clubs(users=400, items=160, events=20).to_csv("log.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["example", "log.csv"])
+    runpy.run_path(str(EXAMPLES / "paper_step_by_step.py"), run_name="__main__")
+    hits = dict(re.findall(r"(\w+) +HR@10 (\S+)", capsys.readouterr().out))
+    # A guess would hit 10% of the time.
+    assert list(hits) == ["GMF", "MLP", "NeuMF"] and min(map(float, hits.values())) > 0.4
+
+
+def test_a_model_of_your_own_is_trained_saved_and_exported():
+    runpy.run_path(str(EXAMPLES / "own_model.py"), run_name="__main__")
+    assert Path("saved_models/attention/1/saved_model.pb").exists()
