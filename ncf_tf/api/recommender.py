@@ -1,6 +1,6 @@
-"""A model, its training settings and what it has learned, behind a few calls."""
+"""Fits a model, goes on with new events, and saves and opens runs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -8,33 +8,26 @@ from typing import Any
 
 import keras
 import numpy as np
-import pandas as pd
 
+from ncf_tf.api.inference import Inference
 from ncf_tf.common import files
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.errors import DataError, RunError, SettingsError, TrainingError
+from ncf_tf.common.errors import DataError, RunError, SettingsError
 from ncf_tf.common.progress import logger
-from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable
+from ncf_tf.data import Interactions, check_trainable, combine, scorable
 from ncf_tf.evaluation.affinity import affinity
 from ncf_tf.evaluation.validation import Horizon, ValidationSplit
-from ncf_tf.models import Fitted, Model, NeuralModel, State
+from ncf_tf.models import Model, NeuralModel, State
 from ncf_tf.models.neural import FittedNetwork
 from ncf_tf.models.pretraining import fine_tuned
 from ncf_tf.models.registry import describe, described
 from ncf_tf.runs import folder as run_folder
-from ncf_tf.serving import tables
-from ncf_tf.serving.admission import Candidate, credentials
-from ncf_tf.serving.publish import publish
-from ncf_tf.serving.ranker import Ranker
-from ncf_tf.serving.reasons import reasons
+from ncf_tf.serving.admission import credentials
 from ncf_tf.training import board
-from ncf_tf.training.loop import Context, Record, Session
+from ncf_tf.training.loop import Context, Session
 from ncf_tf.training.memory import require_memory
 
-Ids = Iterable[Any] | str | int
 
-
-class Recommender:
+class Recommender(Inference):
     """Fits a model, and then recommends, saves and exports.
 
     Args:
@@ -53,13 +46,14 @@ class Recommender:
         self.model, self.training = model.resolve(preset, training)
         self.seed = 0
         self._papers = preset == "paper"
-        self.metadata: dict[str, Any] = {}
-        """Saved with the run, for later jobs."""
-        self._fitted: Fitted | None = None
-        self._ranker: Ranker | None = None
+        self.metadata = {}
 
     def build(self, train: Interactions, seed: int = 0) -> "Recommender":
-        """Make an untrained `network` for `train`, to look at or to train with Keras's own `fit`."""
+        """Make an untrained `network` for `train`, to look at or to train with Keras's own `fit`.
+
+        Example:
+            >>> ncf_tf.Recommender(ncf_tf.NeuMF()).build(train).network.summary()
+        """
         if not isinstance(self.model, NeuralModel):
             raise SettingsError(f"{self.model.name} is not a network. Call fit.")
         self.seed, self.metadata = seed, {}
@@ -125,124 +119,23 @@ class Recommender:
         return self
 
     def update(self, events: Interactions) -> "Recommender":
-        """Learn new events, users and items included. Unlike `ncf-tf update`, this has no gate."""
+        """Learn new `events`, users and items included. Unlike `ncf-tf update`, this has no gate.
+
+        Example:
+            >>> model.update(ncf_tf.load("yesterday.csv"))
+        """
         return self.continue_training(combine(self.interactions, events).whole, f"update-{len(self.records)}")
 
     def context(self, session: Session | None = None) -> Context:
         return Context(self.training, self.seed, replace(session or Session(), label=self.model.name))
 
-    @property
-    def fitted(self) -> Fitted:
-        if self._fitted is None:
-            raise TrainingError("This recommender has learned nothing yet. Call fit or build first.")
-        return self._fitted
-
-    @fitted.setter
-    def fitted(self, fitted: Fitted) -> None:
-        self._fitted, self._ranker = fitted, None
-
-    @property
-    def interactions(self) -> Interactions:
-        """The events that it has learned from."""
-        return self.fitted.interactions
-
-    @property
-    def records(self) -> tuple[Record, ...]:
-        """The loss and the validation scores of each epoch."""
-        return self.fitted.records
-
-    def scores(self, users: Ints) -> Floats:
-        """User rows [B] -> raw scores [B, items]."""
-        return self.fitted.scores(users)
-
-    def pair_scores(self, users: Ints, items: Ints) -> Floats:
-        """User rows [B] and item rows [B, G] -> raw scores [B, G]."""
-        return self.fitted.pair_scores(users, items)
-
-    @property
-    def network(self) -> keras.Model:
-        """A neural model's functional graph. If you change its weights, everything here follows them."""
-        if not isinstance(self.fitted, FittedNetwork):
-            raise SettingsError(f"{self.model.name} is not a single network.")
-        return self.fitted.lend()
-
-    @property
-    def ranker(self) -> Ranker:
-        scorer = self.fitted.scorer
-        if self._ranker is None or self._ranker.scorer is not scorer:
-            self._ranker = Ranker(scorer, self.interactions, self.training.allow_repeats)
-        return self._ranker
-
-    def recommend(
-        self,
-        users: Ids | None = None,
-        k: int = 10,
-        *,
-        history: Ids | None = None,
-        allow: Ids | None = None,
-        deny: Ids = (),
-        explain: bool = False,
-    ) -> pd.DataFrame:
-        """Return the columns user_id, item_id, rank, score and source.
-
-        `history`, oldest first, adds to each user's own; with no `users` it is a new visitor's.
-        `explain` adds `because`: the user's own items that raise each score most.
-        """
-        if users is None and history is None:
-            raise SettingsError("Name users, or give a history. For every user, call recommend_all.")
-        asked = [""] if users is None else self._users(users)
-        recent = [] if history is None else self._items(history)
-        if explain and not self.fitted.scorer.explains:
-            raise SettingsError(
-                f"{self.model.name} does not read histories, so it cannot explain. Use one such as history."
-            )
-        table = pd.concat(self._lists(asked, k, recent, allow, deny), ignore_index=True)
-        if explain:
-            table["because"] = reasons(self.ranker, self.interactions.item_ids, table, recent)
-        return table
-
-    def recommend_all(
-        self, k: int = 10, *, allow: Ids | None = None, deny: Ids = ()
-    ) -> Iterator[pd.DataFrame]:
-        """Yield every known user's list, a block of users at a time."""
-        return self._lists(self.interactions.user_ids.tolist(), k, [], allow, deny)
-
-    def _lists(
-        self, users: list[str], k: int, history: list[str], allow: Ids | None, deny: Ids
-    ) -> Iterator[pd.DataFrame]:
-        allowed = None if allow is None else self._items(allow)
-        return tables.recommendations(self.ranker, users, k, history, allowed, self._items(deny))
-
-    def _users(self, values: Ids) -> list[str]:
-        return as_ids(values, self.interactions.user_ids)
-
-    def _items(self, values: Ids) -> list[str]:
-        return as_ids(values, self.interactions.item_ids)
-
-    def similar(self, items: Ids, k: int = 10) -> pd.DataFrame:
-        """Return the columns similar_to, item_id, rank and score, a cosine. An unknown item has no rows."""
-        return tables.similar_items(self.ranker, self._items(items), k)
-
-    def score(self, users: Ids, items: Ids) -> pd.DataFrame:
-        """Return the columns user_id, item_id, score and known, a row for each pair."""
-        return tables.scores(self.ranker, self._users(users), self._items(items))
-
-    def export(self, base: str | PathLike[str], keep: int | None = None, force: bool = False) -> Path:
-        """Publish the next SavedModel version under `base`, and return its folder.
-
-        Args:
-            base: TensorFlow Serving's base path.
-            keep: Remove all but this many of the newest versions of this data.
-            force: Publish even if `base` serves other data, or this model is plainly unfit to replace
-                the live one. Otherwise that raises `RefusedError`.
+    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write a run into `folder`, which must be new or empty unless `overwrite` is given.
 
         Example:
-            model.export("saved_models/shop", keep=5)
+            >>> model.save("runs/shop")
+            >>> ncf_tf.Recommender.load("runs/shop")
         """
-        candidate = Candidate.of(self.model.name, self.interactions, self.scores, self.metadata)
-        return publish(self.ranker, self.interactions, Path(base), candidate, keep, force)
-
-    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         folder, state = Path(folder), self.state()
         run_folder.check_ours(folder)
         with run_folder.locked(folder):

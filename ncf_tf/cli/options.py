@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -17,10 +18,17 @@ if TYPE_CHECKING:
 
 
 Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+OwnModel = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:CLASS", help="Import this first, for a run of a model of your own."),
+]
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter as options, and pass the command the dataclass."""
+    """Show Typer the fields of each dataclass parameter as options, and pass the command the dataclass.
+
+    A command that opens a run also gets `--model`.
+    """
     parameters = inspect.signature(command).parameters
     groups: dict[str, Any] = {
         name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
@@ -28,6 +36,11 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def expanded(**values: Any) -> None:
+        if "run" in parameters and (own := values.pop("model")):
+            import_tensorflow()
+            from ncf_tf.models import model_class
+
+            model_class(own)
         made = {
             name: group(**{f.name: values.pop(f.name) for f in fields(group)})
             for name, group in groups.items()
@@ -39,6 +52,10 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         for name, outer in parameters.items()
         for inner in (inspect.signature(groups[name]).parameters.values() if name in groups else [outer])
     ]
+    if "run" in parameters:
+        flat.append(
+            inspect.Parameter("model", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=OwnModel)
+        )
     expanded.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return expanded
@@ -181,7 +198,10 @@ class Learning:
         bool | None,
         _model("--pretrain/--no-pretrain", help="NeuMF: fuse a trained GMF and MLP. On by default."),
     ] = None
-    loss: Annotated[str | None, _model(help="DMF: softmax, normalized, binary or squared.")] = None
+    loss: Annotated[
+        str | None,
+        _model(help="GMF, MLP and NeuMF: binary or bpr. DMF: softmax, normalized, binary or squared."),
+    ] = None
     l2: Annotated[float | None, _model(help="The weight of the L2 term.")] = None
     set: Annotated[
         list[str] | None,

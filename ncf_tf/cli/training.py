@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -19,6 +19,7 @@ from ncf_tf.common.progress import logger
 if TYPE_CHECKING:
     from ncf_tf.api.recommender import Recommender
     from ncf_tf.data import Interactions
+    from ncf_tf.models import Model
 
 REJECTED = 3
 
@@ -135,7 +136,7 @@ def _run(
 
     models = models or [name for name, model in MODELS.items() if model.paper or not learning.preset]
     settings = {"k": (testing.k or [10])[0], "allow_repeats": testing.allow_repeats} | learning.settings()
-    candidates = [_recommender(name, learning.preset, settings) for name in models]
+    candidates = [_recommender(name, learning.preset, settings, len(models) > 1) for name in models]
     split = testing.split or ("leave-one-out" if learning.preset and not log.given_test else None)
     plan = Plan(
         k=list(dict.fromkeys([candidates[0].training.k, *(testing.k or [])])),
@@ -160,21 +161,32 @@ def _run(
         raise RefusedError(f"{outcome.version} The run is kept, so this is enough: {command}")
 
 
-def _recommender(name: str, preset: str | None, settings: dict[str, Any]) -> "Recommender":
+def _recommender(
+    name: str, preset: str | None, settings: dict[str, Any], among_others: bool
+) -> "Recommender":
     from ncf_tf.api.recommender import Recommender
-    from ncf_tf.models import MODELS, model_named
+    from ncf_tf.models import MODELS, model_class
     from ncf_tf.training.settings import Training
 
-    fields = type(model_named(name)).model_fields
+    kind = model_class(name)
+    fields = dict(kind.model_fields)
+    # Models have different losses, so one that is given to several applies to those that have it.
+    losses = {loss for other in MODELS.values() for loss in _losses(other)} - _losses(kind)
+    if among_others and settings.get("loss") in losses:
+        fields.pop("loss", None)
     of_others = {key for model in MODELS.values() for key in model.model_fields} - set(fields)
     for key in of_others & set(settings):
-        logger.info("%s has no %s, so that setting does not apply to it.", name, key)
+        logger.info("%s has no %s=%s, so that setting does not apply to it.", name, key, settings[key])
     for key in set(settings) - of_others - set(fields) - set(Training.model_fields):
         raise SettingsError(
             f"There is no setting {key!r}; {name} has {', '.join([*fields, *Training.model_fields])}."
         )
-    model = model_named(name, **{key: value for key, value in settings.items() if key in fields})
+    model = kind(**{key: value for key, value in settings.items() if key in fields})
     return Recommender(model, preset, **{k: v for k, v in settings.items() if k in Training.model_fields})
+
+
+def _losses(kind: type["Model"]) -> set[str]:
+    return set(get_args(kind.model_fields["loss"].annotation)) if "loss" in kind.model_fields else set()
 
 
 def _new_folder(name: str) -> Path:

@@ -14,7 +14,10 @@ def train(launch, tmp_path_factory):
         folders = [root / str(index) for index in range(processes)]
         statuses, outputs = launch(folders, SCRIPT, *arguments)
         assert statuses == [0] * processes, "\n".join(outputs)
-        return [{case: dict(np.load(folder / f"{case}.npz")) for case in CASES} for folder in folders]
+        return [
+            {case: dict(np.load(folder / f"{case}.npz")) for case in CASES} | {"folder": folder}
+            for folder in folders
+        ]
 
     return run
 
@@ -38,5 +41,15 @@ def test_two_workers_learn_what_one_process_does(train, alone):
         assert_same(worker, alone)
 
 
-def test_two_devices_learn_what_one_does(train, alone):
-    assert_same(train(1, "mirrored")[0], alone)
+@pytest.fixture(scope="module")
+def two_devices(train):
+    return train(1, "mirrored")[0]
+
+
+def test_two_devices_learn_what_one_does(two_devices, alone):
+    assert_same(two_devices, alone)
+
+
+def test_a_compiled_step_runs_on_a_device_that_cannot_hold_int32_variables(two_devices):
+    table = np.load(two_devices["folder"] / "off-the-host.npy")
+    np.testing.assert_allclose(table[:, 0], [1, 1, 0.5], atol=1e-4)

@@ -10,6 +10,7 @@ from ncf_tf.data import demo
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.training.distributed import default_strategy
 from ncf_tf.training.loop import Session
+from ncf_tf.training.optimizer import Optimizer, Updates
 
 NEUMF = NeuMF(factors=4, layers=1)
 WIDTHS = {"factors": 8, "user_width": 8, "item_width": 8}
@@ -29,9 +30,26 @@ def mirrored():
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
+def as_on_a_gpu(create, **options):
+    """TensorFlow keeps a GPU's int32 variables on the host. Here the second CPU stands in for the GPU."""
+    if tf.int32 in (options["dtype"], getattr(options["initial_value"], "dtype", None)):
+        with tf.device("CPU:0"):
+            return create(**options)
+    return create(**options)
+
+
 if __name__ == "__main__":
     strategy = mirrored() if "mirrored" in sys.argv else default_strategy()
     log = demo(users=40, items=30, events=400)
+    if "mirrored" in sys.argv:
+        with tf.device("CPU:1"), tf.variable_creator_scope(as_on_a_gpu):
+            table = tf.Variable(tf.ones((3, 2)))
+            optimizer = Optimizer([table], Updates("adam", [True]))
+            step = tf.function(
+                lambda rows: optimizer.apply([tf.IndexedSlices(tf.ones((2, 2)), rows)], 0.5), jit_compile=True
+            )
+            step(tf.constant([2, 2]))
+        np.save("off-the-host", table.numpy())
     for name, (model, options) in CASES.items():
         recommender = Recommender(model, epochs=2, learning_rate=0.01, finetune_rate=50, **options)
         trained = recommender.search(ValidationSplit(log), 0, Session(strategy=strategy)).fitted

@@ -163,7 +163,9 @@ def test_keras_fit_trains_a_network_and_everything_follows_its_weights(log, tmp_
 def test_keras_fit_takes_a_network_that_reads_the_matrix(name, log):
     network = Recommender(MODELS[name]).build(log).network
     network.compile(keras.optimizers.Adam(0.01), "mse")
-    losses = network.fit(ncf_tf.negative_samples(log, 4, 1024, network=network), epochs=5, verbose=0).history["loss"]
+    losses = network.fit(ncf_tf.negative_samples(log, 4, 1024, network=network), epochs=5, verbose=0).history[
+        "loss"
+    ]
     assert losses[-1] < 0.9 * losses[0]
 
 
