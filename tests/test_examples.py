@@ -22,3 +22,10 @@ def test_the_paper_in_plain_keras_learns(monkeypatch, capsys):
 def test_a_model_of_your_own_is_trained_saved_and_exported():
     runpy.run_path(str(EXAMPLES / "own_model.py"), run_name="__main__")
     assert Path("saved_models/attention/1/saved_model.pb").exists()
+
+
+def test_the_page_on_plain_keras_runs(tmp_path):
+    page = (EXAMPLES.parent / "docs" / "keras.md").read_text(encoding="utf-8")
+    (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), "utf-8")
+    names = runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
+    assert [record["stage"] for record in names["neumf"].records][-1] == "neumf"
