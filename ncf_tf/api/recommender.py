@@ -21,6 +21,7 @@ from ncf_tf.models.neural import FittedNetwork
 from ncf_tf.models.pretraining import fine_tuned
 from ncf_tf.models.registry import describe, described
 from ncf_tf.runs import folder as run_folder
+from ncf_tf.runs import home
 from ncf_tf.serving.admission import credentials
 from ncf_tf.training import board
 from ncf_tf.training.loop import Context, Session
@@ -147,6 +148,7 @@ class Recommender(Inference):
                 pass
             for stale in (run_folder.REPORT, run_folder.UNFINISHED):
                 files.discard(folder / stale)
+            home.mark_original(folder)
             self.write_results(folder, self.summary())
 
     def state(self) -> run_folder.State:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ncf_tf.api.recommender import Recommender
 from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, combine
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference, rank_full
@@ -43,9 +44,10 @@ def _unfamiliar(live: Recommender, fresh: Interactions) -> Verdict | None:
         return None
     text = (
         f"{found.unknown:,} of the new events' {found.ids:,} {found.role}s are unknown, where this log "
-        f"usually brings at most {found.usual:.0%}. Check that their ids are written as before: one is "
-        f"{found.example!r}, and a known one {found.known_example!r}."
+        f"usually brings at most {found.usual:.0%}. Check that their ids are written as before."
     )
+    # Not in the text, which the run keeps: ids may have to be erased one day.
+    logger.info("An unknown %s is %r, and a known one %r.", found.role, found.example, found.known_example)
     return {"passed": False, "text": text, "unknown": {f"{found.role}s": found.unknown}}
 
 

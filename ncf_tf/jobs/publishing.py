@@ -28,7 +28,7 @@ class Target:
 
     def check(self, log: Interactions, folder: Path, run: str | None = None) -> None:
         """Refuse now, and not after training, a folder that would be refused."""
-        check_destination(self.export_dir or home.find(folder, home.records(folder)) or DEFAULT, self.keep)
+        check_destination(self.export_dir or home.find(folder) or DEFAULT, self.keep)
         if self.export_dir and not self.force:
             require_same_data(ExportFolder(self.export_dir), Sketch.of(log), run)
 
@@ -36,11 +36,11 @@ class Target:
         """The folder that was named, or else that of the run in `folder`, or else one under saved_models/."""
         if self.export_dir:
             return self.export_dir
-        sketch, records = Sketch.of(model.interactions), home.records(folder)
-        run, own = run_id(model.metadata, sketch), home.find(folder, records)
+        sketch = Sketch.of(model.interactions)
+        run, own = run_id(model.metadata, sketch), home.find(folder)
         if own and ((live := ExportFolder(own).live) is None or live.holds(sketch, run)):
             return own
-        is_copy, usual = bool(records) and not own, DEFAULT / model.model.name
+        is_copy, usual = home.is_displaced(folder), DEFAULT / model.model.name
         base = _default(usual, None if is_copy else sketch)
         if is_copy:
             logger.info("This run was copied or moved, so it has an export folder of its own: %s", base)
@@ -51,7 +51,7 @@ class Target:
     def publish(self, model: "Recommender", folder: Path, base: Path) -> Path:
         """Export a model of the run in `folder`. A run that has no export folder keeps the one chosen."""
         version = model.export(base, self.keep, self.force)
-        if not self.export_dir and base != home.find(folder, home.records(folder)):
+        if not self.export_dir and base != home.find(folder):
             home.adopt(folder, base)
         return version
 

@@ -13,7 +13,7 @@ from ncf_tf.common.errors import RunError
 from ncf_tf.runs import folder as run_folder
 
 ADOPTED = "export.json"
-"""Holds the record of a run that was given its export folder after training."""
+"""Holds the record of a run that was not given its export folder by training."""
 
 Record = Mapping[str, Any]
 
@@ -37,12 +37,12 @@ def records(folder: Path) -> list[Record]:
     with suppress(OSError, ValueError):
         found.append(json.loads((folder / ADOPTED).read_bytes()))
     found.append(run_folder.metadata(folder).get("export"))
-    return [each for each in found if isinstance(each, dict) and "way" in each]
+    return [each for each in found if isinstance(each, dict) and each]
 
 
-def find(folder: Path, known: Sequence[Record]) -> Path | None:
+def find(folder: Path, known: Sequence[Record] | None = None) -> Path | None:
     """The first export folder that the run still has a claim on. A copy has none on the original's."""
-    for each in known:
+    for each in (each for each in known or records(folder) if "way" in each):
         base = (folder.resolve() / each["way"]).resolve()
         now = record(folder, base)
         same_way, same_folder = (
@@ -52,6 +52,19 @@ def find(folder: Path, known: Sequence[Record]) -> Path | None:
         if same_way + same_folder + base.is_dir() >= 2:
             return base
     return None
+
+
+def is_displaced(folder: Path) -> bool:
+    """Whether the run was copied, or moved away from its export folder."""
+    known = records(folder)
+    strayed = any("way" in each or each.get("inode") != folder.stat().st_ino for each in known)
+    return strayed and not find(folder, known)
+
+
+def mark_original(folder: Path) -> None:
+    """Let a run that has no export folder yet be told from its copies."""
+    if not records(folder):
+        files.write_text(folder / ADOPTED, json.dumps({"inode": folder.stat().st_ino}))
 
 
 def adopt(folder: Path, base: Path) -> None:

@@ -83,7 +83,11 @@ def test_a_job_killed_again_and_again_resumes_to_the_unbroken_result(live, capfd
     assert left == {"run.json", "state", "metrics.json", "report.html", "tensorboard"}
 
 
-def test_a_killed_update_or_rollback_changes_nothing_and_can_be_repeated(live):
+def test_a_killed_update_or_rollback_changes_nothing_and_can_be_repeated(unbroken):
+    for name in ("old.csv", "new.csv"):
+        shutil.copy(unbroken / name, name)
+    assert command(*TRAIN, "--model", "gmf") == 0  # NeuMF would compile three networks at every attempt.
+    live = Recommender.load("run")
     shutil.copytree("run", "twin")
     assert command("update", "twin", "--data", "new.csv", "--export-dir", "twin-served") == 0
     checked = set()

@@ -78,6 +78,15 @@ def test_a_copy_of_a_run_keeps_to_a_folder_of_its_own(contents, capsys):
     assert names("saved_models/gmf") == ["1", "2", "3"] and contents() == before
 
 
+def test_so_does_a_copy_of_a_run_that_was_saved_from_python(contents):
+    model = Recommender.load("run")
+    del model.metadata["export"]
+    model.save("saved")
+    model.export("saved_models/gmf")
+    assert (command("export", shutil.copytree("saved", "copy")), command("export", "saved")) == (0, 0)
+    assert (names("saved_models/gmf"), names("saved_models/gmf-2")) == (["1", "2"], ["1"])
+
+
 def test_a_renamed_run_keeps_its_folder(contents):
     assert command("export", shutil.copytree("run", "first")) == 0
     assert command("export", Path("first").rename("second")) == 0
@@ -118,6 +127,16 @@ def test_respelled_ids_are_refused_and_if_forced_can_be_rolled_back(contents, ca
     assert (metrics["data"]["interactions"], metrics["updates"]) == (3200, []) and metrics["test"]
     assert command("rollback", "run") == 2
     assert "no update to undo" in capsys.readouterr().err
+
+
+def test_a_run_of_the_first_release_is_updated_and_rolled_back(stub_exports):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1/gmf", "run")
+    before, manifest = Recommender.load("run"), json.loads(Path("run/run.json").read_text())
+    latest = before.interactions.to_frame().nlargest(1, "time")
+    latest.assign(user_id="newcomer").to_csv("new.csv", index=False)
+    assert (command(*UPDATE, "new.csv"), command("rollback", "run")) == (0, 0)
+    assert json.loads(Path("run/run.json").read_text()) == manifest
+    assert same_weights(Recommender.load("run"), before) and names("saved_models/gmf") == ["1", "2"]
 
 
 @pytest.mark.parametrize(("rate", "status", "text"), [(0.02, 0, "keeps what"), (3000, 3, "has lost what")])
