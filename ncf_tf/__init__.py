@@ -13,22 +13,52 @@ if TYPE_CHECKING:
     from ncf_tf.api.recommender import Recommender
     from ncf_tf.data import Interactions, split
     from ncf_tf.jobs.compare import compare
-    from ncf_tf.models import DMF, GMF, MLP, HistoryMF, Model, NeuMF, NeuralModel
+    from ncf_tf.models import (
+        ALS,
+        BPR,
+        DMF,
+        EASE,
+        GMF,
+        MLP,
+        Blend,
+        BuyAgain,
+        HistoryMF,
+        ItemKNN,
+        LastItem,
+        Model,
+        NeuMF,
+        NeuralModel,
+        NextItem,
+        Popularity,
+        RecencyEASE,
+        RecentPopularity,
+    )
     from ncf_tf.reading import load
     from ncf_tf.sampling.negatives import negative_samples
 
 __version__ = "0.1.0"
 __all__ = [
+    "ALS",
+    "BPR",
     "DMF",
+    "EASE",
     "GMF",
     "MLP",
+    "Blend",
+    "BuyAgain",
     "DataError",
     "HistoryMF",
     "Interactions",
+    "ItemKNN",
+    "LastItem",
     "Model",
     "NcfError",
     "NeuMF",
     "NeuralModel",
+    "NextItem",
+    "Popularity",
+    "RecencyEASE",
+    "RecentPopularity",
     "Recommender",
     "RefusedError",
     "RunError",

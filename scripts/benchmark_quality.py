@@ -16,7 +16,7 @@ from benchmarks.tables import table
 
 import ncf_tf
 from ncf_tf.common import files
-from ncf_tf.evaluation import Holdout, Scorer, fit_baselines, paired_difference
+from ncf_tf.evaluation import Holdout, Scorer, paired_difference
 from ncf_tf.evaluation.ranking import rank_all
 
 
@@ -58,6 +58,7 @@ def _fit(
 ) -> Iterator[tuple[str, Scorer, float]]:
     """Yield names, scorers and seconds. A fused model's halves follow it, untimed: it has trained them."""
     from ncf_tf.models import model_named
+    from ncf_tf.models.baselines import fit_baselines
     from ncf_tf.training.checkpoints import Checkpoints
     from ncf_tf.training.loop import Session
 

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from ncf_tf import Interactions, NcfError, Recommender, load, split
-from ncf_tf.models import MODELS, model_named
+from ncf_tf.models import MODELS, NETWORKS, model_named
 
 K = 10
 BLOCK = 256
@@ -99,7 +99,9 @@ def measure(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="demo", help="any source that `ncf-tf train` reads")
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    parser.add_argument(
+        "--models", nargs="+", choices=list(MODELS), default=[model.name for model in NETWORKS]
+    )
     parser.add_argument("--share", type=float, default=0.2, help="of the users who are visitors")
     parser.add_argument("--retrain", action="store_true", help="train again with the visitors, to compare")
     parser.add_argument("--seed", type=int, default=0)

@@ -21,7 +21,7 @@ LAYERS = [
     {"cli"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-WITHOUT_TENSORFLOW = {"data", "evaluation", "reading", "runs", "cli"}
+WITHOUT_TENSORFLOW = {"data", "counting", "evaluation", "reading", "runs", "cli"}
 MODULES = [path for path in PACKAGE.rglob("*.py") if not path.name.startswith("__") or path.parent != PACKAGE]
 
 

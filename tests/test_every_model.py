@@ -13,10 +13,12 @@ from own_model import AttentionMF
 import ncf_tf
 from ncf_tf.models import MODELS
 
+IMPERSONAL = (ncf_tf.Popularity, ncf_tf.RecentPopularity, ncf_tf.BuyAgain)
+"""They cannot lead a user to new items of their own taste."""
 VARIANTS = {
-    name: (kind(factors=8) if issubclass(kind, ncf_tf.NeuralModel) else kind(), {})
-    for name, kind in MODELS.items()
+    name: (kind(factors=8) if "factors" in kind.model_fields else kind(), {}) for name, kind in MODELS.items()
 } | {
+    "buy-again": (ncf_tf.BuyAgain(), {"allow_repeats": True}),
     "outside": (AttentionMF(factors=8), {}),
     "neumf-shared": (ncf_tf.NeuMF(factors=8, shared_embeddings=True), {}),
     "gmf-bpr-by-row": (ncf_tf.GMF(factors=8, loss="bpr"), {"updates": "rows"}),
@@ -36,19 +38,34 @@ def parts():
 @pytest.fixture(scope="module", params=VARIANTS)
 def model(request, parts):
     settings, training = VARIANTS[request.param]
+    if request.param in ("als", "bpr"):
+        pytest.importorskip("implicit")
     return ncf_tf.Recommender(settings, epochs=10, learning_rate=0.01, **training).fit(parts[0])
 
 
-def test_it_learns_planted_tastes(model, parts):
+def knows_tastes(model, test):
     # Eight of a club's items are left to a user, and a guess among all 53 would hit 19% of the time.
-    assert ncf_tf.evaluate(model, parts[1], k=10)["full"]["hr@10"] > 0.8
+    return ncf_tf.evaluate(model, test, k=10)["full"]["hr@10"] > 0.8
+
+
+def test_it_learns_planted_tastes(model, parts):
+    assert knows_tastes(model, parts[1]) != isinstance(model.model, IMPERSONAL)
+
+
+def test_it_serves_what_evaluation_scores(model):
+    log, listed = model.interactions, model.recommend("u7", k=100)
+    assert len(listed) == 60 - (0 if model.training.allow_repeats else 7)
+    assert listed["score"].between(0, 1).all() and (np.diff(listed["score"]) < 1e-6).all()
+    raw = model.scores(log.user_ids.get_indexer(["u7"]))[0, log.item_ids.get_indexer(listed["item_id"])]
+    assert (np.diff(raw) < 1e-4).all()
+    np.testing.assert_allclose(model.fitted.scorer.prediction(tf.constant(raw)), listed["score"], atol=1e-4)
 
 
 def test_it_serves_a_visitor_from_the_history_alone(model):
     listed = model.recommend(history=["i1", "i5", "i9"], k=5)
     assert set(listed["source"]) == {"history"}
-    assert sum(club(item) == 1 for item in listed["item_id"]) >= 4
-    assert not {"i1", "i5", "i9"} & set(listed["item_id"])
+    assert isinstance(model.model, IMPERSONAL) or sum(club(item) == 1 for item in listed["item_id"]) >= 4
+    assert len({"i1", "i5", "i9"} & set(listed["item_id"])) == 3 * model.training.allow_repeats
 
 
 def test_it_survives_saving_moving_and_export(model, tmp_path):
@@ -64,6 +81,9 @@ def test_it_survives_saving_moving_and_export(model, tmp_path):
     reply = exported.signatures["serving_default"](user_id=tf.constant(users))
     assert [item.decode() for item in reply["item_ids"].numpy().ravel()] == expected["item_id"].tolist()
     np.testing.assert_allclose(reply["scores"].numpy().ravel(), expected["score"], atol=1e-6)
+    for nobody in ([], ["stranger"]):
+        reply = exported.signatures["serving_default"](user_id=tf.constant(nobody, tf.string))
+        assert reply["source"].numpy().tolist() == [b"popular"] * len(nobody)
 
 
 def test_new_users_and_items_join_and_old_ones_keep_what_they_learned(model, parts):
@@ -74,7 +94,7 @@ def test_new_users_and_items_join_and_old_ones_keep_what_they_learned(model, par
         pd.DataFrame(events, columns=["user_id", "item_id"]).assign(rating=4, timestamp=1_000_001)
     )
     updated = copy.copy(model).update(news)
-    assert ncf_tf.evaluate(updated, parts[1], k=10)["full"]["hr@10"] > 0.8
+    assert knows_tastes(updated, parts[1]) != isinstance(model.model, IMPERSONAL)
     assert updated.score(["newcomer"], ["novelty"])["known"].all()
     assert not model.score(["newcomer"], ["i1"])["known"].any()
     assert same_weights(copy.copy(updated).update(news), updated)

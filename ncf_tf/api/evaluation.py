@@ -6,9 +6,10 @@ from typing import Any
 from ncf_tf.api.recommender import Recommender
 from ncf_tf.common.errors import DataError
 from ncf_tf.data import Interactions, scorable
-from ncf_tf.evaluation import Assessment, Holdout, fit_baselines, rank_full, rank_sampled
+from ncf_tf.evaluation import Assessment, Holdout, rank_full, rank_sampled
 from ncf_tf.evaluation.ranking import Cutoffs, cutoffs
 from ncf_tf.evaluation.validation import papers_protocol
+from ncf_tf.models.baselines import fit_baselines
 
 
 def evaluate(

@@ -158,12 +158,13 @@ class Recommender(Inference):
 
     def summary(self) -> dict[str, Any]:
         """The part of metrics.json that needs no test rows."""
-        settings = {**self.model.model_dump(mode="json"), **self.fitted.chosen, **self.training.model_dump()}
+        settings = {**self.model.model_dump(mode="json"), **self.training.model_dump(), **self.fitted.chosen}
         return {
             "model": self.model.name,
             "settings": settings | {"seed": self.seed},
             "data": self.interactions.summary(),
             "epochs": list(self.records),
+            **self.fitted.findings,
         }
 
     def write_results(self, folder: Path, metrics: Mapping[str, Any]) -> None:

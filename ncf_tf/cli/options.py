@@ -202,6 +202,9 @@ class Learning:
         str | None,
         _model(help="GMF, MLP and NeuMF: binary or bpr. DMF: softmax, normalized, binary or squared."),
     ] = None
+    members: Annotated[
+        str | None, _model(metavar="NAMES", help="Blend: its models, with commas between.")
+    ] = None
     l2: Annotated[float | None, _model(help="The weight of the L2 term.")] = None
     set: Annotated[
         list[str] | None,

@@ -86,10 +86,14 @@ def _figures(metrics: Mapping[str, Any], protocol: str, k: int) -> Table:
     coverage = protocol == "full" and k == metrics["k"]
     columns = keys + ["Coverage"] * coverage
     table = _table(["", *columns], set(columns))
-    for name, result in (metrics["models"] | metrics["baselines"]).items():
+    models = metrics["models"]
+    baselines = {
+        f"{name}, baseline" if name in models else name: b for name, b in metrics["baselines"].items()
+    }
+    for name, result in (models | baselines).items():
         cells = [f"{result[protocol][key.lower()]:.4f}" for key in keys]
         cells += [f"{result['catalogue'].get('coverage', 0):.0%}"] * coverage
-        table.add_row(name, *cells, style="bold" if name in metrics["models"] else None)
+        table.add_row(name, *cells, style="bold" if name in models else None)
     return table
 
 

@@ -31,7 +31,10 @@ def train(
     testing: Testing,
     saving: Saving,
     publishing: Publishing,
-    model: Annotated[str, typer.Option(help="gmf, mlp, neumf, dmf or history.")] = "neumf",
+    model: Annotated[
+        str,
+        typer.Option(help="blend, gmf, mlp, neumf, dmf, history, a baseline such as ease, or module:Class."),
+    ] = "neumf",
     config: Config = None,
 ) -> None:
     """Read data, train a model, test it against baselines, save the run and export it."""
@@ -132,9 +135,10 @@ def _run(
     from ncf_tf.jobs import train as job
     from ncf_tf.jobs.experiment import Plan
     from ncf_tf.jobs.workspace import Destination
-    from ncf_tf.models import MODELS
+    from ncf_tf.models import NETWORKS, Blend
 
-    models = models or [name for name, model in MODELS.items() if model.paper or not learning.preset]
+    # The counted models take part anyway, as baselines.
+    models = models or [model.name for model in (*NETWORKS, Blend) if model.paper or not learning.preset]
     settings = {"k": (testing.k or [10])[0], "allow_repeats": testing.allow_repeats} | learning.settings()
     candidates = [_recommender(name, learning.preset, settings, len(models) > 1) for name in models]
     split = testing.split or ("leave-one-out" if learning.preset and not log.given_test else None)
@@ -181,6 +185,9 @@ def _recommender(
         raise SettingsError(
             f"There is no setting {key!r}; {name} has {', '.join([*fields, *Training.model_fields])}."
         )
+    if settings.get("members"):
+        members = [model_class(one)() if ":" in one else one.lower() for one in names(settings["members"])]
+        settings = settings | {"members": members}
     model = kind(**{key: value for key, value in settings.items() if key in fields})
     return Recommender(model, preset, **{k: v for k, v in settings.items() if k in Training.model_fields})
 

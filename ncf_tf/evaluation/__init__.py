@@ -1,7 +1,6 @@
-"""Ranks, metrics, baselines, the verdict and the report. A model is only a function that scores users."""
+"""Ranks, metrics, the verdict and the report. A model is only a function that scores users."""
 
-from ncf_tf.evaluation.assessment import Assessment
-from ncf_tf.evaluation.baselines import BASELINES, Baseline, check_baselines, fit_baselines
+from ncf_tf.evaluation.assessment import Assessment, Baseline
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.intervals import Interval, paired_difference
 from ncf_tf.evaluation.metrics import Ranking
@@ -10,7 +9,6 @@ from ncf_tf.evaluation.report import Example, render_report
 from ncf_tf.evaluation.validation import validation_holdout
 
 __all__ = [
-    "BASELINES",
     "Assessment",
     "Baseline",
     "Example",
@@ -19,8 +17,6 @@ __all__ = [
     "PairScorer",
     "Ranking",
     "Scorer",
-    "check_baselines",
-    "fit_baselines",
     "paired_difference",
     "rank_full",
     "rank_sampled",

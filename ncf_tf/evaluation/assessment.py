@@ -1,15 +1,15 @@
 """Models and baselines side by side on the test rows: the evaluation's part of metrics.json."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ncf_tf.common.arrays import Bools, Floats, Ints
 from ncf_tf.common.errors import SettingsError
 from ncf_tf.common.progress import track
 from ncf_tf.data.interactions import Interactions
-from ncf_tf.evaluation.baselines import Baseline
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.intervals import mean_interval
 from ncf_tf.evaluation.ranking import Cutoffs, Scorer, cutoffs, rank_all
@@ -19,6 +19,19 @@ _MOST_USERS = 50_000
 _FEWEST_USERS = 2_000
 _MOST_SCORES = 1_500_000_000
 _HISTORY_GROUPS = 5
+_MOST_RECOMMENDED = 10
+
+
+class Baseline(NamedTuple):
+    """A fitted baseline."""
+
+    name: str
+    scorer: Scorer
+    settings: Mapping[str, float]
+    validation_ndcg: float | None
+    """None when the log is too small to have validation rows."""
+    notes: tuple[str, ...] = ()
+    """Limits that were applied to keep it quick, and so may have held it back."""
 
 
 class Assessment:
@@ -45,12 +58,12 @@ class Assessment:
             train, test, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
         )
         self._ks, self._allow_repeats = cutoffs(k), allow_repeats
-        self._k = self._ks[0]
+        self._k, self._item_ids = self._ks[0], train.item_ids
         self._lengths = train.histories.lengths[self._holdout.users]
         self._groups = _history_groups(self._lengths)
         self._baselines, self._baseline_ndcg = {}, {}
         for baseline in track(baselines, "Testing baselines", len(baselines)):
-            result, ndcg = _assess_one(baseline.scorer, self._holdout, self._groups, self._ks)
+            result, ndcg = _assess_one(baseline.scorer, self._holdout, self._groups, self._ks, self._item_ids)
             chosen = {} if baseline.validation_ndcg is None else {f"ndcg@{self._k}": baseline.validation_ndcg}
             about = {"settings": baseline.settings, "validation": chosen, "notes": list(baseline.notes)}
             self._baselines[baseline.name], self._baseline_ndcg[baseline.name] = result | about, ndcg
@@ -59,7 +72,7 @@ class Assessment:
         """The first model is the chosen one."""
         holdout, lengths = self._holdout, self._lengths
         of_models = {
-            name: _assess_one(scorer, holdout, self._groups, self._ks)
+            name: _assess_one(scorer, holdout, self._groups, self._ks, self._item_ids)
             for name, scorer in track(models.items(), "Testing models", len(models))
         }
         chosen, (result, ndcg) = next(iter(of_models.items()))
@@ -85,12 +98,19 @@ class Assessment:
                     for g in self._groups
                 ],
             },
-            "verdict": judge(chosen, ndcg, self._baseline_ndcg, k=self._k, compared=len(models) > 1),
+            "verdict": judge(
+                chosen,
+                ndcg,
+                self._baseline_ndcg,
+                k=self._k,
+                limited=[name for name, baseline in self._baselines.items() if baseline["notes"]],
+                allow_repeats=self._allow_repeats,
+            ),
         }
 
 
 def _assess_one(
-    scorer: Scorer, holdout: Holdout, groups: Sequence[Bools], ks: Sequence[int]
+    scorer: Scorer, holdout: Holdout, groups: Sequence[Bools], ks: Sequence[int], item_ids: pd.Index
 ) -> tuple[dict[str, Any], Floats]:
     """One scorer's figures, and its full NDCG for each user."""
     rankings, listed = rank_all(scorer, holdout, ks)
@@ -106,6 +126,11 @@ def _assess_one(
             for protocol, ranking in rankings.items()
         },
         "catalogue": _catalogue(listed, ks[0]),
+        "most_recommended": {
+            item_ids[item]: float(listed[item] / len(holdout))
+            for item in np.argsort(-listed, kind="stable")[:_MOST_RECOMMENDED]
+            if listed[item]
+        },
         "by_history": [float(ndcg[group].mean()) for group in groups],
     }
     return result, ndcg

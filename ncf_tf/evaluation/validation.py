@@ -10,7 +10,7 @@ from ncf_tf.common.errors import DataError
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation.holdout import Holdout
-from ncf_tf.evaluation.ranking import PairScorer, Scorer, rank_full, rank_sampled
+from ncf_tf.evaluation.ranking import PairScorer, Scorer, as_pair_scorer, rank_full, rank_sampled
 
 _MOST_USERS = 10_000
 _FEWEST_USERS = 1_000
@@ -44,6 +44,8 @@ class ValidationSplit:
     rows: Interactions
     holdout: Holdout | None = None
     horizon: Horizon = field(default_factory=Horizon)
+    tunes_on_negatives: bool = False
+    """Whether counted models choose their settings for the sampled protocol, as in the papers."""
 
     @classmethod
     def from_log(
@@ -88,6 +90,12 @@ class ValidationSplit:
     def full_ndcg(self, scorer: Scorer, k: int) -> float:
         """What models are compared by, with each other and with baselines."""
         return rank_full(scorer, self.holdout, k).means()[f"ndcg@{k}"] if self.holdout else 0.0
+
+    def ndcg(self, scorer: Scorer, k: int) -> float:
+        """What counted models choose their settings by."""
+        if self.tunes_on_negatives:
+            return self.metrics(scorer, as_pair_scorer(scorer), k)[f"ndcg@{k}"]
+        return self.full_ndcg(scorer, k)
 
     def metrics(self, scorer: Scorer, pair_scorer: PairScorer, k: int) -> dict[str, float]:
         """HR@k and NDCG@k: among the holdout's negatives if it has any, or else among all items."""

@@ -1,7 +1,9 @@
 """Whether the model beats the best baseline, in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from ncf_tf.common.arrays import Floats
 from ncf_tf.evaluation.intervals import paired_difference
@@ -10,15 +12,24 @@ FEWEST_USERS = 50
 
 
 def judge(
-    model: str, ndcg: Floats, baselines: Mapping[str, Floats], *, k: int, compared: bool
+    model: str,
+    ndcg: Floats,
+    baselines: Mapping[str, Floats],
+    *,
+    k: int,
+    limited: Sequence[str] = (),
+    allow_repeats: bool = False,
 ) -> dict[str, Any]:
     """Compare per-user full NDCG@k with the baseline that did best on the same users.
 
-    That baseline is picked on the test rows, which can only make the model's task harder.
-    `compared` says that other models were tried too.
+    That baseline is picked on the test rows, which can only make the model's task harder. Those that are
+    `limited` might have done better, so beating them proves nothing.
     """
     baseline = max(baselines, key=lambda name: baselines[name].sum())
     difference = paired_difference(ndcg, baselines[baseline])
+    command = None
+    if difference.mean < 0:
+        command = f"ncf-tf train --model {baseline}" + " --allow-repeats" * allow_repeats
     users = len(ndcg)
     if users < FEWEST_USERS:
         outcome = "too few users"
@@ -26,16 +37,23 @@ def judge(
             f"Too few users for a verdict: {users} could be evaluated, and it takes at least {FEWEST_USERS}. "
             "Use a longer log, or another --split."
         )
+    elif model == baseline and np.array_equal(ndcg, baselines[baseline]):
+        outcome = "no different"
+        text = f"{model} is itself the best baseline: full NDCG@{k} is {ndcg.mean():.4f} ({users:,} users)."
     else:
-        if difference.low > 0:
+        if difference.low > 0 and limited:
+            outcome, relation = "inconclusive", "ahead of"
+            advice = (
+                f" But this log is too large to fit {' and '.join(limited)} in full, so that may not hold."
+            )
+        elif difference.low > 0:
             outcome, relation, advice = "better", "better than", ""
         elif difference.high < 0:
-            outcome, relation = "worse", "worse than"
-            advice = (
-                " Prefer the baseline on this log." if compared else " Try other models with ncf-tf compare."
-            )
+            outcome, relation, advice = "worse", "worse than", ""
         else:
             outcome, relation, advice = "no different", "no different from", " A gap that size may be chance."
+        if command:
+            advice += f" To ship the baseline, run this with the same data options: {command}"
         rival = (
             f"the best baseline, {baseline}" if len(baselines) > 1 else f"{baseline}, the only baseline run"
         )
@@ -51,5 +69,6 @@ def judge(
         "metric": f"ndcg@{k}",
         "difference": difference._asdict() if users else None,
         "users": users,
+        "command": command,
         "text": text,
     }

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from ncf_tf.api.recommender import Recommender
 from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, check_trainable
-from ncf_tf.evaluation import Assessment, Holdout, check_baselines, fit_baselines
+from ncf_tf.evaluation import Assessment, Holdout
 from ncf_tf.evaluation.validation import ValidationSplit, most_validation_users, papers_protocol
 from ncf_tf.jobs.search import Search, check_trials
+from ncf_tf.models.baselines import baselines_named, fit_baselines
 from ncf_tf.serving.admission import credentials
 from ncf_tf.training.loop import Session
 
@@ -32,7 +33,7 @@ class Plan:
     trials: int = 0
 
     def __post_init__(self) -> None:
-        check_baselines(self.baselines or ())
+        baselines_named(self.baselines)
         check_trials(self.trials)
 
 
@@ -53,8 +54,12 @@ def experiment(
     """Train copies of the candidates. A worker that only helps with training is given no `test`."""
     check_trainable(rows)
     repeats, (seed, *more_seeds) = next(iter(candidates.values())).training.allow_repeats, plan.seeds
-    assessment = None if test is None else _baselines(rows, test, repeats, plan)
-    once = partial(_train_and_test, candidates, rows, repeats, assessment, plan, sessions)
+    for candidate in candidates.values():
+        candidate.model.check(rows, candidate.training)
+    # On the baselines' own split, a counted model or a blend's member finds its settings already tried.
+    splits = {seed: ValidationSplit.from_log(rows, seed, repeats)}
+    assessment = None if test is None else _baselines(rows, splits[seed], test, repeats, plan)
+    once = partial(_train_and_test, candidates, rows, splits, repeats, assessment, plan, sessions)
     best, metrics = once(seed)
     others = [once(other).metrics for other in more_seeds]
     if test is not None:
@@ -65,16 +70,19 @@ def experiment(
     return Result(best, metrics)
 
 
-def _baselines(rows: Interactions, test: Interactions, repeats: bool, plan: Plan) -> Assessment:
+def _baselines(
+    rows: Interactions, split: ValidationSplit, test: Interactions, repeats: bool, plan: Plan
+) -> Assessment:
     common: dict[str, Any] = {"seed": plan.seeds[0], "allow_repeats": repeats}
     logger.info("Fitting baselines")
-    baselines = fit_baselines(rows, names=plan.baselines, k=plan.k[0], **common)
+    baselines = fit_baselines(rows, names=plan.baselines, k=plan.k[0], split=split, **common)
     return Assessment(rows, test, baselines, k=plan.k, sampled=papers_protocol(rows), **common)
 
 
 def _train_and_test(
     candidates: Mapping[str, Recommender],
     rows: Interactions,
+    splits: dict[int, ValidationSplit],
     repeats: bool,
     assessment: Assessment | None,
     plan: Plan,
@@ -85,7 +93,9 @@ def _train_and_test(
         logger.info("Seed %d", seed)
     rows.release()
     session = partial(sessions, seed)
-    search = Search(ValidationSplit.from_log(rows, seed, repeats), seed, session)
+    search = Search(
+        splits.pop(seed) if seed in splits else ValidationSplit.from_log(rows, seed, repeats), seed, session
+    )
     ranked = search.run(candidates, plan.minutes, plan.trials)
     scores, trials = search.scores, search.trials
     del search  # Its copy of a large log is not worth keeping.

@@ -83,7 +83,7 @@ def _finish(best: Recommender, tested: dict[str, Any], out: Path, target: Target
     best.metadata["export"] = home.record(out, base)
     own = best.summary()
     metrics = own | tested | {"epochs": own["epochs"] + tested["epochs"]}
-    report = render_report(metrics, sample_users(best))
+    report = render_report(metrics, sample_users(best), best.interactions.titles)
     version: Path | RefusedError
     with run_folder.saving(out, best.state()):
         try:

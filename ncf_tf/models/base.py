@@ -37,6 +37,8 @@ class Fitted(ABC):
     """The settings that were chosen on validation rows."""
     notes: tuple[str, ...] = ()
     """Limits that were applied to keep it quick."""
+    findings: Mapping[str, Any] = MappingProxyType({})
+    """Further keys for metrics.json."""
 
     @property
     @abstractmethod
@@ -81,6 +83,9 @@ class Model(Settings):
     @abstractmethod
     def restore(self, state: State, interactions: Interactions, context: Context) -> Fitted:
         """Undo `Fitted.state`."""
+
+    def check(self, interactions: Interactions, training: Training) -> None:
+        """Raise a `SettingsError` if it cannot be fitted to this log. Jobs ask before any long work."""
 
     def memory_needed(self, interactions: Interactions, training: Training) -> int:
         """About how many bytes fitting takes, if that can be more than the log does."""

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,12 @@ from typing import Any
 import ncf_tf
 from ncf_tf.common import files
 from ncf_tf.data import Interactions
-from ncf_tf.evaluation import Holdout, PairScorer, fit_baselines, rank_sampled
-from ncf_tf.evaluation.ranking import as_pair_scorer
+from ncf_tf.evaluation import Holdout, PairScorer, rank_sampled
+from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models import MODELS
 from ncf_tf.training.checkpoints import Checkpoints
 from ncf_tf.training.loop import Session
-from reproduction.cells import SOURCES, Cell
+from reproduction.cells import BASELINES, SOURCES, Cell
 
 
 @cache
@@ -26,12 +27,10 @@ def _data(path: Path) -> tuple[Interactions, Interactions, Holdout]:
 def _fit(
     cell: Cell, train: Interactions, test: Interactions, folder: Path
 ) -> tuple[PairScorer, list[dict[str, Any]]]:
-    if cell.model not in MODELS:
-        baselines = fit_baselines(
-            train, k=10, seed=cell.seed, allow_repeats=False, names=[cell.model], sampled=True
-        )
-        scorer = next(baseline.scorer for baseline in baselines if baseline.name == cell.model)
-        return as_pair_scorer(scorer), []
+    if cell.model in BASELINES:
+        split = replace(ValidationSplit.from_log(train, cell.seed, False), tunes_on_negatives=True)
+        baseline = ncf_tf.Recommender(MODELS[cell.model]()).search(split, cell.seed)
+        return baseline.continue_training(train, "with-validation").pair_scores, []
     kind, options = MODELS[cell.model], dict(cell.options)
     model = kind(**{key: options.pop(key) for key in list(options) if key in kind.model_fields})
     session = Session(checkpoints=Checkpoints(folder / "checkpoints" / cell.group))

@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 
 from ncf_tf import data
-from ncf_tf.evaluation import Assessment, Baseline, assessment, fit_baselines, paired_difference
+from ncf_tf.evaluation import Assessment, Baseline, assessment, paired_difference
 from ncf_tf.evaluation.verdict import judge
+from ncf_tf.models.baselines import fit_baselines
 
 OPTIONS = {"k": 10, "seed": 0, "allow_repeats": False}
 
@@ -30,14 +31,39 @@ def test_fewer_than_two_users_rule_nothing_out(n):
 def test_the_verdict_is_against_the_best_baseline(users, shift, outcome):
     strong = np.random.default_rng(0).uniform(0.2, 0.6, users)
     model = strong + shift + np.resize([0.05, -0.05], users)
-    verdict = judge("neumf", model, {"weak": strong / 4, "strong": strong}, k=10, compared=False)
+    verdict = judge("neumf", model, {"weak": strong / 4, "strong": strong}, k=10)
     assert (verdict["outcome"], verdict["baseline"]) == (outcome, "strong")
     assert ("better" in verdict["text"].lower()) == (outcome == "better")
-    assert ("ncf-tf compare" in verdict["text"]) == (outcome == "worse")
+    if shift:
+        assert verdict["command"] == ("ncf-tf train --model strong" if shift < 0 else None)
+        assert verdict["text"].endswith("ncf-tf train --model strong") == (outcome == "worse")
+
+
+def test_beating_a_limited_baseline_is_not_called_better(written, table_scorer):
+    users = [f"u{number}" for number in range(60)]
+    train, test = written(**dict.fromkeys(users, "a"), zed="bc"), written(**dict.fromkeys(users, "b"))
+    right, wrong = (table_scorer([row] * 61) for row in ([0, 1, 0], [0, 0, 1]))
+
+    def verdict(*notes):
+        baselines = [Baseline("popularity", wrong, {}, None), Baseline("ease", wrong, {}, None, notes)]
+        return Assessment(train, test, baselines, sampled=False, **OPTIONS).of({"own": right})["verdict"]
+
+    assert verdict()["outcome"] == "better"
+    limited = verdict("Limited to some items.")
+    assert limited["outcome"] == "inconclusive"
+    assert "better" not in limited["text"] and "ease in full" in limited["text"]
+
+
+def test_a_baseline_is_not_compared_with_itself():
+    ndcg = np.linspace(0, 1, 60)
+    baselines = {"popularity": ndcg / 2, "ease": ndcg}
+    assert "itself the best baseline" in judge("ease", ndcg, baselines, k=10)["text"]
+    badly_set = judge("ease", ndcg * 0.7, baselines, k=10, allow_repeats=True)
+    assert badly_set["command"] == "ncf-tf train --model ease --allow-repeats"
 
 
 def test_a_lone_baseline_is_not_called_the_best():
-    text = judge("neumf", np.linspace(0.5, 1, 60), {"popularity": np.zeros(60)}, k=10, compared=False)["text"]
+    text = judge("neumf", np.linspace(0.5, 1, 60), {"popularity": np.zeros(60)}, k=10)["text"]
     assert "better than popularity" in text and "best" not in text
 
 
@@ -60,6 +86,7 @@ def test_figures_by_hand(written, table_scorer):
     assert result["test"]["full"]["hr@1"] == 1
     assert own["catalogue"] == pytest.approx({"coverage": 3 / 4, "concentration": 1 / 3, "gini": 1 / 4})
     assert other["catalogue"] == pytest.approx({"coverage": 2 / 4, "concentration": 2 / 3, "gini": 7 / 12})
+    assert other["most_recommended"] == pytest.approx({"b": 2 / 3, "a": 1 / 3})
     assert other["by_history"] == [0.5, 1]
     assert result["evaluated"]["history_groups"] == [
         {"shortest": 1, "longest": 1, "users": 2},

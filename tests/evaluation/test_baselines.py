@@ -1,91 +1,171 @@
+"""The counted models, against their definitions."""
+
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import tensorflow as tf
 
+import ncf_tf
 from ncf_tf import data
 from ncf_tf.common.errors import SettingsError
+from ncf_tf.counting import cooccurrence, ridge, transitions, weights
+from ncf_tf.counting.counts import Counts
 from ncf_tf.data.synthetic import demo
-from ncf_tf.evaluation import BASELINES, Holdout, fit_baselines, rank_full, validation_holdout
-from ncf_tf.evaluation.baselines import cooccurrence, counting, fitting, item_item
-from ncf_tf.evaluation.baselines.recipe import Rows, climb
+from ncf_tf.evaluation import Holdout, rank_full
 from ncf_tf.evaluation.ranking import rank_all
+from ncf_tf.evaluation.validation import ValidationSplit
+from ncf_tf.models import COUNTED, factorisation
+from ncf_tf.models.baselines import fit_baselines
+from ncf_tf.models.counted import climb
+from ncf_tf.scoring import Users, item_to_item
+from ncf_tf.training.loop import Context
+from ncf_tf.training.settings import Training
 
 
-def fit(train, names=None, allow_repeats=False):
-    baselines = fit_baselines(train, k=10, seed=0, allow_repeats=allow_repeats, names=names)
+def fit(train, names=None, allow_repeats=False, **more):
+    baselines = fit_baselines(train, k=10, seed=0, allow_repeats=allow_repeats, names=names, **more)
     return {baseline.name: baseline for baseline in baselines}
 
 
-def scores(recipe, log, allow_repeats=False, **settings):
-    return recipe(Rows(log.histories, allow_repeats, 0)).build(**settings)(np.arange(len(log.user_ids)))
+def scores(model, log, allow_repeats=False):
+    """From SciPy's product, which the traced graph must equal."""
+    fitted, users = (
+        model.computed(log, Context(Training(allow_repeats=allow_repeats))),
+        np.arange(len(log.user_ids)),
+    )
+    scorer = fitted.scorer
+    traced = tf.function(lambda users: scorer.scores(scorer.query(users)), autograph=False)
+    np.testing.assert_allclose(traced(Users.of(log.histories, users)), fitted.scores(users), atol=1e-5)
+    return fitted.scores(users)
+
+
+def whole(item_weights):
+    matrix = np.zeros((len(item_weights.values),) * 2)
+    np.add.at(matrix, (np.arange(len(matrix))[:, None], item_weights.columns), item_weights.values)
+    return matrix
 
 
 def ridge_weights(x, l2):
     """EASE from its definition: one ridge regression for each item on all the others."""
-    weights = np.zeros((x.shape[1], x.shape[1]))
+    found = np.zeros((x.shape[1], x.shape[1]))
     for item, others in enumerate(~np.eye(x.shape[1], dtype=bool)):
         a = x[:, others].astype(float)
-        weights[others, item] = np.linalg.solve(a.T @ a + l2 * np.eye(a.shape[1]), a.T @ x[:, item])
-    return weights
+        found[others, item] = np.linalg.solve(a.T @ a + l2 * np.eye(a.shape[1]), a.T @ x[:, item])
+    return found
 
 
-def test_ease_equals_ridge_regressions(generated, monkeypatch):
-    monkeypatch.setattr(cooccurrence, "_PAIRS_PER_BLOCK", 500)
-    log = generated(tastes=3)
-    x, weights = log.histories.matrix().toarray(), ridge_weights(log.histories.matrix().toarray(), 20)
-    assert np.allclose(scores(item_item.ease, log, l2=20), x @ weights, atol=1e-4)
-    recent = log.histories.matrix(0.1 + 2 ** (-log.histories.ages / 5)).toarray()
-    assert np.allclose(
-        scores(item_item.ease_recency, log, l2=20, half_life=5, floor=0.1), recent @ weights, atol=1e-4
-    )
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(weights, "PAIRS_PER_BLOCK", 500)
+    monkeypatch.setattr(item_to_item, "VOTES_PER_BLOCK", 5_000)
 
 
-def test_ease_on_a_large_catalogue_keeps_the_popular_items_and_says_so(generated, monkeypatch):
-    monkeypatch.setattr(cooccurrence, "MOST_EASE_ITEMS", 20)
-    monkeypatch.setattr(cooccurrence, "_PAIRS_PER_BLOCK", 100)
+@pytest.fixture
+def large_catalogue(monkeypatch):
+    for name, value in {"MOST_EXACT": 30, "CORE": 10, "HALO": 12, "MOST_KEPT": 25}.items():
+        monkeypatch.setattr(ridge, name, value)
+
+
+def test_ease_equals_ridge_regressions(generated, small_blocks):
     log = generated(tastes=3)
     x = log.histories.matrix().toarray()
-    head = np.argsort(-x.sum(axis=0), kind="stable")[:20]
-    expected = np.zeros_like(x)
-    expected[:, head] = x[:, head] @ ridge_weights(x[:, head], 20)
-    assert np.allclose(scores(item_item.ease, log, l2=20), expected, atol=1e-4)
+    assert np.allclose(scores(ncf_tf.EASE(l2=20), log), x @ ridge_weights(x, 20), atol=1e-4)
+    recent = log.histories.matrix(0.1 + 2 ** (-log.histories.ages / 5)).toarray()
+    found = scores(ncf_tf.RecencyEASE(l2=20, half_life=5, floor=0.1), log)
+    assert np.allclose(found, recent @ ridge_weights(x, 20), atol=1e-4)
+
+
+def test_blocks_give_the_whole_ease_where_they_can_hold_all_related_items(
+    generated, small_blocks, large_catalogue
+):
+    log = generated(tastes=3)  # Three groups of 20 items, which share no user.
+    x = log.histories.matrix().toarray()
+    assert Counts(log.histories).ease(20).values.shape == (60, 25)
+    assert np.allclose(scores(ncf_tf.EASE(l2=20), log), x @ ridge_weights(x, 20), atol=1e-4)
+    assert fit(log, ["ease"])["ease"].notes == ()
+
+
+def test_blocks_keep_each_items_largest_weights(generated, large_catalogue, monkeypatch):
+    monkeypatch.setattr(ridge, "MOST_KEPT", 4)
+    log = generated(tastes=3)
+    expected = ridge_weights(log.histories.matrix().toarray(), 20)
+    expected[abs(expected) < np.sort(abs(expected))[:, [-4]]] = 0
+    assert np.allclose(whole(Counts(log.histories).ease(20)), expected, atol=1e-5)
+
+
+def test_ease_says_when_it_leaves_items_out(generated, large_catalogue, monkeypatch):
+    monkeypatch.setattr(ridge, "MOST_PREDICTED", 20)
+    log = generated(tastes=3)
+    predicted = whole(Counts(log.histories).ease(20)).any(0)
+    assert set(np.flatnonzero(predicted)) == set(np.argsort(-log.histories.popularity, kind="stable")[:20])
     assert fit(log, ["ease"])["ease"].notes == ("Limited to the 20 most popular of 60 items.",)
 
 
 def test_long_histories_are_sampled_when_pairs_are_too_many(generated, monkeypatch):
     monkeypatch.setattr(cooccurrence, "MOST_PAIRS", 300 * 5**2)
-    histories = generated(each=30).histories
-    before = histories.items.copy()
-    pairs = cooccurrence.count_pairs(histories, seed=0)
-    assert pairs.gram.trace() == pytest.approx(300 * 5, rel=0.1)
-    assert "about 5 items" in pairs.notes[0]
-    assert np.array_equal(histories.items, before)
+    log = generated(each=30)
+    before = log.histories.items.copy()
+    assert cooccurrence.countable(log.histories).nnz == pytest.approx(300 * 5, rel=0.1)
+    assert "about 5 items" in fit(log, ["item-knn"])["item-knn"].notes[0]
+    assert np.array_equal(log.histories.items, before)
 
 
-def test_item_knn_equals_a_dense_calculation(generated, monkeypatch):
+def test_item_knn_equals_a_dense_calculation(generated, small_blocks, monkeypatch):
     monkeypatch.setattr(cooccurrence, "MOST_NEIGHBOURS", 7)
     log = generated(users=900, items=30)
     x = log.histories.matrix().toarray()
-    counts = x.sum(axis=0)
-    cosines = x.T @ x / (np.sqrt(np.outer(counts, counts)) + 10)
+    weighted = x / np.sqrt(x.sum(1, keepdims=True))
+    shared = (weighted / weighted[x > 0].mean()).T @ x
+    cosines = shared / (np.sqrt(np.outer(shared.diagonal(), shared.diagonal())) + 10)
     np.fill_diagonal(cosines, 0)
     cosines[cosines < np.sort(cosines)[:, [-5]]] = 0
-    expected = x @ cosines * (counts / counts.mean()) ** 0.3
-    assert np.allclose(
-        scores(item_item.item_knn, log, neighbours=5, popularity_power=0.3), expected, atol=1e-4
-    )
+    counts = log.histories.matrix(log.histories.counts).toarray()
+    expected = counts @ cosines * (x.sum(0) / x.sum(0).mean()) ** 0.3 + 2 * counts
+    model = ncf_tf.ItemKNN(neighbours=5, popularity_power=0.3, own_weight=2)
+    assert np.allclose(scores(model, log, allow_repeats=True), expected, atol=1e-4)
+
+
+def test_next_item_equals_a_count_by_hand(generated, small_blocks, monkeypatch):
+    monkeypatch.setattr(transitions, "WINDOW", 4)
+    log = generated()
+    histories, follows = log.histories, np.zeros((60, 60))
+    for user in range(300):
+        own = slice(*histories.indptr[user : user + 2])
+        items = histories.items[own][np.argsort(histories.times[own])]
+        for distance in range(1, 5):
+            follows[items[:-distance], items[distance:]] += 1 / distance
+    follows /= np.sqrt(np.outer(histories.popularity + 3, histories.popularity + 3))
+    expected = histories.matrix(2 ** (-histories.ages / 2)) @ (follows + 0.25 * follows.T)
+    found = scores(ncf_tf.NextItem(half_life=2, floor=0, backwards=0.25, popularity_power=0), log)
+    assert np.allclose(found, expected, atol=1e-5)
+
+
+def test_items_with_one_time_count_half_each_way_at_their_mean_distance(written):
+    log = replace(written(ann="abc"), times=np.array([0.0, 0, 1]))
+    expected = np.array([[0, 1 / 2, 1 / 1.5], [1 / 2, 0, 1 / 1.5], [0, 0, 0]]) / (1 + 3)
+    assert np.allclose(whole(transitions.transitions(log.histories)), expected)
+    assert np.allclose(whole(transitions.transitions(log.histories, backwards=True)), expected.T)
+
+
+def test_the_order_of_rows_in_a_large_basket_does_not_matter(generated):
+    log = generated(users=20, each=90)
+    log = replace(log, times=log.times % 2)
+    shuffled = log.take(np.random.default_rng(0).permutation(len(log)))
+    assert np.array_equal(scores(ncf_tf.LastItem(), log), scores(ncf_tf.LastItem(), shuffled))
 
 
 def test_recent_popularity_prefers_what_is_popular_now(written):
     log = written(ann="a", bob="a", cat="a", dan="b", eve="b")
-    assert scores(counting.popularity, log)[0].tolist() == [3, 2]
-    assert scores(counting.recent_popularity, log, half_life=0.2)[0] == pytest.approx(
+    assert scores(ncf_tf.Popularity(), log)[0] * 5 == pytest.approx([3, 2])
+    assert scores(ncf_tf.RecentPopularity(half_life=0.2), log)[0] * 5 == pytest.approx(
         [7 / 16, 3 / 2], rel=0.01
     )
 
 
 def test_buy_again_orders_by_count_and_recency_then_popularity(written):
     log = written(ann="bbbca", bob="de", cat="e")
-    ann = scores(counting.buy_again, log, True, half_life=10, floor=0.1)[0]
+    ann = scores(ncf_tf.BuyAgain(half_life=10, floor=0.1), log, allow_repeats=True)[0]
     assert "".join(log.item_ids[np.argsort(-ann)]) == "baced"
 
 
@@ -94,25 +174,45 @@ def test_the_search_finds_a_single_peak(peak):
     def quality(settings):
         return 10 - abs(settings["a"] - peak[0]) - abs(settings["b"] - peak[1])
 
-    assert climb({"a": range(1, 6), "b": range(1, 6)}, quality) == ({"a": peak[0], "b": peak[1]}, 10)
+    assert climb({"a": range(1, 6), "b": range(1, 6)}, quality) == {"a": peak[0], "b": peak[1]}
+
+
+def test_a_given_setting_stays_and_an_update_equals_a_fresh_fit(generated):
+    log = generated(tastes=3)
+    model = ncf_tf.Recommender(ncf_tf.RecencyEASE(l2=7)).fit(log.take(log.times < 2000))
+    chosen = model.fitted.chosen
+    assert chosen["l2"] == 7 and set(chosen) == {"l2", "half_life", "floor"}
+    model.update(log.take(log.times >= 2000))
+    assert np.array_equal(model.scores(np.arange(300)), scores(ncf_tf.RecencyEASE(**chosen), log))
 
 
 def test_which_baselines_run(generated):
     timed, untimed = generated(), generated(timed=False)
-    assert list(fit(timed)) == ["popularity", "recent-popularity", "item-knn", "ease", "ease-recency"]
+    assert " ".join(fit(timed)) == "popularity recent-popularity item-knn ease ease-recency next-item"
     assert list(fit(untimed, allow_repeats=True)) == ["popularity", "buy-again", "item-knn", "ease"]
     assert list(fit(untimed, ["ease-recency"])) == list(fit(timed, [])) == ["popularity"]
 
 
-def test_unknown_and_uninstalled_baselines_are_refused(generated, monkeypatch):
+def test_a_model_that_does_not_suit_the_log_is_refused(generated):
+    with pytest.raises(SettingsError, match="next-item model needs a log with times"):
+        ncf_tf.Recommender(ncf_tf.NextItem()).fit(generated(timed=False))
+    with pytest.raises(SettingsError, match="--allow-repeats"):
+        ncf_tf.Recommender(ncf_tf.BuyAgain()).fit(generated())
     with pytest.raises(SettingsError, match=r"'slim'.*item-knn"):
         fit(generated(), ["slim"])
-    monkeypatch.setattr(fitting, "find_spec", lambda name: None)
+
+
+def test_implicit_is_needed_to_fit_and_not_to_serve(generated, monkeypatch):
+    pytest.importorskip("implicit")
+    model = ncf_tf.Recommender(ncf_tf.ALS(factors=4, l2=1, alpha=2)).fit(generated())
+    model.save("run")
+    monkeypatch.setattr(factorisation, "find_spec", lambda name: None)
+    assert np.array_equal(ncf_tf.Recommender.load("run").scores(np.arange(9)), model.scores(np.arange(9)))
     with pytest.raises(SettingsError, match=r"ncf-tf\[implicit\]"):
         fit(generated(), ["als"])
 
 
-@pytest.mark.parametrize("name", ["item-knn", "ease", "ease-recency", "als", "bpr"])
+@pytest.mark.parametrize("name", ["item-knn", "ease", "ease-recency", "next-item", "als", "bpr"])
 def test_personal_baselines_learn_tastes_and_follow_the_seed(generated, name):
     train, test = data.split(generated(items=120, each=14, tastes=6), seed=0, allow_repeats=False)
     baselines, holdout = fit(train, [name]), Holdout.build(train, test)
@@ -126,7 +226,7 @@ def test_personal_baselines_learn_tastes_and_follow_the_seed(generated, name):
 
 @pytest.mark.parametrize("allow_repeats", [False, True])
 def test_a_log_too_small_for_validation_still_gets_every_baseline(written, allow_repeats):
-    for baseline in fit(written(ann="a", bob="b"), BASELINES, allow_repeats).values():
+    for baseline in fit(written(ann="a", bob="b"), [kind.name for kind in COUNTED], allow_repeats).values():
         result = baseline.scorer(np.array([1, 0, 1]))
         assert baseline.validation_ndcg is None
         assert (result.shape, result.dtype) == ((3, 2), np.float32)
@@ -136,9 +236,10 @@ def test_a_log_too_small_for_validation_still_gets_every_baseline(written, allow
 @pytest.mark.parametrize("sampled", [False, True])
 def test_baselines_are_tuned_for_the_protocol_asked_for(sampled):
     train, _ = data.split(demo(users=150, items=300, events=4000), "leave-one-out")
-    (popular,) = fit_baselines(train, k=10, seed=0, allow_repeats=False, names=[], sampled=sampled)
-    rows, holdout = validation_holdout(train, seed=0, allow_repeats=False, sampled=True)
-    rankings, _ = rank_all(counting.popularity(Rows(rows.histories, False, 0)).build(), holdout, 10)
+    split = replace(ValidationSplit.from_log(train, 0, False), tunes_on_negatives=sampled)
+    rankings, _ = rank_all(ncf_tf.Popularity().computed(split.rows, Context()).scores, split.holdout, 10)
     full, among_few = (rankings[protocol].means()["ndcg@10"] for protocol in ("full", "sampled"))
     assert full < among_few
-    assert popular.validation_ndcg == pytest.approx(among_few if sampled else full)
+    assert fit(train, [], split=split)["popularity"].validation_ndcg == pytest.approx(
+        among_few if sampled else full
+    )

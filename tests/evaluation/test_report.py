@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from ncf_tf import data
-from ncf_tf.evaluation import Assessment, Example, fit_baselines, render_report
+from ncf_tf.evaluation import Assessment, Example, render_report
+from ncf_tf.models.baselines import fit_baselines
 
 MARKUP = "</title></style><script>document.title='ran'</script><img src=x> & {{ 1 + 1 }} $\\frac$"
 OPTIONS = {"k": 5, "seed": 0, "allow_repeats": False}
@@ -41,9 +42,13 @@ def browser():
 def test_in_a_browser_text_stays_text_and_nothing_is_fetched(browser, halves, tmp_path):
     metrics = run_metrics(*halves, name=MARKUP)
     metrics["data"].update(name=MARKUP, notes=[MARKUP], rows_dropped={MARKUP: 3})
-    path = tmp_path / "report.html"
+    metrics["members"] = {
+        MARKUP: {"settings": {"l2": 30}, "alone": 0.25, "adds": 0.0125},
+        "ease": {"settings": {}, "alone": 0.125, "adds": -0.001},
+    }
+    path, titles = tmp_path / "report.html", dict.fromkeys(halves[0].item_ids, MARKUP)
     path.write_text(
-        render_report(metrics, [Example(MARKUP, [MARKUP, "Amélie"], [(MARKUP, [MARKUP])])]), "utf-8"
+        render_report(metrics, [Example(MARKUP, [MARKUP, "Amélie"], [(MARKUP, [MARKUP])])], titles), "utf-8"
     )
     page, requests = browser.new_page(viewport={"width": 400, "height": 800}), []
     page.on("request", lambda request: requests.append(request.url))
@@ -53,6 +58,8 @@ def test_in_a_browser_text_stays_text_and_nothing_is_fetched(browser, halves, tm
     assert page.locator("script, img").count() == 0
     assert page.title() == f"{MARKUP} on {MARKUP}"
     assert page.inner_text("#examples").count(MARKUP) == 4
+    assert page.inner_text("#most").count(MARKUP) == len(metrics["models"][MARKUP]["most_recommended"]) > 5
+    assert f"{MARKUP}\tl2 30\t0.2500\t+0.0125" in page.inner_text("#members")
     assert "Amélie" in page.inner_text("#examples")
     assert metrics["verdict"]["text"] in page.inner_text("#verdict")
     for protocol in ("full", "sampled"):

@@ -17,7 +17,9 @@ class Example:
     """Best first, each with the user's own items that contributed most, if the model can tell."""
 
 
-def render_report(metrics: Mapping[str, Any], examples: Sequence[Example]) -> str:
+def render_report(
+    metrics: Mapping[str, Any], examples: Sequence[Example], titles: Mapping[str, str] | None = None
+) -> str:
     """Return the page for a run's metrics.json."""
     # matplotlib takes most of a second to import, and only this page needs it.
     from ncf_tf.evaluation.report import charts
@@ -30,7 +32,11 @@ def render_report(metrics: Mapping[str, Any], examples: Sequence[Example]) -> st
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number="{:,}".format, metric="{:.4f}".format, percent="{:.1%}".format, setting="{:g}".format
+        number="{:,}".format,
+        metric="{:.4f}".format,
+        percent="{:.1%}".format,
+        setting="{:g}".format,
+        signed="{:+.4f}".format,
     )
     ndcg = f"ndcg@{metrics['k']}"
     results = [
@@ -40,5 +46,5 @@ def render_report(metrics: Mapping[str, Any], examples: Sequence[Example]) -> st
     ]
     results.sort(key=lambda result: -result["full"].get(ndcg, 0))
     return environment.get_template("report.html.jinja").render(
-        metrics, results=results, examples=examples, ndcg=ndcg, charts=charts
+        metrics, results=results, examples=examples, titles=titles or {}, ndcg=ndcg, charts=charts
     )
