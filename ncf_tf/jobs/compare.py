@@ -43,10 +43,9 @@ class Comparison:
         """
         if protocol not in self.metrics["test"]:
             raise SettingsError(f"There are no {protocol!r} figures, only {', '.join(self.metrics['test'])}.")
-        results = [*self.metrics["models"].items(), *self.metrics["baselines"].items()]
-        rows: dict[str, dict[str, float]] = {}
-        for name, result in results:
-            rows.setdefault(name, dict(result[protocol]))
+        rows = {name: dict(result[protocol]) for name, result in self.metrics["models"].items()}
+        for name, result in self.metrics["baselines"].items():
+            rows[f"{name}, baseline" if name in rows else name] = result[protocol]
         for name, spread in self.metrics.get("seeds", {}).get("models", {}).items():
             for metric, found in spread[protocol].items():
                 rows[name] |= {metric: found["mean"], f"{metric} std": found["std"]}

@@ -18,7 +18,7 @@ from ncf_tf.jobs.novelty import unusual_novelty
 
 NEWEST_SHARE = 0.25
 UNKNOWN_ITEM = np.finfo(np.float32).min
-RECALLED_USERS, LEAST_RECALL = 500, 0.75
+RECALLED_USERS, LEAST_RECALL, WELL_ABOVE_CHANCE = 500, 0.75, 2
 
 Verdict = dict[str, Any]
 
@@ -108,10 +108,12 @@ def _keeps_what_it_knew(live: Recommender, updated: Recommender) -> Verdict:
     chosen = np.random.default_rng(live.seed).permutation(len(log.user_ids)) < RECALLED_USERS
     holdout = Holdout.build(updated.interactions, log.take(chosen[log.users]), allow_repeats=True)
     new, old = _ndcg(updated, live, holdout)
-    passed = paired_difference(new, LEAST_RECALL * old).high >= 0
+    # A model that ranks these events little better than chance has nothing to lose, and its figure is noise.
+    knew = old.mean() > WELL_ABOVE_CHANCE * holdout.targets.nnz / (len(holdout) * holdout.n_items)
+    passed = not knew or paired_difference(new, LEAST_RECALL * old).high >= 0
     text = (
         "The newest events have too few users to tell which model ranks them better. The candidate "
-        f"{'keeps' if passed else 'has lost'} what the live model knew: on earlier events, "
+        f"{'shows no damage' if passed else 'has lost what the live model knew'}: on earlier events, "
         f"NDCG@{live.training.k} is {new.mean():.4f} against {old.mean():.4f}."
     )
     return {"passed": passed, "text": text}

@@ -139,7 +139,7 @@ def test_a_run_of_the_first_release_is_updated_and_rolled_back(stub_exports):
     assert same_weights(Recommender.load("run"), before) and names("saved_models/gmf") == ["1", "2"]
 
 
-@pytest.mark.parametrize(("rate", "status", "text"), [(0.02, 0, "keeps what"), (3000, 3, "has lost what")])
+@pytest.mark.parametrize(("rate", "status", "text"), [(0.02, 0, "no damage"), (3000, 3, "has lost what")])
 def test_too_few_users_never_make_a_candidate_no_worse(contents, rate, status, text, capsys):
     events = pd.read_csv("new.csv")[200:]
     events[events["who"] == events["who"].iloc[0]].to_csv("few.csv", index=False)
