@@ -1,8 +1,5 @@
 """Interactions, what they mean, and how they are split. Nothing here imports TensorFlow."""
 
-from importlib import import_module
-from typing import Any
-
 from ncf_tf.data.combining import combine, scorable
 from ncf_tf.data.histories import Histories
 from ncf_tf.data.ids import as_ids
@@ -25,10 +22,3 @@ __all__ = [
     "split",
     "write_interactions",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """0.1.0 had these two here."""
-    if name not in ("load", "read_ids"):
-        raise AttributeError(f"module 'ncf_tf.data' has no attribute {name!r}")
-    return getattr(import_module("ncf_tf.reading"), name)

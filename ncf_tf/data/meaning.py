@@ -33,11 +33,12 @@ def find_scale(ratings: Floats, quantities: bool) -> Scale:
     midpoint = max(0.0, (min(0.0, float(ratings.min())) + top) / 2) if top > 1 else 0.0
     # People rate what they chose, so high ratings are never rare. High counts are.
     counted = (rated > top / 2).mean() < _FEWEST_HIGH_RATINGS and len(np.unique(rated)) > 3
-    return (
-        Scale(True)
-        if counted or is_long_tailed(top, rated) or rated.max() > HIGHEST_RATING
-        else Scale(False, midpoint)
-    )
+    # Counts that reach only 2 or 3 show it by falling off steeply from 1.
+    ones, twos = (rated == 1).sum(), (rated == 2).sum()
+    falling = ones > 0.6 * len(rated) and twos > max(1, len(rated) - ones - twos)
+    if counted or falling or is_long_tailed(top, rated) or rated.max() > HIGHEST_RATING:
+        return Scale(True)
+    return Scale(False, midpoint)
 
 
 def find_likes(

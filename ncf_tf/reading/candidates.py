@@ -7,17 +7,19 @@ from typing import Any
 import pandas as pd
 
 from ncf_tf.reading import names as usual
-from ncf_tf.reading.names import is_named, recognise
-from ncf_tf.reading.numerals import MISSING, look_numeric
+from ncf_tf.reading.names import is_named, kind_of, recognise
+from ncf_tf.reading.numerals import MISSING, in_digits, look_numeric
 from ncf_tf.reading.tables import Table
 
 DATE = (
     r"(?i)([0-9]{1,2}[./-][0-9]{1,2}[./-]([0-9]{2}){1,2}|[0-9]{4}[./-][0-9]{1,2}[./-][0-9]{1,2})([ T,].*)?"
     r"|(\w+,? )?([0-9]+[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-    r"[a-z]*[ .-]+[0-9]{1,2},? ?[0-9]+\b.*"
+    r"(r?uary|ch|il|e|y|ust|t|t?ember|ober)?[ .-]+[0-9]{1,2}([a-z]{2},|,)? ?[0-9]+\b.*"
+    r"|(\S+ )?[0-9]{1,2}\.?[ /-](de )?[^\s\d]{3,10}[ /-](de )?20[0-9]{2}\b.*"
+    r"|20[0-9]{2}([年년.] ?[0-9]{1,2}[月월.] ?[0-9]{1,2}[日일.].*|[0-9]{4}T[0-9]{4}.*)"
 )
 TIME = rf"{DATE}|[0-9]{{9,}}(\.0)?"
-_DATE_AS_NUMBER = r"1[1-9][0-9]{8}([0-9]{3})*(\.[0-9]+)?|20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]"
+_DATE_AS_NUMBER = r"1[1-9][0-9]{8}([0-9]{3})*(\.[0-9]+)?|20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{6})?"
 _MOST_TYPES = 12
 
 
@@ -34,15 +36,20 @@ def candidates(table: Table, role: str, free: list[int], before: Mapping[str, An
     # Times that an earlier file did without would not fit its events.
     if role == "time" and role in before.get("positions", [role]):
         return _times(table, found, names)
-    return _event_types(table, names) if role == "event" and not found else found
+    if role == "rating" and not found:
+        return [at for at in names if {cell.lstrip("+") for cell in _cells(table, at)} == {"-1", "1"}]
+    return _event_types(table, found, names) if role == "event" else found
 
 
 def _may_rate(name: str, cells: list[str], earlier: str | None) -> bool:
     # Amounts and ratings are on different scales, so one cannot stand in for the other.
     if earlier and is_named(name, usual.AMOUNTS) != is_named(earlier, usual.AMOUNTS):
         return False
-    doubtful = is_named(name, usual.MAYBE_NUMBERS)
-    return not doubtful or look_numeric(pd.Series(cells, dtype="str")).sum() >= len(cells) / 2
+    if not cells or not is_named(name, usual.MAYBE_NUMBERS):
+        return True
+    # Words in a column such as `feedback` are types of event, of which later rows may have more.
+    words = set(cells) if is_named(name, usual.MAYBE_EVENTS) else map(in_digits, set(cells))
+    return bool(look_numeric(pd.Series(list(words), dtype="str")).mean() > 0.5)
 
 
 def _times(table: Table, named: list[int], names: Mapping[int, str]) -> list[int]:
@@ -55,17 +62,25 @@ def _times(table: Table, named: list[int], names: Mapping[int, str]) -> list[int
     return next(filter(None, dated), named)
 
 
-def _event_types(table: Table, names: Mapping[int, str]) -> list[int]:
-    """A column of a few words, with a name such as `status` or with both likes and dislikes."""
-    few = {at: cells for at in names if 0 < len(cells := set(_cells(table, at))) <= _MOST_TYPES}
-    named = [at for at in few if is_named(names[at], usual.MAYBE_EVENTS)]
-    liking, against = (
-        [at for at in few if any(is_named(cell, kind) for cell in few[at])]
-        for kind in (usual.LIKES, f"{usual.DISLIKES}|{usual.RETURNS}")
-    )
-    return [at for at in against if at in named + liking] or sorted(named, key=lambda at: at not in liking)[
-        :1
-    ]
+def _event_types(table: Table, named: list[int], names: Mapping[int, str]) -> list[int]:
+    """A column with dislikes or returns must not go unread, so it is a rival even to one named `event`."""
+    untitled = (at for at, name in names.items() if not recognise("title", [name]))
+    few = {at: cells for at in untitled if 0 < len(cells := set(_cells(table, at))) <= _MOST_TYPES}
+    kinds = {at: set(map(kind_of, cells)) for at, cells in few.items()}
+    likely = [at for at in few if is_named(names[at], usual.MAYBE_EVENTS)]
+    liking = [at for at in few if "like" in kinds[at]]
+    against = [at for at in few if kinds[at] & {"dislike", "return"} and at in named + likely + liking]
+    against = against or [at for at in few if _is_flag(names[at], _cells(table, at))]
+    if named:
+        return named if set(named) & set(against) else named + against
+    return against or sorted(likely, key=lambda at: at not in liking)[:1]
+
+
+def _is_flag(name: str, cells: list[str]) -> bool:
+    """A `recommended` that is seldom true says where the user found the item, not what they thought."""
+    digits = [in_digits(cell).removesuffix(".0") for cell in cells]
+    seldom = kind_of(name) == "like" and digits.count("1") < len(digits) / 3
+    return is_named(name, usual.EVENT_FLAGS) and set(digits) <= {"0", "1"} and not seldom
 
 
 def _rival_users(table: Table, user: int, names: Mapping[int, str]) -> list[int]:
@@ -82,7 +97,7 @@ def _rival_users(table: Table, user: int, names: Mapping[int, str]) -> list[int]
         fits = len(pairs) == sessions and len({person for _, person in pairs}) > max(1, sessions / 10)
         telling = is_named(name, f".*({usual.ID}|email|login)") or len(users) > sessions + 20
         other_role = _holds(table, at, TIME) or any(recognise(role, [name]) for role in usual.PATTERNS)
-        if fits and telling and not other_role:
+        if fits and telling and not other_role and not is_named(name, usual.CIRCUMSTANCES):
             rivals.append(at)
     return rivals
 

@@ -31,7 +31,7 @@ def choose_columns(
     if table.width < 2:
         raise DataError(
             f"{table.name} has only one column, but needs a user and an item. "
-            "Separate fields with commas, semicolons, tabs, bars or spaces."
+            "Separate fields with commas, semicolons, tabs, bars or spaces, or give each event a JSON object."
         )
     roles: dict[str, int] = {}
     for role, column in asked.items():
@@ -74,15 +74,6 @@ def choose_columns(
     return {role: roles[role] for role in PATTERNS if role in roles}
 
 
-def remember_columns(table: Table, roles: Mapping[str, int]) -> dict[str, Any]:
-    """What `choose_columns` takes as `before` for a later file."""
-    return {
-        "names": {role: table.header[at] for role, at in roles.items()} if table.header else {},
-        "positions": dict(roles),
-        "width": table.width,
-    }
-
-
 def find_column(table: Table, role: str, column: Column) -> int | None:
     """A column by exact name, else by number from 1, else by name in any letter case or spacing."""
     names, text = table.header or [], str(column).strip()
@@ -117,9 +108,11 @@ def _by_convention(table: Table) -> dict[str, int]:
         else:
             return {}
     ids = tidy(pd.Index([cell for row in table.sample for cell in row[:2]]))
-    # A date is no id, and neither are numbers with another separator between them.
-    odd = ids.str.fullmatch(rf"{DATE}|[0-9]+([ ,;|][0-9.]+)+").mean() > 0.4
-    return roles if filled[:2] == [0, 1] and not odd else {}
+    # A date is no id, and neither are numbered things with another separator between them.
+    odd = ids.str.fullmatch(rf"{DATE}|\w*[0-9]([ ,;|]\w*[0-9.]+)+").mean() > 0.4
+    # Spaces cannot mark an empty field, so such lines of unequal length are lists.
+    ragged = table.separator == " " and "time" not in roles and not all(map(all, table.sample))
+    return roles if filled[:2] == [0, 1] and not odd and not ragged else {}
 
 
 def _filled(table: Table) -> list[int]:

@@ -15,6 +15,23 @@ from ncf_tf.reading.numerals import BadValue
 _YEAR_LAST = r"^([0-9]{1,2})[./-] ?([0-9]{1,2})[./-] ?([0-9]{4}|[0-9]{2})\b,?"
 _YEAR_FIRST = r"^[0-9]{4}([./-](0?[1-9]|1[0-2])\b|[0-9]{4}[T ])"
 _MONTH_NAME = r"(?i)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*[0-9]{2}"
+# How each month begins in English, German, Dutch, French, Spanish, Portuguese and Italian.
+_MONTHS = (
+    *("j[aä]n|ene|gen", "f[eé][bv]", "m[aä]a?r|mr[tz]", "a[bpv]r", "ma[giy]|mei", "jui?n|giu"),
+    *("jui?l|lug", "aug|ago|ao[uû]", "se[pt]", "o[cktu]t", "nov", "d[eéi][cz]"),
+)
+_ZONES = {"CET": "+01", "CEST": "+02", "EST": "-05", "EDT": "-04", "PST": "-08", "PDT": "-07", "JST": "+09"}
+# What the parser does not know, in spellings that it does.
+_RESPELLED = {
+    **{
+        rf"(?i)^\D*(\d\d?)\.?[ /-](?:de )?(?:{name})[^\s\d]*[ /-](?:de )?(\d{{4}})[:,]?": rf"\2-{month}-\1 "
+        for month, name in enumerate(_MONTHS, 1)
+    },
+    **{f" {zone}$": f" {offset}:00" for zone, offset in _ZONES.items()},
+    r"^(\d{4})[年년.] ?(\d\d?)[月월.] ?(\d\d?)[日일.]": r"\1-\2-\3 ",
+    r" (um|om|à|às|a las|alle) | Uhr$|\[\w+/\w+\]$": " ",
+    r" (\d\d?)[.h](\d\d) ?$": r" \1:\2",
+}
 # A date without a year is parsed as one of the year 1.
 _EARLIEST = -3e10
 _DATES_SAMPLED = 30
@@ -56,25 +73,29 @@ def parse_dates(
         return seconds, day_first
     text, day_first = _year_first(text, day_first, before)
     # The parser would read UTC+2 as POSIX does, two hours behind. People mean two hours ahead.
-    text = text.str.replace(r"(?i) ?\(?(?:UTC|GMT) ?([+-][0-9:]+)\)?( \(.*\))?$", r" \1", regex=True)
+    text = text.str.replace(r"(?i) ?\(?(?:UTC|GMT) ?([+-]) ?([0-9:]+)\)?( \(.*\))?$", r" \1\2", regex=True)
     text = text.str.replace(r" ?(UTC|GMT)$", "+00:00", regex=True)
-    # Without this check, a time of day alone would be given today's date.
-    dated = (text.str.contains(_MONTH_NAME) | text.str.match(_YEAR_FIRST)).to_numpy()
-    seconds = np.full(len(text), np.nan)
-    with warnings.catch_warnings(action="ignore"):
-        for form in _formats(text[dated]):
-            if (left := dated & np.isnan(seconds)).any():
-                seconds[left] = _seconds(pd.to_datetime(text[left], format=form, utc=True, errors="coerce"))
-    unread = (text != "").to_numpy() & ~(seconds > _EARLIEST)
-    if unread.any():
+    seconds = _parse(text)
+    if (left := (text != "").to_numpy() & np.isnan(seconds)).any():
+        others = text[left]
+        for pattern, spelling in _RESPELLED.items():
+            others = others.str.replace(pattern, spelling, regex=True)
+        seconds[left] = _parse(others.str.replace(" +", " ", regex=True).str.strip(), "mixed")
+    if (unread := (text != "").to_numpy() & ~(seconds > _EARLIEST)).any():
         raise BadValue(unread, "is not a date like 2024-01-31 14:30, nor does --time-format describe it")
     return seconds, day_first
 
 
-def _formats(text: pd.Series) -> list[str]:
-    """From the quickest way of parsing to the slowest. Each is tried on what the others left."""
-    sample = text.iloc[:: 1 + len(text) // _DATES_SAMPLED]
-    return ["ISO8601", *filter(None, dict.fromkeys(map(guess_datetime_format, sample))), "mixed"]
+def _parse(text: pd.Series, *slow: str) -> Floats:
+    """Try formats from the quickest to the slowest, each on what the others left."""
+    # Without this check, a time of day alone would be given today's date.
+    dated = (text.str.contains(_MONTH_NAME) | text.str.match(_YEAR_FIRST)).to_numpy()
+    sample, seconds = text[dated].iloc[:: 1 + len(text) // _DATES_SAMPLED], np.full(len(text), np.nan)
+    with warnings.catch_warnings(action="ignore"):
+        for form in ("ISO8601", *filter(None, dict.fromkeys(map(guess_datetime_format, sample))), *slow):
+            if (left := dated & np.isnan(seconds)).any():
+                seconds[left] = _seconds(pd.to_datetime(text[left], format=form, utc=True, errors="coerce"))
+    return seconds
 
 
 def _seconds(moments: pd.Series) -> Floats:

@@ -8,7 +8,6 @@ import pyarrow as pa
 from ncf_tf.common.errors import DataError, NoEventsError
 from ncf_tf.data.interactions import Interactions, Origin
 from ncf_tf.data.vocabulary import compact
-from ncf_tf.reading.columns import remember_columns
 from ncf_tf.reading.feedback import read_feedback
 from ncf_tf.reading.identifiers import read_users_and_items
 from ncf_tf.reading.names import AMOUNTS
@@ -41,7 +40,9 @@ def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, di
     split = usual_split(rows, users, values["times"])
     reading = {
         **rows.settled,
-        **remember_columns(table, roles),
+        "names": {role: rows.name(role) for role in roles if table.header},
+        "positions": dict(roles),
+        "width": table.width,
         "options": options.model_dump(exclude={"before"}),
     }
     return Interactions(

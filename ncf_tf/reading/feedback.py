@@ -8,12 +8,11 @@ from ncf_tf.common.errors import DataError
 from ncf_tf.data.meaning import DISLIKE, LIKE, NO_OPINION, TOO_LOW
 from ncf_tf.data.vocabulary import sort_ids
 from ncf_tf.reading import names
-from ncf_tf.reading.numerals import evident_mark, parse_numbers
+from ncf_tf.reading.numerals import evident_mark, in_digits, parse_numbers
 from ncf_tf.reading.options import DecimalMark
 from ncf_tf.reading.rows import Rows
 
 _MOST_TYPES_LISTED = 8
-_KINDS = {"dislike": names.DISLIKES, "return": names.RETURNS, "neither": names.NEITHER, "like": names.LIKES}
 
 
 def read_feedback(rows: Rows, dislikes: bool) -> dict[str, Floats | Ints | None]:
@@ -56,6 +55,9 @@ def _event_types(rows: Rows, dislikes: bool) -> tuple[Floats | None, np.ndarray,
             )
         return None, np.array([""]), np.zeros(len(rows.keep), np.int8)
     types, codes = rows.text("event")
+    if rows.is_named("event", names.EVENT_FLAGS):
+        flags = {"1": rows.name("event"), "0": f"not {rows.name('event')}"}
+        types = types.map(lambda cell: flags.get(in_digits(cell).removesuffix(".0"), cell))
     types, codes = sort_ids(types.str.casefold(), codes)
     kinds = {name: _kind(name, asked.get(name), dislikes) for name in types}
     counts = pd.Series(np.bincount(codes[rows.keep], minlength=len(types)), types)
@@ -76,8 +78,8 @@ def _event_types(rows: Rows, dislikes: bool) -> tuple[Floats | None, np.ndarray,
 
 
 def _kind(name: str, weight: float | None, dislikes: bool) -> str:
-    """A weight that was given overrules the name. "" is an event with no opinion, such as a view."""
-    kind = next((kind for kind, pattern in _KINDS.items() if dislikes and names.is_named(name, pattern)), "")
+    """A weight that was given overrules the name."""
+    kind = names.kind_of(name) if dislikes else ""
     if weight is None or (weight > 0 and kind == "like") or (weight < 0 and kind == "return"):
         return kind
     return "" if weight > 0 else "dislike" if weight < 0 and dislikes else "neither"
@@ -90,6 +92,7 @@ def _ratings(rows: Rows, opinions: Ints, dislikes: bool) -> Floats | None:
     options, typed = rows.options, pd.api.types.is_numeric_dtype(rows.columns["rating"].dtype)
 
     def parse(text: pd.Series) -> Floats:
+        text = text.mask(worded := text.str.contains("[^0-9.,-]"), text[worded].map(in_digits))
         # A file with another separator may come from a place with another mark.
         question = f"decimal beside {rows.table.separator}"
         answers = options.decimal, evident_mark(text), options.before.get(question)
@@ -112,6 +115,12 @@ def _ratings(rows: Rows, opinions: Ints, dislikes: bool) -> Floats | None:
         rows.drop(ratings == 0, "0 in a 0/1 column")
         note = "neither a like nor a dislike"
     if not rows.is_named("rating", names.AMOUNTS):
+        high = given[given > 10].tolist()
+        if high in ([99], [999]) and len(given) > 3 and options.unrated is None and not options.before:
+            raise DataError(
+                f"{rows.label('rating')} has {high[0]:g} among ratings of at most 10. "
+                f"Say --unrated {high[0]:g} if it means unrated, or --unrated 0 if it is a true value."
+            )
         rows.notes.extend([f"A rating of 0 means {note}."] * (0 in given))
         if len(low := given[given < 0]) == 1 and given.max() > 1 and options.unrated != low[0]:
             rows.notes.append(f"{low[0]:g} is no like. If it means unrated, say --unrated {low[0]:g}.")

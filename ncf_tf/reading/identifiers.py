@@ -15,11 +15,12 @@ from ncf_tf.reading.rows import Rows
 from ncf_tf.reading.tables.records import DECODER
 
 _PLACEHOLDER = (
-    r"(?i)[(<\[]?(#?n/?a|null|nil|none|nan|\\n|undefined|unknown|missing|not.?set|blank|empty|guest|anonymous)"
-    r"[)>\]]?|[-?.]|-1|0|00000000[0-]*"
+    r"(?i)[(<\[_]*(#?n[/.]?a\.?|null|nil|none|nan|\\n|undefined|unknown|missing|blank|empty|deleted"
+    r"|guest|anon(ymous)?|walk.?in|no.?(user|customer|item|id)|not.?(set|available|provided|found))"
+    r"(.?(user|customer|item|product))?[)>\]_]*|\(other\)|#[a-z]+[!?]|[-?.]+|-1|-9+|9{4,}|0[0-]*"
 )
-_RARE = 4
-_ROUNDED = r"(?i)[0-9]([.,][0-9]{1,16})?e\+(1[1-9]|[2-9][0-9])"
+_RARE, _RARE_NUMBER, _CHANCE_ZEROS = 4, 19, 7
+_ROUNDED = r"[0-9](([.,][0-9]{1,16})?[eE]\+(1[1-9]|[2-9][0-9])|[.,][0-9]{1,5}E(\+0[6-9]|\+10|1[1-9]))"
 
 
 def read_users_and_items(rows: Rows) -> list[tuple[pd.Index, Ints]]:
@@ -29,6 +30,7 @@ def read_users_and_items(rows: Rows) -> list[tuple[pd.Index, Ints]]:
     if _lists(texts["user"][0]).any():
         raise DataError(f"{rows.label('user')} holds lists. Give each user a row, or check --user-col.")
     _drop_headers(rows, texts)
+    _refuse_undivided(rows, texts)
     for role, (ids, codes) in texts.items():
         ids, codes = texts[role] = sort_ids(
             without_point_zero(ids.where(rows.in_use(codes, len(ids)), "")), codes
@@ -42,7 +44,7 @@ def read_users_and_items(rows: Rows) -> list[tuple[pd.Index, Ints]]:
 def _drop_headers(rows: Rows, texts: dict[str, tuple[pd.Index, Ints]]) -> None:
     """Joining exports leaves each one's header among the data. The columns below it may differ."""
     header = [plain(name) for name in rows.table.header or ()]
-    names = "|".join([*filter(None, header), PATTERNS["user"][0], PATTERNS["item"][0]])
+    names = "|".join([*filter(None, header), *PATTERNS["user"][:2], *PATTERNS["item"][:2]])
     (user_ids, users), (item_ids, items) = texts.values()
     named = item_ids.str.lower().str.replace(r":token$|[^\pL\pN]", "", regex=True).str.fullmatch(names)
     for row in np.flatnonzero(np.asarray(named)[items]):
@@ -57,16 +59,30 @@ def _drop_headers(rows: Rows, texts: dict[str, tuple[pd.Index, Ints]]) -> None:
             rows.drop(np.arange(len(items)) == row, "repeated header")
 
 
+def _refuse_undivided(rows: Rows, texts: dict[str, tuple[pd.Index, Ints]]) -> None:
+    """A line with another separator lands whole in the first column. A few may be a footer."""
+    (ids, codes), (others, other_codes) = (texts[role] for role in sorted(texts, key=rows.roles.__getitem__))
+    alone = ids[np.unique(codes[np.asarray(others == "")[other_codes]])]
+    if len(lines := alone[alone.str.contains(r"\S[,;|\t]\S")]) > max(_RARE, len(alone) / 2):
+        raise DataError(
+            f"Some lines of {rows.table.name}, such as {lines[0][:60]!r}, have another separator than the "
+            "rest. Save them all with the same one, or add the later part with update."
+        )
+
+
 def _refuse_damaged(rows: Rows, role: str, ids: pd.Index) -> None:
     if (broken := ids[ids.str.contains("\n")]).size:
         raise DataError(
             f"The {role} {broken[0][:60]!r} in {rows.table.name} runs over several lines. "
             "Close its quote, or say --no-quotes."
         )
-    # A spreadsheet keeps 15 digits, and writes a long number with an exponent or with zeros for the rest.
-    long = ids[ids.str.fullmatch("[1-9][0-9]{16,}")]
-    zeroed = len(long) > 3 and long.str.fullmatch("[0-9]{15}0+").all()
-    if (rounded := long if zeroed else ids[ids.str.fullmatch(_ROUNDED)]).size:
+    rounded = ids[ids.str.fullmatch(_ROUNDED)]
+    # A spreadsheet keeps 15 digits, or 6 once saved with an exponent, and may write zeros for the rest.
+    for kept, shortest in ((15, 16), (6, 12)):
+        long = ids[ids.str.fullmatch(f"[1-9][0-9]{{{shortest - 1},}}")]
+        zeroed = len(long) > 3 and long.str.fullmatch(f"[0-9]{{{kept}}}0+").all()
+        rounded = long if zeroed and sum(long.str.len() - kept) > _CHANCE_ZEROS else rounded
+    if rounded.size:
         raise DataError(
             f"A spreadsheet has rounded the ids in {rows.label(role)}, such as {rounded[0]!r}, so different "
             f"{role}s have become one. Export them again as text, or name another column with --{role}-col."
@@ -80,14 +96,17 @@ def _drop_placeholders(rows: Rows, texts: dict[str, tuple[pd.Index, Ints]]) -> N
         odd = np.asarray(ids.str.fullmatch(_PLACEHOLDER) if asked is None else ids.isin(set(asked) - {""}))
         real &= ~odd[codes]
         suspects += [(role, ids[at], codes, at) for at in np.flatnonzero(odd).tolist()]
+    # Ids that count from 0 are often in order of popularity. Both columns then begin with 0 and 1.
+    from_zero = all(ids.isin(["0", "1"]).sum() == 2 for ids, _ in texts.values())
     for role, word, codes, at in suspects:
         count, question = int((rows.keep & (codes == at)).sum()), f"{word} is no {role}"
-        # Ids that count from 0 are often in order of popularity, so 0 needs more evidence.
-        heavy = count > max(_RARE, np.bincount(codes[real]).max(initial=0) * (5 if word == "0" else 1.5))
-        if rows.settle(question, asked is not None or None, rows.options.before.get(question), bool(heavy)):
+        most = np.bincount(codes[real]).max(initial=0)
+        least, times = (_RARE_NUMBER, 20 if from_zero else 5) if word.isdecimal() else (_RARE, 1.5)
+        heavy = bool(count > max(least, times * most))
+        if rows.settle(question, asked is not None or None, rows.options.before.get(question), heavy):
             rows.drop(codes == at, f"no {role}")
             rows.notes.append(f'The {role} {word!r} ({count:,} rows) means "missing". See --missing-id.')
-        elif word != "0":
+        elif not word.isdecimal() or count > max(_RARE, 2 * most):
             rows.notes.append(f"{word!r} counts as one {role}. If it means none, say so with --missing-id.")
 
 
@@ -115,7 +134,7 @@ def _split_lists(rows: Rows, cells: pd.Index, codes: Ints) -> tuple[pd.Index, In
 
 def _lists(cells: pd.Index) -> np.ndarray:
     """Which cells are lists in brackets. A title such as [REC] is none."""
-    bracketed = np.asarray(cells.str.fullmatch(r"(?s)\[.*\]|\{.*\}|\(.*,.*\)"))
+    bracketed = np.asarray(cells.str.fullmatch(r"(?s)\[.*\]|\{.*\}|\((['\"].*|[^()]*),.*\)"))
     clear = r""".\s*(["'\[{]|[0-9., ]+.$)""" + "|.*," * bool(bracketed.mean() > 0.5)
     return bracketed & cells[bracketed].str.match(clear).any()
 
@@ -132,12 +151,16 @@ def _elements(rows: Rows, cell: str) -> list[str]:
 
 def _list_mark(cells: pd.Index) -> str | None:
     """In lists, unlike ids such as `brand|size`, what ends one cell also begins others."""
-    cells = cells[:5000]
-    for mark in "|;, ":
-        parts = [[part.strip() for part in cell.split(mark)] for cell in cells]
-        # Titles have spaces too, but not a digit in every word.
-        several = [p for p in parts if len(p) > 1 and (mark != " " or all(re.search(r"\d", w) for w in p))]
-        firsts = {p[0] for p in parts}
-        if len(several) > min(2, len(cells) / 10) and np.mean([p[-1] in firsts for p in several]) > 0.3:
+    for mark in "|;, /+>":
+        parts = [[part.strip() for part in cell.split(mark)] for cell in cells[:5000].tolist() if cell]
+        firsts, whole = {p[0] for p in parts}, {p[0] for p in parts if len(p) == 1}
+        # Titles and paths have the later marks too, so their parts must be whole ids, or all have a digit.
+        telling = [
+            whole.issuperset(p)
+            or (p[-1] in firsts and (mark in "|;," or (mark == " " and all(re.search(r"\d", w) for w in p))))
+            for p in parts
+            if len(p) > 1
+        ]
+        if len(telling) > min(2, len(parts) / 10) and np.mean(telling) > 0.3:
             return mark
     return None

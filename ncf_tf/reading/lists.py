@@ -1,6 +1,5 @@
 """Files that list ids: allow and deny lists, and the NCF authors' negatives."""
 
-import csv
 import re
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from ncf_tf.data.ids import as_ids
 from ncf_tf.reading.names import is_named, recognise
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.tables import TYPED_SUFFIXES, locate, open_table
-from ncf_tf.reading.tables.files import File, format_suffix, open_text, read_lines
+from ncf_tf.reading.tables.files import File, format_suffix, line_blocks, open_text
 
 
 def read_ids(path: str | Path, encoding: str | None = None, known: pd.Index | None = None) -> list[str]:
@@ -22,16 +21,10 @@ def read_ids(path: str | Path, encoding: str | None = None, known: pd.Index | No
     file, lines = locate(Path(path).expanduser()), []
     if format_suffix(file) not in TYPED_SUFFIXES:
         with open_text(file, encoding) as stream:
-            lines = [
-                line.strip()
-                for text in iter(lambda: read_lines(file, stream), "")
-                for line in text.split("\n")
-            ]
+            lines = [line.strip() for text in line_blocks(file, stream) for line in text.split("\n")]
         # A spreadsheet pads its rows with separators, for columns that were once in use, and adds quotes.
         lines = [line.rstrip(",;") for line in lines] if all(line[-1:] in ",;" for line in lines) else lines
-        lines = [
-            next(csv.reader([line]))[0] if re.fullmatch(r'"([^"]|"")*"', line) else line for line in lines
-        ]
+        lines = [re.sub(r'^"((?:[^"]|"")*)"$', lambda m: m[1].replace('""', '"'), line) for line in lines]
         lines = [line for line in as_ids(lines) if line]
         divided = [line for line in lines if re.search(r"[,;|\t]", line)]
         if not divided or (len(divided) < len(lines) / 2 if known is None else _any_known(lines, known)):

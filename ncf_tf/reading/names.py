@@ -17,17 +17,29 @@ SESSIONS = f"session{ID}?"
 POSITIONS = "position|sequence|seq|step"
 """Times that order one user's events and mean nothing across users."""
 CLOCKS = f"{_DEEDS}?time(utc|ms)?"
-OTHER_DATES = ".*(birth|dob|release|publi|launch|signup|regist|joined|since|expir).*"
-"""Dates of a user or an item, not of an event."""
+OTHER_DATES = ".*(birth|dob|release|publi|launch|signup|regist|joined|since|expir|version|phone|mobile).*"
+"""Dates of a user or an item, not of an event, and what only looks like a date."""
+CIRCUMSTANCES = ".*(country|city|region|locale|language|browser|platform|source|channel|campaign|category).*"
+"""What stays the same through a session, and yet is no person."""
 _RATINGS = f"(user|{_ITEMS}|star)?ratings?|stars|overall"
+_REVIEWS = "(my|reviews?|overall)(rating|stars|score)|userscore|(rating|stars?)(value|score|given)"
 _QUANTITIES = "quantity|qty|units|count|(play|view|click|listen|purchase)(s|count)|hours|hoursplayed|playtime"
-AMOUNTS = f"{_QUANTITIES}|.*(weight|strength|confidence|count|quantity|amount|duration|seconds|minutes)"
+_TALLIES = (
+    "(order|item|line)(qty|quantity)|(qty|quantity|units|times)(ordered|sold|bought|purchased|played)"
+    "|(n|num|total)(plays|listens|purchases)|playtimeforever|watchtime|(event)?strength"
+)
+AMOUNTS = (
+    f"{_QUANTITIES}|{_TALLIES}|.*(weight|strength|confidence|count|quantity|amount|duration|seconds|minutes)"
+)
 _CLICKS, _VOTES = "label|(is|was)?click(ed)?", "(is)?liked?|thumbsup|votedup"
+_VERDICTS = "(up)?vote|thumbs?|like(or)?dislike|recommendation|sentiment|preference|feedback|reaction"
 FLAGS = f"{_CLICKS}|{_VOTES}|purchased|bought|watched"
-OPINIONS = f"{_RATINGS}|{_VOTES}|(is)?(recommended|favou?rited?)|vote"
+OPINIONS = f"{_RATINGS}|{_REVIEWS}|{_VOTES}|{_VERDICTS}|(is)?(recommended|favou?rited?)"
 """Where such a column has only 0 and 1, a 0 says "I do not like it", not "nothing happened"."""
+EVENT_FLAGS = "(is|was)?(disliked?|returned|refunded|cancell?ed|skipped|recommended)|votedup"
+"""Columns of yes and no, whose name is the type of event."""
 TOTALS = "(grand)?total|all|sum"
-MAYBE_NUMBERS = f"{FLAGS}|score|weight"
+MAYBE_NUMBERS = f"{FLAGS}|{_REVIEWS}|{_VERDICTS}|{_TALLIES}|score|weight"
 
 # For each role, patterns from the surest to the least sure. The first that matches any column decides.
 PATTERNS = {
@@ -48,7 +60,7 @@ PATTERNS = {
         *(f"{_DEEDS}?(timestamp|datetime|ts|epoch)(utc|ms)?", "unix(review)?time"),
         *(f"{_DEEDS}?date(utc)?|date(of)?{_DEEDS}|{_DEEDS}(at|on)|created", CLOCKS, POSITIONS),
     ),
-    "rating": (_RATINGS, _CLICKS, _QUANTITIES, FLAGS, "score", "weight"),
+    "rating": (_RATINGS, _REVIEWS, _CLICKS, _QUANTITIES, FLAGS, "score", _VERDICTS, _TALLIES, "weight"),
     "event": (
         "(event|action|behaviou?r|interaction|activity|feedback)(type|name)",
         "event|action|behaviou?r",
@@ -57,19 +69,33 @@ PATTERNS = {
 }
 MAYBE_EVENTS = "interaction|activity|feedback|reaction|(order|transaction|line)?(status|type|kind)"
 
-_TYPE = f"(order|purchase|{_ITEMS})?({{}})(order|{_ITEMS})?".format
-_APPROVALS = "(like|love|favou?rite|follow|subscribe|save|bookmark|wishlist)(s|d|ed)?"
-LIKES = _TYPE(f"{_APPROVALS}|thumbs?up|upvoted?|purchased?|buy|bought|order|transaction|sale|completed?")
-RETURNS = _TYPE("(refund|return|cancell?)(s|ed|ation)?|chargeback")
-DISLIKES = _TYPE(
-    f"(dis|un|removed?(from)?){_APPROVALS}|thumbs?down|downvoted?|notinterested|hated?|hide|block"
-)
-NEITHER = _TYPE("impressions?|shown|exposure|(no|not|un)click(ed)?|viewitemlist|skip(ped)?|removefromcart")
+_TYPE = f"(order|purchase|post|{_ITEMS})?({{}})(order|post|{_ITEMS})?".format
+_APPROVALS = "(like|love|favou?rite|follow|subscribe|save|bookmark|wishlist|recommend)(s|d|ed)?"
+_PURCHASES = "purchased?|buy|bought|order|transaction|sale|completed?"
+# The first that fits decides, so that "not returned" and "view return policy" are no returns.
+_KINDS = {
+    "dislike": _TYPE(
+        f"(is|was)?(dis|un|(do)?not(is|was)?|removed?(from)?)({_APPROVALS}|votedup|interested)|negative"
+        "|(thumbs?|voted?)?down(voted?)?|hated?|hide|hidden|block(ed)?|swiped?left"
+    ),
+    "neither": "(?!not).*(impression|skip).*|.*(remov.*cart|cart.*remov).*|"
+    + _TYPE("shown|exposure|(no|not|un)click(ed)?|viewitemlist"),
+    "": "no[nt].*|.*(view|visit|policy|partial|returning|able|denied|rejected).*",
+    "return": ".*(refund|return|cancel|chargeback).*",
+    "like": _TYPE(f"(is|was)?{_APPROVALS}|{_PURCHASES}|positive|(thumbs?|voted?)?up(voted?)?|swiped?right"),
+}
+_THUMBS = str.maketrans({"\N{THUMBS UP SIGN}": "up", "\N{THUMBS DOWN SIGN}": "down"})
 
 
 def plain(name: str) -> str:
-    """A name without letter case, spaces, punctuation or a RecBole type such as `:token`."""
-    return re.sub(r":(token|float)$|[\W_]", "", unicodedata.normalize("NFKC", name).strip().casefold())
+    """A name without letter case, spaces, punctuation or a type, such as RecBole's `:token` or `.$oid`."""
+    name = unicodedata.normalize("NFKC", name).strip().casefold().translate(_THUMBS)
+    return re.sub(r":(token(_seq)?|float)$|\.\$\w+$|[\W_]", "", name)
+
+
+def kind_of(word: str) -> str:
+    """What a type of event says: like, dislike, return, neither, or "" for no opinion, as with a view."""
+    return next((kind for kind, pattern in _KINDS.items() if is_named(word, pattern)), "")
 
 
 @lru_cache(maxsize=4096)

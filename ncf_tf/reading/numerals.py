@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 
 from ncf_tf.common.arrays import Bools, Floats
+from ncf_tf.reading.names import kind_of
 from ncf_tf.reading.options import DecimalMark
 
 MISSING = ("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
-_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0", "like": "1", "dislike": "-1"}
+_YES, _NO = "yes|y|true|t|x|ja|oui|s[ií]|wahr|vrai", "no|n|false|f|nein|non|falsch|faux|neutral"
+_STARS = r"([0-9.,]+) ?(stars?|(/|out of) ?5( stars)?)"
 _LARGEST = 1e30
-_GROUPING = "[ '\N{RIGHT SINGLE QUOTATION MARK}]"
-_OTHER_MARK = {".": ",", ",": "."}
+_GROUPING = {".": "[, '\N{RIGHT SINGLE QUOTATION MARK}]", ",": "[. '\N{RIGHT SINGLE QUOTATION MARK}]"}
+"""The thousands marks that go with each decimal mark."""
 
 
 class BadValue(ValueError):
@@ -29,17 +31,24 @@ def tidy(values: pd.Index) -> pd.Series:
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
     text = text.str.strip()
-    return text.mask(text.str.lower().isin(MISSING), "")
+    return text.mask(text.str.lower().isin(MISSING) | text.str.startswith("0000-00-00"), "")
+
+
+def in_digits(word: str) -> str:
+    """A rating in words, such as yes, thumbs down or 4 stars, as a number. Anything else as it is."""
+    if stars := re.fullmatch(_STARS, word, re.IGNORECASE):
+        return stars[1]
+    if re.fullmatch(f"{_YES}|{_NO}", word, re.IGNORECASE):
+        return "1" if re.fullmatch(_YES, word, re.IGNORECASE) else "0"
+    return {"like": "1", "dislike": "-1"}.get(kind_of(word), word)
 
 
 def look_numeric(text: pd.Series) -> Bools:
-    text = _without_spaces(text.str.lower().replace(_WORDS))
     return _fits(text, ".") | _fits(text, ",")
 
 
 def evident_mark(text: pd.Series) -> DecimalMark | None:
     """The decimal mark, if the other one would not fit."""
-    text = _without_spaces(text)
     point, comma = _fits(text, "."), _fits(text, ",")
     return None if point.sum() == comma.sum() else "." if point.sum() > comma.sum() else ","
 
@@ -49,7 +58,6 @@ def parse_numbers(text: pd.Series, decimal: DecimalMark | None, *, doubt_points:
 
     `doubt_points` is for files from places where 1.234 may well be a whole number.
     """
-    text = _without_spaces(text.str.lower().replace(_WORDS))
     # Accounts write a return as (2) or 2-.
     text = text.str.replace(r"^\(([0-9.,]+)\)$|^([0-9.,]+)-$", r"-\1\2", regex=True)
     decimal = decimal or evident_mark(text)
@@ -62,19 +70,14 @@ def parse_numbers(text: pd.Series, decimal: DecimalMark | None, *, doubt_points:
             raise BadValue(
                 unsure, "may have a decimal mark or a thousands mark. Say --decimal . or --decimal ,"
             )
-    digits = text.str.replace(_OTHER_MARK[mark], "").str.replace(mark, ".").str.removeprefix("+")
+    digits = text.str.replace(_GROUPING[mark], "", regex=True).str.replace(mark, ".").str.removeprefix("+")
     numbers = digits.mask(digits == "").astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
     if (huge := np.abs(numbers) > _LARGEST).any():
         raise BadValue(huge, "is too large")
     return numbers
 
 
-def _without_spaces(text: pd.Series) -> pd.Series:
-    spaced = text.str.fullmatch(f"[+-]?[0-9]{{1,3}}({_GROUPING}[0-9]{{3}})+([.,][0-9]*)?")
-    return text.mask(spaced, text.str.replace(_GROUPING, "", regex=True))
-
-
 def _fits(text: pd.Series, mark: str) -> Bools:
-    point, group = re.escape(mark), re.escape(_OTHER_MARK[mark])
+    point, group = re.escape(mark), _GROUPING[mark]
     whole = f"([1-9][0-9]{{0,2}}({group}[0-9]{{3}})+|[0-9]+)"
     return text.str.fullmatch(f"([+-]?({whole}({point}[0-9]*)?|{point}[0-9]+)([eE][+-]?[0-9]+)?)?").to_numpy()

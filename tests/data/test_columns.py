@@ -86,6 +86,9 @@ def test_impossible_options(options):
         ("time,Datum", "35,31.01.2024", "Datum"),
         ("birth_date,quando", "1980-01-01,31 Jan 2024", "quando"),
         ("order_id,t", "1700000001,1706659200", "t"),
+        ("app_version,wann", "1.2.11,31. Januar 2024", "wann"),
+        ("phone,jour", "1555000001,31 janv. 2024", "jour"),
+        ("shelf,t", "Market 12,2024年1月31日", "t"),
         ("date,shipped", "2024-01-31,2024-02-09", "date"),
     ],
 )
@@ -107,6 +110,10 @@ def test_a_later_file_gains_no_time_by_its_values(saved):
         ("session_id,kunde_nr,item\ns1,k1,x\ns2,k1,y\ns3,k2,y\n", "--user-col"),
         ("user_id,user_pseudo_id,item\n,p1,x\n,p2,y\nm1,p3,y\n", "--user-col"),
         ("1 10,5\n2 11,4\n", "--user-col"),
+        ("u1 i10 3\t5\nu2 i11 4\t4\n", "--user-col"),
+        ("1 2 3\n2 3\n3 1 4\n", "--layout lists"),
+        ("user,item,event,status\nu,i,purchase,paid\nu,j,purchase,refunded\n", "--event-col"),
+        ("user,item\na,x\n" + "a,y\n" * 20 + "".join(f"u{n};x\n" for n in range(5)), "another separator"),
     ],
 )
 def test_two_plausible_readings_ask(text, option, saved):
@@ -129,3 +136,13 @@ def test_spaces_and_tabs_between_numbers_both_separate(saved, events):
 
 def test_the_summary_shows_ids_so_that_a_swap_is_plain(saved):
     assert "Users are like 'B00X'. Items are like 'A1'." in load(saved("B00X,A1,5\n")).summary()["notes"]
+
+
+def test_a_sessions_country_is_no_person(saved):
+    rows = "".join(f"s{n // 3},i{n},{'ABCDE'[n // 3 % 5]}\n" for n in range(60))
+    assert len(load(saved("session_id,item,country\n" + rows)).user_ids) == 20
+
+
+def test_the_types_in_a_mongodb_export_are_no_part_of_a_name(saved, events):
+    text = '{"user": {"$oid": "a"}, "item": 1, "date": {"$date": "2024-01-31T00:00:00Z"}}'
+    assert events(load(saved(text, "log.json"))) == [("a", "1", 1_706_659_200)]

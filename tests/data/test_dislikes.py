@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.common.errors import DataError, SettingsError
 from ncf_tf.data import combine, read_interactions, split, write_interactions
 from ncf_tf.evaluation import Holdout, validation_holdout
 from ncf_tf.reading import load
@@ -65,10 +65,34 @@ def story(logged):
         ("event rating", "x:purchase:1 y:purchase:5", {}, "ay", "ax"),
         ("event quantity", "x:buy:2 x:refund:1 y:buy:2 y:refund:2", {}, "ax", "ay"),
         ("status", "x:Complete y:Cancelled", {}, "ax", "ay"),
+        ("thumbs", "x:up y:down", {}, "ax", "ay"),
+        ("rating", "x:\N{THUMBS UP SIGN} y:\N{THUMBS DOWN SIGN}", {}, "ax", "ay"),
+        ("rating", "x:4/5 y:1/5 z:5stars", {}, "ax az", "ay"),
+        ("liked", "x:Y y:N", {}, "ax", "ay"),
+        ("value", "x:+1 y:-1", {}, "ax", "ay"),
+        ("feedback", "x:1 y:-1 z:0", {}, "ax", "ay"),
+        ("feedback", "x:positive y:negative z:shared", {}, "ax az", "ay"),
+        ("quantity review_score", "x:1:5 y:9:1", {}, "ax", "ay"),
+        ("qty_ordered", "x:1 y:2 y:-2", {}, "ax", "ay"),
+        ("rating", "t:1 u:1 v:1 w:1 x:2 y:2", {}, "at au av aw ax ay", ""),
+        ("disliked", "x:0 y:1", {}, "ax", "ay"),
+        ("quantity is_returned", "x:1:no y:2:yes", {}, "ax", "ay"),
+        ("hours is_recommended", "x:2:true y:90:false", {}, "ax", "ay"),
+        ("recommended", "w:0 x:0 y:0 z:1", {}, "aw ax ay az", ""),
+        ("skipped", "x:False y:True", {}, "ax", ""),
+        ("event", "w:refund_issued x:cancelled_by_user y:removed_from_cart z:ad_impression", {}, "", "aw ax"),
+        ("event", "w:return_visit x:view_return_policy y:partial_refund z:swipe_left", {}, "aw ax ay", "az"),
+        ("title", "x:Up y:Returner", {}, "ax ay", ""),
     ],
 )
 def test_what_events_mean(story, column, text, options, liked, disliked):
     assert verdicts(story(column, text, **options)) == (liked, disliked)
+
+
+def test_99_among_stars_asks(story):
+    with pytest.raises(DataError, match="--unrated 99"):
+        story("rating", "w:1 x:3 y:5 z:99")
+    assert verdicts(story("rating", "w:1 x:3 y:5 z:99", unrated=99)) == ("ax ay az", "aw")
 
 
 def test_one_mistyped_rating_does_not_move_the_scale(logged):

@@ -16,7 +16,23 @@ BASKETS = {"a": [1, 2], "b": [2, 3, 1], "c": [3]}
 BOUGHT = sorted((user, str(item)) for user, items in BASKETS.items() for item in items)
 
 
-@pytest.mark.parametrize("word", ["NA", "0", "(not set)", "null", "-1", "Guest"])
+@pytest.mark.parametrize(
+    "word",
+    [
+        "NA",
+        "0",
+        "(not set)",
+        "null",
+        "-1",
+        "Guest",
+        "n.a.",
+        "[deleted]",
+        "Guest User",
+        "#REF!",
+        "-999",
+        "99999",
+    ],
+)
 def test_a_placeholder_is_missing_where_it_is_heavy_and_an_id_where_it_is_rare(word, logged):
     heavy = logged(REAL + [(word, "i1")] * 30 + [("u1", word)] * 20, "user item")
     assert (heavy.origin.rows_dropped, len(heavy)) == ({"no user": 30, "no item": 20}, 20)
@@ -25,6 +41,13 @@ def test_a_placeholder_is_missing_where_it_is_heavy_and_an_id_where_it_is_rare(w
 
 def test_a_best_seller_called_0_is_an_item(logged):
     assert "0" in logged(REAL + [("u1", "0")] * 9, "user item").item_ids
+
+
+def test_ids_that_count_from_0_keep_a_busy_first_one(logged):
+    rows = [(n % 40, n % 37) for n in range(120)]
+    assert not logged(rows + [(n, 0) for n in range(30)], "user item").origin.rows_dropped
+    assert not logged([(0, n) for n in range(1, 9)] + [(1, 1)], "user item").origin.rows_dropped
+    assert logged(rows + [(0, 1)] * 200, "user item").origin.rows_dropped == {"no user": 203}
 
 
 def test_placeholders_can_be_named_and_hold_for_later_files(logged):
@@ -41,6 +64,9 @@ def test_placeholders_can_be_named_and_hold_for_later_files(logged):
     [
         ["9.78002E+12", "12"],
         ["9,78E+12"],
+        ["1.20457E+09"],
+        [f"97800{n}0000000" for n in "1234"],
+        [f"4{n}11111111111110" for n in range(9)],
         ["1.2345678901234568e+18"],
         [f"{n}23456789012345000" for n in "1234"],
     ],
@@ -62,6 +88,8 @@ def test_a_long_number_in_a_workbook_has_lost_digits(tmp_path):
         ["12E45", "1e+05", "[REC]", "{AB-12}"],
         [f"{brand}|{size}" for brand in "abc" for size in "SML"],
         ["Matrix, The", "Fly, The", "The Fly", "Up"],
+        ["Green Tea", "Black Tea", "Oat Milk", "Tea", "Milk", "tea/green"],
+        ["(500) Days, The (2009)", "(T)Raumschiff, Das (2004)"],
     ],
 )
 def test_odd_ids_that_are_no_lists(ids, logged):
@@ -94,6 +122,12 @@ def test_a_list_without_brackets_asks(mark, logged, events):
     assert events(logged(rows, "user item", item_separator="none")) == rows
 
 
+@pytest.mark.parametrize("mark", " /+>")
+def test_words_that_are_ids_by_themselves_are_a_list(mark, logged):
+    with pytest.raises(DataError, match="--item-separator"):
+        logged([("a", "tea"), ("b", "jam"), ("c", f"jam{mark}tea")], "user item")
+
+
 @pytest.mark.parametrize("record", [{"user": [1, 2], "item": 1}, {"user": 1, "item": [{"id": 1}]}])
 def test_other_lists_are_refused(record, saved):
     with pytest.raises(DataError, match=r"a row|own row"):
@@ -101,7 +135,8 @@ def test_other_lists_are_refused(record, saved):
 
 
 @pytest.mark.parametrize(
-    "header", ["item_id,user_id,time", "user_id,item_id,rating", "customer_id,item_id,time"]
+    "header",
+    ["item_id,user_id,time", "user_id,item_id,rating", "customer_id,item_id,time", "sku,customer,time"],
 )
 def test_a_second_header_that_differs_is_refused(header, saved):
     with pytest.raises(DataError, match=r"Data row 2 .* another header"):

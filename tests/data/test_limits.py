@@ -4,8 +4,10 @@ import csv
 import gzip
 import io
 import json
+import struct
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -66,6 +68,41 @@ def test_a_long_text_field_is_read(saved, events):
 def test_json_nested_thousands_deep(opening, saved):
     with pytest.raises(DataError, match="nested too deeply"):
         load(saved('{"user":' + opening * 50_000, "log.jsonl"))
+
+
+def ods(path, *rows):
+    """A sheet as LibreOffice writes it: a number stands for so many empty rows or cells."""
+
+    def cell(value):
+        if isinstance(value, int):
+            return f'<table:table-cell table:number-columns-repeated="{value}"/>'
+        return f'<table:table-cell office:value-type="string"><text:p>{value}</text:p></table:table-cell>'
+
+    def row(cells):
+        count, cells = (cells, [1024]) if isinstance(cells, int) else (1, cells)
+        inside = "".join(map(cell, cells))
+        return f'<table:table-row table:number-rows-repeated="{count}">{inside}</table:table-row>'
+
+    sheet = f'<table:table table:name="Log">{"".join(map(row, rows))}</table:table>'
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f"<office:spreadsheet>{sheet}</office:spreadsheet>")
+    return path
+
+
+def test_a_far_off_cell_in_other_workbooks(tmp_path, saved, events):
+    rows = ["user", "item", 1022], ["a", "x", 1022], 1_000_000
+    assert events(load(ods(tmp_path / "padded.ods", *rows))) == [("a", "x")]
+    with zipfile.ZipFile(tmp_path / "far.xlsb", "w") as archive:
+        archive.writestr(
+            "xl/worksheets/sheet1.bin", b"\x94\x01\x10" + struct.pack("<4I", 0, 1_000_002, 0, 26)
+        )
+    for path in (ods(tmp_path / "far.ods", *rows, [26, "x"]), tmp_path / "far.xlsb"):
+        with pytest.raises(DataError, match="column AA and row 1,000,003"):
+            load(path)
+    with pytest.raises(DataError, match="column IV and row 65,536"):
+        load(saved(b"\xd0\xcf" + struct.pack("<2H2I3H", 0x200, 14, 0, 65_536, 0, 256, 0), "far.xls"))
 
 
 CAPPED = """

@@ -43,3 +43,13 @@ def test_a_line_of_items_for_each_user(separator, top, saved, events):
     assert events(load(path, layout="lists")) == sorted(
         [row[:2] for row in EVENTS] + [("2", "17"), ("2", "40")]
     )
+
+
+@pytest.mark.parametrize("text", ["a\tx y\nb\ty z\n", "a\tx,y\nb\ty,z\n", "a: x y\nb: y z\n"])
+def test_the_user_may_be_set_off_by_another_mark(text, saved, events):
+    assert events(load(saved(text), layout="lists")) == [("a", "x"), ("a", "y"), ("b", "y"), ("b", "z")]
+
+
+@pytest.mark.parametrize("text", ['"A","B"\n"ann",1,NA\n"bob",NA,1\n', "name,A,B\nann,x,\nbob,,X\n"])
+def test_a_matrix_from_r_or_with_crosses(text, saved, events):
+    assert events(load(saved(text), layout="matrix")) == [("ann", "A", 1), ("bob", "B", 1)]

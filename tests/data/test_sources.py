@@ -102,7 +102,7 @@ def test_options_apply_to_the_demo():
 
 
 def test_reading_does_not_import_tensorflow():
-    code = "import sys, ncf_tf.data; ncf_tf.data.load(); sys.exit('tensorflow' in sys.modules)"
+    code = "import sys, ncf_tf; ncf_tf.load(); sys.exit('tensorflow' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data import as_ids, read_ids
-from ncf_tf.reading import load
+from ncf_tf.data import as_ids
+from ncf_tf.reading import load, read_ids
 
 MORNING = 1706693400  # 2024-01-31 09:30 UTC
 MIDNIGHT = MORNING - 34_200
@@ -19,7 +19,7 @@ def column(saved):
     """The values that a file's third column is read as, in the order written."""
 
     def read(name, cells, separator="\t", **options):
-        rows = [("user", "item", name), *((f"u{row}", "i", cell) for row, cell in enumerate(cells))]
+        rows = [("user", "item", name), *((f"u{row:02}", "i", cell) for row, cell in enumerate(cells))]
         log = load(saved("\n".join(map(separator.join, rows))), **options)
         return log.to_frame()[name].tolist()
 
@@ -106,6 +106,12 @@ def test_a_bad_number_is_named_with_its_row(cell, column):
         ("31-JAN-24", MIDNIGHT),
         ("January 31, 2024", MIDNIGHT),
         ("Wed, 31 Jan 2024 09:30:00 GMT", MORNING),
+        ("31. Januar 2024 um 9.30 Uhr", MORNING),
+        ("mercredi 31 janvier 2024 à 9h30", MORNING),
+        ("2024年1月31日 09:30", MORNING),
+        ("31/Jan/2024:10:30:00 +0100", MORNING),
+        ("2024-01-31 04:30 EST", MORNING),
+        ("2024-01-31T10:30+01:00[Europe/Paris]", MORNING),
         ("1706693400", MORNING),
         ("1,706,693,400", MORNING),
         ("45322,5", 45322.5),
@@ -113,7 +119,23 @@ def test_a_bad_number_is_named_with_its_row(cell, column):
 )
 def test_times(cell, seconds, column):
     assert column("time", [cell]) == [seconds]
-    assert column("time", [cell, "", "n/a"]) == [seconds]
+    assert column("time", [cell, "", "n/a", "0000-00-00"]) == [seconds]
+
+
+@pytest.mark.parametrize(
+    "months",
+    [
+        "Januar Februar März April Mai Juni Juli August September Oktober November Dezember",
+        "jan feb mrt apr mei jun jul aug sep okt nov dec",
+        "janv. févr. mars avr. mai juin juil. août sept. oct. nov. déc.",
+        "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+        "jan fev mar abr mai jun jul ago set out nov dez",
+        "gen feb mar apr mag giu lug ago set ott nov dic",
+    ],
+)
+def test_months_in_other_languages(months, column):
+    expected = [pd.Timestamp(2024, month, 5).timestamp() for month in range(1, 13)]
+    assert column("time", [f"5 {month} 2024" for month in months.split()]) == expected
 
 
 def test_spellings_may_be_mixed(column):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import pytrec_eval
 
-from ncf_tf import data
+from ncf_tf import data, load
 from ncf_tf.common.errors import SettingsError, TrainingError
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled, ranking
 
@@ -95,7 +95,7 @@ def test_k_must_be_positive(written):
 
 
 def test_popularity_on_the_ncf_split(real_data):
-    train, test = data.split(data.load(real_data / "ncf/ml-1m"), seed=0, allow_repeats=False)
+    train, test = data.split(load(real_data / "ncf/ml-1m"), seed=0, allow_repeats=False)
     counts = np.bincount(train.items).astype(np.float32)
     holdout = Holdout.build(train, test, sampled=True)
     full = rank_full(lambda users: np.tile(counts, (len(users), 1)), holdout, 10).means()

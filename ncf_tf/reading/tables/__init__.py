@@ -58,7 +58,7 @@ def open_table(file: File, options: ReadOptions, wanted: Collection[str] = ()) -
         return open_sparse(file)
     # Many systems export plain text under the name .xls.
     if suffix in workbooks.SUFFIXES and start.startswith((b"PK", b"\xd0\xcf")):
-        return workbooks.open_workbook(file, wanted, has_header=options.layout == "matrix")
+        return workbooks.open_workbook(file, wanted, matrix=options.layout == "matrix")
     if start.startswith(b'{"') or suffix in (".jsonl", ".ndjson", ".json"):
         return open_records(file, options.encoding)
     return open_delimited(file, options, wanted)

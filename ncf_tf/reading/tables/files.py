@@ -43,10 +43,14 @@ def beside(file: File, name: str) -> File:
 
 
 @contextmanager
-def explained(file: File) -> Iterator[None]:
-    """Turn whatever stops a file from being read into one message."""
+def explained(file: File, kind: str = "", *errors: type[Exception]) -> Iterator[None]:
+    """Turn whatever stops a file from being read into one message. `errors` mean that it is no `kind`."""
     try:
         yield
+    except DataError:
+        raise
+    except errors:
+        raise DataError(f"{file.name} is not a whole {kind}. Copy or export it again.") from None
     except _DAMAGE as error:
         raise DataError(f"{file.name} is damaged or cut short ({error}). Copy or export it again.") from None
     except FileNotFoundError:
@@ -90,14 +94,14 @@ def open_text(file: File, encoding: str | None) -> Iterator[IO[str]]:
             ) from None
 
 
-def read_lines(file: File, stream: IO[str]) -> str:
-    """The next block of whole lines."""
-    text, rest = stream.read(BLOCK), stream.readline(MAX_LINE)
-    if len(rest) == MAX_LINE:
-        raise DataError(
-            f"{file.name} has a line of more than {MAX_LINE:,} characters. Write one event a line."
-        )
-    return text + rest
+def line_blocks(file: File, stream: IO[str]) -> Iterator[str]:
+    """Blocks of whole lines."""
+    while text := stream.read(BLOCK):
+        if len(rest := stream.readline(MAX_LINE)) == MAX_LINE:
+            raise DataError(
+                f"{file.name} has a line of over {MAX_LINE:,} characters. Write one event a line."
+            )
+        yield text + rest
 
 
 def archive_members(path: Path) -> list[zipfile.Path]:

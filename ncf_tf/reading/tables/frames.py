@@ -1,7 +1,6 @@
 """Tables whose columns have types: a DataFrame, a sparse matrix, and Parquet."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,10 @@ from pyarrow import dataset
 from scipy import sparse
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.reading.tables.files import File, open_bytes
+from ncf_tf.reading.tables.files import File, explained, open_bytes
 from ncf_tf.reading.tables.table import SAMPLE_ROWS, Columns, Table, check_size
+
+_PARQUET = ("Parquet file", pa.ArrowException, OSError)
 
 
 def open_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
@@ -35,23 +36,21 @@ def open_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
 def open_sparse(source: Any) -> Table:
     """Open a SciPy matrix of users by items, or the file that `save_npz` wrote. The ids are the indices."""
     name = getattr(source, "name", "sparse matrix")
-    try:
-        if isinstance(source, File):
-            with open_bytes(source) as stream:
-                source = sparse.load_npz(stream)
-        users, items, ratings = sparse.find(source)
-    except (ValueError, KeyError):
-        raise DataError(
-            f"{name} is no sparse matrix of users by items. Save it with SciPy's save_npz."
-        ) from None
-    return replace(
-        open_frame(pd.DataFrame({"user": users, "item": items, "rating": ratings}), name), numbered=True
-    )
+    if isinstance(source, File):
+        with (
+            explained(source, "matrix from SciPy's save_npz", ValueError, KeyError),
+            open_bytes(source) as stream,
+        ):
+            source = sparse.load_npz(stream)
+    if source.ndim != 2:
+        raise DataError(f"{name} must have a row for each user and a column for each item.")
+    frame = pd.DataFrame(dict(zip(("user", "item", "rating"), sparse.find(source), strict=True)))
+    return replace(open_frame(frame, name), numbered=True)
 
 
 def open_parquet(file: File) -> Table:
     """Open one file, or a folder of parts."""
-    with _explained(file):
+    with explained(file, *_PARQUET):
         if isinstance(file, Path) and (file.is_dir() or file.suffix.lower() == ".parquet"):
             source = dataset.dataset(file, format="parquet", partitioning="hive")
             names = source.schema.names
@@ -63,7 +62,7 @@ def open_parquet(file: File) -> Table:
         sample = [_texts(row.values()) for row in source.head(SAMPLE_ROWS).to_pylist()]
 
     def read(positions: Sequence[int]) -> Columns:
-        with _explained(file):
+        with explained(file, *_PARQUET):
             return {at: _series(source.to_table(columns=[names[at]]).column(0)) for at in positions}
 
     return Table(file.name, [name.strip() for name in names], sample, read)
@@ -78,11 +77,3 @@ def _series(column: pa.ChunkedArray) -> pd.Series:
     return column.to_pandas(
         types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
     )
-
-
-@contextmanager
-def _explained(file: File) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError):
-        raise DataError(f"{file.name} is not a whole Parquet file. Copy or export it again.") from None

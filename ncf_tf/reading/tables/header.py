@@ -3,38 +3,34 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from ncf_tf.common.errors import DataError
 from ncf_tf.reading.names import PATTERNS, plain, recognise
+from ncf_tf.reading.tables.table import Table
 
 _ROWS_SEARCHED, _COLUMNS_SEARCHED = 30, 300
 
 
-@dataclass(frozen=True)
-class Top:
-    header: list[str] | None
-    start: int
-    """How many rows come before the data."""
-    sample: list[list[str]]
-    notes: tuple[str, ...]
-
-
-def find_top(name: str, rows: Sequence[list[str]], wanted: Collection[str], has_header: bool) -> Top:
-    """`wanted` holds the column names that the caller expects."""
+def find_top(
+    name: str, rows: Sequence[list[str]], wanted: Collection[str], matrix: bool
+) -> tuple[Table, int]:
+    """Return the table, as yet unreadable, and its first row of data. `wanted` holds expected names."""
     rows = [[cell.strip() for cell in row] for row in rows]
     if not any(map(any, rows)):
         raise DataError(f"{name} is empty.")
     scores = [header_score(row, wanted) for row in rows[:_ROWS_SEARCHED]]
     # One known word, such as "Book", may as well be a value, so it cannot make a later row the header.
-    first = scores.index(max(scores)) if max(scores) > 1 else _first_full_row(rows)
+    first = scores.index(max(scores)) if max(scores) > 1 else _first_full_row(rows, matrix)
     below = [row for row in rows[first + 1 :] if any(row)]
-    has_header = has_header or header_score(rows[first], wanted) > 0 or _stands_out(rows[first], below)
+    if matrix and below and len(below[0]) == len(rows[first]) + 1 and any(row[-1] for row in below):
+        # R gives the column of row names no header.
+        rows[first].insert(0, "")
+    has_header = matrix or header_score(rows[first], wanted) > 0 or _stands_out(rows[first], below)
     width = len(rows[first])
     sample = [(row + [""] * width)[:width] for row in (below if has_header else [rows[first], *below])]
     above = sum(map(any, rows[:first]))
-    notes = (f"Skipped {above} line{'s' * (above > 1)} above the table in {name}.",) if above else ()
-    return Top(rows[first] if has_header else None, first + has_header, sample, notes)
+    notes = [f"Skipped {above} line{'s' * (above > 1)} above the table in {name}."] * bool(above)
+    return Table(name, rows[first] if has_header else None, sample, lambda _: {}, notes), first + has_header
 
 
 def header_score(row: list[str], wanted: Collection[str]) -> int:
@@ -48,13 +44,13 @@ def header_score(row: list[str], wanted: Collection[str]) -> int:
     return 2 * asked + len({places[0] for places in found.values() if places})
 
 
-def _first_full_row(rows: list[list[str]]) -> int:
+def _first_full_row(rows: list[list[str]], matrix: bool) -> int:
     filled = [place for place, row in enumerate(rows) if sum(map(bool, row)) > 1]
     if not filled:
         return next(place for place, row in enumerate(rows) if any(row))
     usual = Counter(len(rows[place]) for place in filled).most_common(1)[0][0]
     # A header may lack the separator that ends every other row, or name a column that they leave out.
-    return next(place for place in filled if len(rows[place]) >= usual - (not rows[filled[-1]][-1]))
+    return next(place for place in filled if len(rows[place]) >= usual - (matrix or not rows[filled[-1]][-1]))
 
 
 def _stands_out(row: list[str], below: list[list[str]]) -> bool:
