@@ -75,7 +75,9 @@ def open_delimited(file: File, options: ReadOptions, wanted: Collection[str]) ->
 
 def _open_lists(file: File, options: ReadOptions, lines: list[str]) -> Table:
     """A user and then any number of items on each line, as a row for each item."""
-    separator, *others = [s for s in _SEPARATORS if sum(s in line for line in lines) > len(lines) / 2] or " "
+    separator, *others = [s for s in _SEPARATORS if sum(s in line for line in lines) > len(lines) / 2] or [
+        " "
+    ]
     # A tab, say, may follow the user, and another mark divide the items.
     inner = others[0] if others and all(line.count(separator) < 2 for line in lines) else separator
 
