@@ -218,7 +218,7 @@ class FittedNetwork(Fitted):
         """Go over all rows for a short time, the new ones more often. SGD would barely move a new row."""
         training, grown = context.training, self.grown(interactions, context)
         is_new = warm_start.new_pairs(self.interactions, interactions)
-        newest = training.recency and warm_start.are_newest(interactions, is_new)
+        newest = training.recency and warm_start.are_newest(self.interactions, interactions, is_new)
         oversampled: Ints = NONE
         if newest or self.model.sampler.catches_up:
             oversampled = warm_start.oversampled_pairs(interactions, is_new, newest, self.horizon)

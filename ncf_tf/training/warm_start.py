@@ -49,13 +49,13 @@ def new_pairs(old: Interactions, new: Interactions) -> Bools:
     return before.take(np.searchsorted(before, after), mode="clip") != after
 
 
-def are_newest(log: Interactions, is_new: Bools) -> bool:
-    """Whether the new pairs mostly come after everything that their users had before."""
-    histories = log.histories
-    if histories.times is None or not times_differ(log.times) or not is_new.any():
+def are_newest(old: Interactions, new: Interactions, is_new: Bools) -> bool:
+    """Whether the new pairs mostly come after everything that their users had in the old log."""
+    histories = new.histories
+    if old.times is None or histories.times is None or not times_differ(new.times) or not is_new.any():
         return False
     newest = np.full(histories.n_users, -np.inf)
-    np.maximum.at(newest, histories.users[~is_new], histories.times[~is_new])
+    np.maximum.at(newest, _places(old, new)["user"][old.users], old.times)
     return bool(np.mean(histories.times[is_new] >= newest[histories.users[is_new]]) >= MOSTLY)
 
 

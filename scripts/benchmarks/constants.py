@@ -67,6 +67,7 @@ VARIANTS = {
     "DMF": Variant("dmf"),
     "Half as much is hidden": Variant("dmf", {"HIDDEN_SHARE": 0.2}),
     "NeuMF": Variant("neumf"),
+    "Its halves have no grace steps": Variant("neumf", {"GRACE_STEPS": 0}),
     "Its halves always go on together": Variant("neumf", {"together": True}),
 }
 AFTER_THE_SEARCH = {"CONTINUATION_SHARE", "CONTINUATION_RATE", "CATCH_UP", "RECENT_CATCH_UP", "SLOWEST_PACE"}

@@ -99,6 +99,12 @@ def test_a_continuation_shrinks_with_the_new_events():
     assert efforts[0] == efforts[1] > efforts[2] > efforts[3] > efforts[4] > 0
 
 
+def test_a_new_pair_is_among_the_newest_though_an_old_one_comes_again_after_it():
+    log = log_of([(user, item) for user in "uv" for item in "abca"], timestamp=[1, 2, 3, 4] * 2)
+    for old, newest in ((log.take(log.times < 3), True), (log.take(log.times != 2), False)):
+        assert warm_start.are_newest(old, log, warm_start.new_pairs(old, log)) == newest
+
+
 def test_a_small_update_favours_the_newest_pairs_beside_its_own():
     log = log_of([(f"u{n % 7}", f"i{n}") for n in range(46)], timestamp=range(46))
     is_new, future = warm_start.new_pairs(log.take(log.times != 20), log), Horizon(is_future=True)
