@@ -2,11 +2,10 @@
 
 import json
 import re
-import tempfile
+import resource
 import time
 from collections.abc import Iterator
 from functools import cache
-from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -18,6 +17,7 @@ import ncf_tf
 from ncf_tf.common import files
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference
 from ncf_tf.evaluation.ranking import rank_all
+from ncf_tf.evaluation.verdict import judge
 
 
 class Source(NamedTuple):
@@ -25,71 +25,98 @@ class Source(NamedTuple):
     test: str | None = None
     k: int = 10
     repeats: bool = False
+    user: str | None = None
+    seeds: int = 3
+    """One, where a fit takes over three minutes."""
 
 
 SOURCES = {
-    "MovieLens-1M": Source("ncf/ml-1m"),
     "MovieLens-100K": Source("ml-100k/u.data"),
-    "AMusic": Source("ncf/AMusic"),
-    "Beauty": Source("logs/beauty.csv.gz"),
     "Online Retail": Source("logs/online_retail.csv.xz"),
     "Online Retail with repeats": Source("logs/online_retail.csv.xz", repeats=True),
-    "Gowalla": Source("logs/gowalla.train.csv.gz", "logs/gowalla.test.csv.gz", k=20),
+    "AMusic": Source("ncf/AMusic"),
+    "Grocery": Source("logs/grocery.csv.gz", user="household_id"),
+    "Grocery with repeats": Source("logs/grocery.csv.gz", repeats=True, user="household_id"),
+    "Beauty": Source("logs/beauty.csv.gz"),
+    "MovieLens-1M": Source("ncf/ml-1m", seeds=1),
+    "Gowalla": Source("logs/gowalla.train.csv.gz", "logs/gowalla.test.csv.gz", k=20, seeds=1),
 }
-PAPERS_DATA = list(SOURCES)[:5]
+PAPERS_DATA = ("MovieLens-100K", "Online Retail", "AMusic", "Beauty", "MovieLens-1M")
 RUNS = [
     *((data, "baselines", 0) for data in SOURCES),
-    *((data, "history", seed) for data in SOURCES for seed in range(1 if data in PAPERS_DATA[1:3] else 3)),
+    *(
+        (data, model, seed)
+        for data, source in SOURCES.items()
+        for seed in range(source.seeds)
+        for model in ("history", "blend")
+    ),
     *((data, model, 0) for data in PAPERS_DATA for model in ("gmf", "neumf", "dmf")),
     *((data, f"gmf {updates}", 0) for data in ("MovieLens-1M", "Gowalla") for updates in ("dense", "rows")),
 ]
+Result = dict[str, Any]
 
 
 @cache
 def _split(folder: Path, source: Source) -> tuple[ncf_tf.Interactions, Holdout]:
-    log = ncf_tf.load(folder / source.path, test=source.test and folder / source.test)
+    log = ncf_tf.load(folder / source.path, test=source.test and folder / source.test, user=source.user)
     train, test = ncf_tf.split(log, allow_repeats=source.repeats)
     sampled = train.split == "leave-one-out"
     return train, Holdout.build(train, test, allow_repeats=source.repeats, sampled=sampled)
 
 
 def _fit(
-    train: ncf_tf.Interactions, source: Source, what: str, seed: int
-) -> Iterator[tuple[str, Scorer, float]]:
-    """Yield names, scorers and seconds. A fused model's halves follow it, untimed: it has trained them."""
+    train: ncf_tf.Interactions, source: Source, what: str, seed: int, checkpoints: Path
+) -> Iterator[tuple[str, Scorer, Result]]:
+    """Yield names, scorers and what else is known. A fused model's halves follow it: it has trained them."""
     from ncf_tf.models import model_named
     from ncf_tf.models.baselines import fit_baselines
     from ncf_tf.training.checkpoints import Checkpoints
     from ncf_tf.training.loop import Session
 
     common: dict[str, Any] = {"k": source.k, "allow_repeats": source.repeats}
+    started = time.process_time()
     if what == "baselines":
-        yield from ((b.name, b.scorer, 0) for b in fit_baselines(train, seed=seed, **common))
+        baselines = fit_baselines(train, seed=seed, **common)
+        cost = {"seconds": time.process_time() - started, "peak": resource.getrusage(resource.RUSAGE_SELF)[2]}
+        yield from (
+            (b.name, b.scorer, {"settings": b.settings, "notes": b.notes, "all": cost}) for b in baselines
+        )
         return
     name, _, updates = what.partition(" ")
-    model, started = model_named(name), time.perf_counter()
-    halves = getattr(model, "halves", ())
-    with tempfile.TemporaryDirectory() as folder:
-        session = Session(checkpoints=Checkpoints(Path(folder)) if halves else None)
-        whole = ncf_tf.Recommender(model, updates=updates or "auto", **common).fit(train, seed, session)
-        yield what, whole.scores, time.perf_counter() - started
-        for part in halves:
-            half = ncf_tf.Recommender(part, **common).fit(train, seed, session)
-            yield f"{name}'s {part.name}", half.scores, 0
+    # The blend goes on from HistoryMF's checkpoints. A run that is timed from the start must find none.
+    if name != "blend":
+        files.discard(checkpoints)
+    model, session = model_named(name), Session(checkpoints=Checkpoints(checkpoints))
+    whole = ncf_tf.Recommender(model, updates=updates or "auto", **common).fit(train, seed, session)
+    yield what, whole.scores, {"seconds": time.process_time() - started, **whole.fitted.findings}
+    for part in getattr(model, "halves", ()):
+        yield f"{name}'s {part.name}", ncf_tf.Recommender(part, **common).fit(train, seed, session).scores, {}
 
 
-def _run(folder: Path, source: Source, what: str, seed: int) -> dict[str, Any]:
-    train, holdout = _split(folder, source)
-    results: dict[str, dict[str, Any]] = {}
-    for name, scorer, seconds in _fit(train, source, what, seed):
-        rankings, _ = rank_all(scorer, holdout, source.k)
-        results[name] = {protocol: ranking.means() for protocol, ranking in rankings.items()}
-        results[name] |= {"seconds": seconds, "ndcg": rankings["full"].per_user[f"ndcg@{source.k}"].tolist()}
-    return results
+def _results(folder: Path, out: Path, name: str, what: str, seed: int) -> dict[str, Result]:
+    """Read a run's results, or else make them. The blend's time includes that of its HistoryMF."""
+    source, path = SOURCES[name], out / f"{name},{what},{seed}.json"
+    if not path.exists():
+        first = "history" if what == "blend" else what
+        before = _results(folder, out, name, first, seed)[first]["seconds"] if first != what else 0
+        (train, holdout), results = _split(folder, source), {}
+        for label, scorer, about in _fit(train, source, what, seed, out / f"{name},{first},{seed}"):
+            rankings, _ = rank_all(scorer, holdout, source.k)
+            results[label] = about | {protocol: ranking.means() for protocol, ranking in rankings.items()}
+            results[label]["ndcg"] = rankings["full"].per_user[f"ndcg@{source.k}"].tolist()
+        if before:
+            results[what]["seconds"] += before
+        files.write_text(path, json.dumps(results))
+        typer.echo(f"Finished {path.stem}", err=True)
+    return json.loads(path.read_bytes())
 
 
-def _table(source: Source, found: dict[str, list[dict[str, Any]]], baselines: list[str]) -> str:
+def _table(source: Source, found: dict[str, list[Result]], baselines: dict[str, Result]) -> str:
     ndcg = {name: np.mean([run["ndcg"] for run in runs], axis=0) for name, runs in found.items()}
+    rivals, limited = (
+        {name: ndcg[name] for name in baselines},
+        [n for n in baselines if baselines[n]["notes"]],
+    )
     best = max(baselines, key=lambda name: ndcg[name].mean())
     columns = [("full", metric) for metric in ("hr", "recall", "ndcg")]
     if "sampled" in found[best][0]:
@@ -98,15 +125,20 @@ def _table(source: Source, found: dict[str, list[dict[str, Any]]], baselines: li
     for name, runs in found.items():
         figures = [f"{np.mean([run[p][f'{m}@{source.k}'] for run in runs]):.4f}" for p, m in columns]
         gap = paired_difference(ndcg[name], ndcg[best])
+        verdicts = (judge(name, np.array(run["ndcg"]), rivals, k=source.k, limited=limited) for run in runs)
         extra = [
             f"{gap.low:+.4f} to {gap.high:+.4f}",
-            str(len(runs)),
-            f"{seconds:.0f} s" if (seconds := max(run["seconds"] for run in runs)) else "",
+            ", ".join(verdict["outcome"] for verdict in verdicts),
+            f"{np.mean([run['seconds'] for run in runs]):.0f} s" if "seconds" in runs[0] else "",
         ]
         rows.append([name, *figures, *(["", "", ""] if name in baselines else extra)])
     names = {"hr": "HR", "recall": "Recall", "ndcg": "NDCG"}
     head = [f"{protocol.title()} {names[metric]}@{source.k}" for protocol, metric in columns]
-    return table(["", *head, f"Full NDCG less {best}'s", "Seeds", "Fit"], rows)
+    cost = baselines[best]["all"]
+    return (
+        table(["", *head, f"Full NDCG less {best}'s", "Verdict for each seed", "CPU time to fit"], rows)
+        + f"\n\nAll baselines took {cost['seconds']:.0f} s. The process had by then reached {cost['peak'] / 2**20:.1f} GiB."
+    )
 
 
 def main(
@@ -115,19 +147,17 @@ def main(
     only: Annotated[str, typer.Option(help="Run only what matches this, as in 'Beauty,history,0'.")] = "",
 ) -> None:
     ncf_tf.import_tensorflow()
-    paths = {run: out / "{},{},{}.json".format(*run) for run in RUNS}
-    for (name, what, seed), path in paths.items():
-        if re.search(only, path.stem) and not path.exists():
-            files.write_text(path, json.dumps(_run(data, SOURCES[name], what, seed)))
-            typer.echo(f"Finished {path.stem}", err=True)
-    for name, runs in groupby(sorted(paths, key=lambda run: list(SOURCES).index(run[0])), lambda run: run[0]):
-        done = [(run[1], json.loads(paths[run].read_bytes())) for run in runs if paths[run].exists()]
-        found: dict[str, list[dict[str, Any]]] = {}
-        for _, results in done:
-            for scorer, result in results.items():
+    for name, what, seed in RUNS:
+        if re.search(only, f"{name},{what},{seed}"):
+            _results(data, out, name, what, seed)
+    for name, source in SOURCES.items():
+        done = [run for run in RUNS if run[0] == name and (out / "{},{},{}.json".format(*run)).exists()]
+        found: dict[str, list[Result]] = {}
+        for run in done:
+            for scorer, result in _results(data, out, *run).items():
                 found.setdefault(scorer, []).append(result)
-        if done and done[0][0] == "baselines":
-            typer.echo(f"### {name}\n\n{_table(SOURCES[name], found, list(done[0][1]))}\n")
+        if done and done[0][1] == "baselines":
+            typer.echo(f"### {name}\n\n{_table(source, found, _results(data, out, *done[0]))}\n")
 
 
 if __name__ == "__main__":
