@@ -43,12 +43,13 @@ SOURCES = {
 }
 PAPERS_DATA = ("MovieLens-100K", "Online Retail", "AMusic", "Beauty", "MovieLens-1M")
 RUNS = [
-    *((data, "baselines", 0) for data in SOURCES),
+    *((data, model, 0) for data in SOURCES for model in ("baselines", "history", "blend")),
     *(
         (data, model, seed)
-        for data, source in SOURCES.items()
-        for seed in range(source.seeds)
+        for seed in (1, 2)
+        for data in SOURCES
         for model in ("history", "blend")
+        if seed < SOURCES[data].seeds
     ),
     *((data, model, 0) for data in PAPERS_DATA for model in ("gmf", "neumf", "dmf")),
     *((data, f"gmf {updates}", 0) for data in ("MovieLens-1M", "Gowalla") for updates in ("dense", "rows")),
@@ -137,7 +138,7 @@ def _table(source: Source, found: dict[str, list[Result]], baselines: dict[str, 
     cost = baselines[best]["all"]
     return (
         table(["", *head, f"Full NDCG less {best}'s", "Verdict for each seed", "CPU time to fit"], rows)
-        + f"\n\nAll baselines took {cost['seconds']:.0f} s. The process had by then reached {cost['peak'] / 2**20:.1f} GiB."
+        + f"\n\nBaselines: {cost['seconds']:.0f} s in all; peak memory so far {cost['peak'] / 2**20:.1f} GiB."
     )
 
 

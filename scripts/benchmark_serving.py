@@ -1,7 +1,7 @@
 """Latency and size of each model's export, beside an export that only looks up, filters and sorts.
 
-The weights are untrained, which changes neither the arithmetic nor the size. Requests go to the reloaded
-export in this process, so the times leave out a server's network and JSON.
+A network is untrained, or in the blend trained for one epoch, which changes neither the arithmetic nor the
+size. Requests go to the reloaded export in this process, so the times leave out a server's network and JSON.
 """
 
 import argparse
@@ -100,7 +100,9 @@ def report(name: str, log: Interactions, models: dict[str, Model], seconds: floa
     with tempfile.TemporaryDirectory() as folder:
         constant = export_constant(log, Path(folder, "constant"))
         for label, model in models.items():
-            export = Recommender(model).build(log).export(Path(folder, label))
+            ready = Recommender(model, epochs=1)
+            ready = ready.build(log) if isinstance(model, NeuralModel) else ready.fit(log)
+            export = ready.export(Path(folder, label))
             size = sum(path.stat().st_size for path in export.rglob("*") if path.is_file()) / 1e6
             times = np.array(list(rounds(export, constant, log, seconds)))
             known, visitor, floor = np.percentile(times, [50, 99], axis=0).T
@@ -112,6 +114,7 @@ def main() -> None:
     models = {
         "neumf-8": model_named("neumf", factors=8),
         **{name: model_named(name) for name, kind in MODELS.items() if issubclass(kind, NeuralModel)},
+        "blend": model_named("blend"),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="movielens/1m", help="any source that `ncf-tf train` reads")

@@ -23,7 +23,7 @@ from ncf_tf.scoring.blend import BlendScorer, Proposer
 from ncf_tf.training.loop import Context
 from ncf_tf.training.settings import Training
 
-FEWEST_USERS = 50
+FEWEST_USERS = 30
 """With a held-out item among their candidates. Fewer cannot teach a head."""
 MOST_MEMBERS = 16
 HEAD = "head/"

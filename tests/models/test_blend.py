@@ -108,12 +108,12 @@ def test_with_repeats_the_head_sees_habits():
 
 
 def test_with_few_validation_rows_it_is_its_best_member():
-    log = ncf_tf.split(ncf_tf.load(clubs(users=40)), "leave-one-out")[0]
+    log = ncf_tf.split(ncf_tf.load(clubs(users=24)), "leave-one-out")[0]
     few = ncf_tf.Recommender(ncf_tf.Blend(members=["popularity", "ease"])).fit(log)
     few.save("run")
-    expected = ncf_tf.Recommender(ncf_tf.EASE()).fit(log).scores(np.arange(40))
+    expected = ncf_tf.Recommender(ncf_tf.EASE()).fit(log).scores(np.arange(24))
     assert list(few.summary()["members"]) == ["ease"]
-    assert np.array_equal(ncf_tf.Recommender.load("run").scores(np.arange(40)), expected)
+    assert np.array_equal(ncf_tf.Recommender.load("run").scores(np.arange(24)), expected)
 
 
 def test_the_members_suit_the_log():
