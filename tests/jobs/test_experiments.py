@@ -6,6 +6,7 @@ import pytest
 from helpers import clubs, command
 
 import ncf_tf
+from ncf_tf.jobs.experiment import Plan, experiment
 from ncf_tf.jobs.sessions import ResumableSessions
 
 TRAIN, TEST = ncf_tf.split(ncf_tf.load(clubs().drop(columns="rating")), "random")
@@ -73,3 +74,21 @@ def test_a_resumed_job_finds_only_the_checkpoints_of_the_same_settings_and_seed(
 
     assert folder() == folder()
     assert len({folder(), folder(seed=1), folder(factors=8), folder(base_rate=0.002)}) == 4
+
+
+def test_each_trial_trains_in_a_session_for_its_own_settings(monkeypatch):
+    sessions, used, search = ResumableSessions(Path("work"), resume=True), [], ncf_tf.Recommender.search
+
+    def watched(model, split, seed, session):
+        used.append(session.checkpoints.folder)
+        assert used[-1] == sessions(seed, model).checkpoints.folder
+        return search(model, split, seed, session)
+
+    monkeypatch.setattr(ncf_tf.Recommender, "search", watched)
+    experiment({"model": ncf_tf.Recommender(ncf_tf.Popularity())}, TRAIN, None, Plan(trials=2), sessions)
+    assert len(set(used)) == 3
+
+
+def test_two_models_of_one_kind_and_their_baseline_each_have_a_row():
+    table = ncf_tf.compare([ncf_tf.Popularity()] * 2, TRAIN, TEST, baselines=["popularity"]).table()
+    assert list(table.index) == ["popularity", "popularity-2", "popularity, baseline"]
