@@ -11,9 +11,9 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
-from benchmarks.tables import table
 
 import ncf_tf
+from benchmarks.tables import table
 from ncf_tf.common import files
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference
 from ncf_tf.evaluation.ranking import rank_all

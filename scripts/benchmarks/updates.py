@@ -14,9 +14,9 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import typer
-from benchmarks.tables import table
 
 import ncf_tf
+from benchmarks.tables import table
 from ncf_tf.evaluation import Holdout, paired_difference, rank_full
 
 DAY, TEST_DAYS, REPLAYED_DAYS, SCRAMBLED = 24 * 3600, 7, 28, 4

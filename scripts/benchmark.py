@@ -1,0 +1,30 @@
+"""Runs one of the benchmarks in docs/benchmarks.md: python scripts/benchmark.py NAME --help."""
+
+import runpy
+import sys
+
+BENCHMARKS = {
+    "speed": "Training and ranking, beside stock Keras, RecBole and Cornac. The default.",
+    "quality": "Every model and baseline on public data",
+    "constants": "What each of training's tuned constants is worth",
+    "visitors": "Lists for users that training never saw",
+    "scale": "Time and memory from a large CSV to an export",
+    "serving": "The latency and size of exports",
+    "updates": "Weekly updates against a retrain",
+}
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments in ([], ["-h"], ["--help"]):
+        print(__doc__, "", *(f"  {name:10} {what}" for name, what in BENCHMARKS.items()), sep="\n")
+        return
+    name = "speed" if arguments[0].startswith("-") else arguments.pop(0)
+    if name not in BENCHMARKS:
+        sys.exit(f"There is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}.")
+    sys.argv = [f"{sys.argv[0]} {name}", *arguments]
+    runpy.run_module(f"benchmarks.{name}", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
