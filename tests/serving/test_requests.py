@@ -69,3 +69,10 @@ def test_blocks_of_rows_change_no_answer_and_no_reason(serve, monkeypatch):
             arrays(model.ranker.signatures[signature](**tensors(inputs))), served.ask(signature, **inputs)
         )
     pd.testing.assert_frame_equal(model.recommend("u1", explain=True), explained, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["dmf", "history"])
+def test_a_stranger_alone_is_served_from_a_table_too_large_to_use_whole(name, monkeypatch):
+    monkeypatch.setattr("ncf_tf.networks.sparse.WHOLE_TABLE_ROWS", 2)
+    reply = untrained(name).ranker.signatures["serving_default"](tf.constant(["stranger"]))
+    assert arrays(reply)["source"].tolist() == ["popular"]
