@@ -70,10 +70,9 @@ class Blend(Model):
     def _check_members(cls, members: tuple[str | Model, ...] | None) -> Any:
         names = [member if isinstance(member, str) else member.name for member in members or ()]
         # Settings are also read from saved runs, so a name here must never import anything.
-        if unknown := [
-            member for member in members or () if isinstance(member, str) and member not in MODELS
-        ]:
-            raise ValueError(f"{unknown[0]!r} is none of {', '.join(MODELS)}")
+        for name in (member for member in members or () if isinstance(member, str)):
+            if name not in MODELS:
+                raise ValueError(f"{name!r} is none of {', '.join(MODELS)}")
         if len(set(names)) < len(names) or cls.name in names:
             raise ValueError("each member must be a different model, and none a blend")
         return members
@@ -157,7 +156,9 @@ def _with_head(members: Sequence[Member], lists: Lists, context: Context) -> "Fi
         )
         return FittedBlend([best])
     features = lists.features[lists.proposers > 0]
-    mean, variance = features.mean(0, np.float64), features.var(0, np.float64) + 1e-6
+    mean, variance = features.mean(0, np.float64), features.var(0, np.float64)
+    # Scaling up a feature that hardly varies here would make any other value of it enormous in service.
+    variance[variance < 0.01] = 1
     head = build_head(mean, variance, context.seed)
     trainer = HeadTrainer(head, k, context.seed)
     trainer.train(lists)

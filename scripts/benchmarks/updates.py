@@ -44,6 +44,7 @@ def main(
     model: Annotated[str, typer.Option(help="The model to train.")] = "neumf",
     seed: Annotated[int, typer.Option(help="For both trainings.")] = 0,
     days: Annotated[int, typer.Option(min=1, help="The days in each update.")] = 7,
+    quality_only: Annotated[bool, typer.Option(help="No baselines and no scrambled extracts.")] = False,
 ) -> None:
     log = ncf_tf.load(data)
     events = log.to_frame().rename(columns={"rating": "quantity"} if log.quantities else {})
@@ -53,7 +54,14 @@ def main(
         folder = Path(name)
         events[day < 0].to_parquet(folder / "start.parquet")
         events[~held].to_parquet(folder / "all.parquet")
-        train = ("train", "--model", model, "--seed", str(seed))
+        train = (
+            "train",
+            "--model",
+            model,
+            "--seed",
+            str(seed),
+            *["--baselines", "popularity"] * quality_only,
+        )
         _command(folder, *train, "--data", "start.parquet", "--out", "updated")
         _, retrain = _command(folder, *train, "--data", "all.parquet", "--out", "retrained")
         rows = [["Full retrain", "published", f"{retrain:.0f} s", ""]]
@@ -65,7 +73,7 @@ def main(
             )
 
         for number, (_, extract) in enumerate(events[replayed].groupby(day // days), 1):
-            if number <= SCRAMBLED:
+            if number <= SCRAMBLED and not quality_only:
                 shutil.copytree(folder / "updated", folder / f"copy-{number}")
                 scrambled = np.random.default_rng(number).permutation(extract["item_id"])
                 extract.assign(item_id=scrambled).to_parquet(folder / "new.parquet")
