@@ -7,8 +7,7 @@ RATE_CUT = 0.25
 LEAST_GAIN = 0.001
 """A smaller relative gain is kept, but does not by itself keep a stage going."""
 GRACE_STEPS = 1500
-"""Steps before a flat validation score means anything: a model first learns popularity alone."""
-SOFTMAX_GRACE_STEPS = 200
+"""Steps on pairs before a flat validation score means anything: a model first learns popularity alone."""
 UNVALIDATED_EPOCHS = 20
 """For a log that is too small to spare validation rows."""
 
@@ -36,8 +35,4 @@ HIDDEN_SHARE = 0.4
 HISTORY_DROPOUT = 0.2
 """Of the past of a history in order."""
 LOOK_AHEAD = 3.0
-"""A target counts half when it lies this many times further ahead than validation looks."""
-FURTHEST_LOOK_AHEAD = 30.0
-"""In items."""
-TREND = 6.0
-"""Where the future is what counts, examples lose half their weight this many times over the log's length."""
+"""A target this many items past the cut counts half."""

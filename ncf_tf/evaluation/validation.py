@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from ncf_tf import data
 from ncf_tf.common.errors import DataError
 from ncf_tf.data.interactions import Interactions
@@ -27,12 +25,10 @@ def papers_protocol(train: Interactions) -> bool:
 
 
 class Horizon(NamedTuple):
-    """How far the validation rows look ahead. Training imitates them, however they were chosen."""
+    """What the validation rows are like. Training follows this, however they were chosen."""
 
     events: int = 1
     """How many there are."""
-    items: float = 1
-    """For each user: the median."""
     is_future: bool = False
     """Whether they all come after the rows that are learned."""
 
@@ -82,9 +78,7 @@ class ValidationSplit:
         if not holdout.targets.nnz:  # Every epoch and every setting would score 0.
             return cls(rows)
         is_future = rows.times is not None and held.times is not None and held.times.min() >= rows.times.max()
-        horizon = Horizon(
-            len(held), float(np.median(holdout.n_targets)), bool(is_future and times_differ(rows.times))
-        )
+        horizon = Horizon(len(held), bool(is_future and times_differ(rows.times)))
         return cls(rows, holdout, horizon)
 
     def full_ndcg(self, scorer: Scorer, k: int) -> float:

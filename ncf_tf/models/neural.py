@@ -187,7 +187,7 @@ class FittedNetwork(Fitted):
             training.batch_size,
             self.network.inputs,
             training.allow_repeats,
-            self.horizon,
+            self.horizon.is_future,  # The future never begins in the middle of a basket.
             oversampled,
         )
         sampler = model.sampler(self.interactions, asked)

@@ -8,8 +8,7 @@ from ncf_tf.data import Interactions
 def migrated(about: dict[str, Any], log: Interactions, saved_format: int) -> dict[str, Any]:
     """`about` is a state's model.json."""
     if saved_format < 2:
-        # Format 1 did not record how far its validation rows looked ahead, but its split tells.
-        by_time = log.split == "time"
+        # Format 1 did not record what its validation rows were like, but its split tells.
         events = len(log.user_ids) if log.split == "leave-one-out" else max(len(log) // 10, 1)
-        about["horizon"] = {"events": events, "items": 10 if by_time else 1, "is_future": by_time}
+        about["horizon"] = {"events": events, "is_future": log.split == "time"}
     return about

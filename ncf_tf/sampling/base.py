@@ -10,7 +10,6 @@ import tensorflow as tf
 from ncf_tf.common.arrays import NONE, Ints
 from ncf_tf.common.xla import tune_xla
 from ncf_tf.data import Histories, Interactions
-from ncf_tf.evaluation.validation import Horizon
 
 
 class Sampling(NamedTuple):
@@ -21,7 +20,8 @@ class Sampling(NamedTuple):
     inputs: frozenset[str] = frozenset({"user", "item"})
     """The names of the network's inputs."""
     allow_repeats: bool = False
-    horizon: Horizon = Horizon()
+    whole_baskets: bool = False
+    """Whether a cut in time must leave events with one time on one side."""
     oversampled: Ints = NONE
     """Entries of the histories that count once more for each time that they are listed."""
 
@@ -49,7 +49,7 @@ class Sampler(ABC):
     batch_size: int
     rate_scale: float
     """What the base learning rate is multiplied by at this batch size."""
-    grace_steps: int
+    grace_steps = 0
     table_rows: dict[str, int]
     """About how many rows of a user table and of an item table one step touches."""
 

@@ -8,7 +8,6 @@ from ncf_tf.common import constants
 from ncf_tf.common.arrays import NONE, Bools, Floats, Ints, row_entries
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.ordering import run_starts
-from ncf_tf.evaluation.validation import Horizon
 
 NEGLIGIBLE = 2.0**-6
 
@@ -33,8 +32,6 @@ class Masked(NamedTuple):
     """Values are relative weights."""
     hidden: Ints | None = None
     """The entries of the histories that item towers may not see."""
-    weights: Floats | None = None
-    """How much each user's example counts, if not all alike."""
     may_repeat: Bools | None = None
     """The users whose shown items may be targets too, if there are any."""
 
@@ -65,12 +62,9 @@ class RandomMask:
 class FutureMask:
     """Cuts each history at a random moment, shows what came before and asks for what came next."""
 
-    def __init__(self, log: Interactions, horizon: Horizon, repeats: bool) -> None:
+    def __init__(self, log: Interactions, whole_baskets: bool, repeats: bool) -> None:
         assert log.times is not None
-        self._repeats = repeats
-        self._half_life = min(constants.LOOK_AHEAD * horizon.items, constants.FURTHEST_LOOK_AHEAD)
-        # The future never begins in the middle of a basket, so examples for it do not either.
-        self._whole_baskets = horizon.is_future
+        self._whole_baskets, self._repeats = whole_baskets, repeats
         order = log.order()
         order = order[log.liked[order]]
         order = order[run_starts(log.users[order], log.items[order], log.times[order])]
@@ -87,8 +81,6 @@ class FutureMask:
         self._items, self._strengths = items[by_time], log.histories.strengths[pair[by_time]]
         self._moment = _run_numbers(run_starts(users[by_time], times[by_time]), len(order))
         self._indptr = np.searchsorted(users, np.arange(len(log.user_ids) + 1))
-        later = 1 - np.searchsorted(np.sort(times), times[by_time]) / len(times)
-        self._freshness = np.exp2(-later * constants.TREND * horizon.is_future).astype(np.float32)
 
     def __call__(self, users: Ints, rng: np.random.Generator) -> Masked:
         rows, events = row_entries(self._indptr, users)
@@ -112,7 +104,7 @@ class FutureMask:
 
         _, ties, newer = _places(rows[shown], moments[shown])
         distance = _places(rows[asked], moments[asked])[0]
-        weights = np.exp2(-distance / self._half_life)
+        weights = np.exp2(-distance / constants.LOOK_AHEAD)
         targets = Entries(rows[asked], self._items[events[asked]], weights).where(weights > NEGLIGIBLE)
         strengths = self._strengths[events[shown]] * (
             rng.random(len(ties), np.float32) >= constants.HISTORY_DROPOUT
@@ -122,7 +114,6 @@ class FutureMask:
             (newer + (ties - 1) / 2).astype(np.float32),
             self._count[events[shown]],
             targets,
-            weights=self._freshness[pivots],
             may_repeat=~at_first if self._repeats else None,
         )
 

@@ -46,7 +46,7 @@ class SoftmaxBatches(Sampler):
         self._steps_per_pass = -(-users // self.batch_size)
         passes = -(-len(histories.items) // (users * constants.PAIRS_PER_DRAW))
         self.steps = self._steps_per_pass * max(passes, -(-FEWEST_STEPS // self._steps_per_pass))
-        self.count, self.grace_steps = self.steps * self.batch_size, constants.SOFTMAX_GRACE_STEPS
+        self.count = self.steps * self.batch_size
         self._candidates = min(histories.n_items, self.batch_size * (targets + asked.negatives))
         self.table_rows = matrix_reach(histories, self.batch_size, self._candidates)
         as_target = np.repeat(targets / np.maximum(histories.lengths, targets), histories.lengths)
@@ -121,8 +121,6 @@ class SoftmaxBatches(Sampler):
 
         totals = np.bincount(targets.rows, targets.values, places[-1] + 1)
         shares = targets.values / totals[targets.rows]
-        if masked.weights is not None:
-            shares *= masked.weights[targets.rows]
         owned = masked.shown
         if masked.may_repeat is not None:
             owned = owned.where(~masked.may_repeat[owned.rows])
@@ -177,4 +175,4 @@ class NextItems(HiddenItems):
     def _masking(self, interactions: Interactions) -> Mask:
         if not times_differ(interactions.times):
             return super()._masking(interactions)
-        return FutureMask(interactions, self._asked.horizon, self._asked.allow_repeats)
+        return FutureMask(interactions, self._asked.whole_baskets, self._asked.allow_repeats)

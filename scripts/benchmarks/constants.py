@@ -1,7 +1,7 @@
 """What each of training's tuned constants and rules is worth. Stop and continue it at will.
 
-Each log is cut in time twice. The newest tenth, the test rows, is never looked at. Models are fitted on
-the oldest rows and scored on the tenth that follows.
+Each log is split twice: by time or, for Beauty, which has no dates, by leaving one out. The test rows are
+never looked at. Models are fitted on the oldest rows and scored on those that follow.
 """
 
 import copy
@@ -30,6 +30,7 @@ LOGS = {
     "Online Retail": "logs/online_retail.csv.xz",
     "Grocery": "logs/grocery.csv.gz",
     "MovieLens-100K": "ml-100k/u.data",
+    "Beauty": "logs/beauty.csv.gz",
 }
 NIGHTS = 8
 
@@ -58,10 +59,8 @@ VARIANTS = {
     "HistoryMF": Variant("history"),
     "HistoryMF, another seed": Variant("history", {"seed": 1}),
     "No dropout of the past": Variant("history", {"HISTORY_DROPOUT": 0}),
-    "No trend": Variant("history", {"TREND": 0}),
-    "No trend, and baskets are divided": Variant("history", {"is_future": False}),
-    "Always look 3 items ahead": Variant("history", {"FURTHEST_LOOK_AHEAD": 3}),
-    "No grace steps under a softmax": Variant("history", {"SOFTMAX_GRACE_STEPS": 0}),
+    "Baskets are cut in two": Variant("history", {"is_future": False}),
+    "Look ten times as far ahead": Variant("history", {"LOOK_AHEAD": 30}),
     "Half the targets": Variant("history", {"TARGETS_PER_USER": 3}),
     "Half the draws in an epoch": Variant("history", {"PAIRS_PER_DRAW": 32}),
     "DMF": Variant("dmf"),
@@ -77,7 +76,7 @@ SETTINGS: Mapping[str, Mapping[str, Any]] = {"history": {"factors": 64}, "neumf"
 
 @cache
 def _rows(path: Path) -> tuple[ncf_tf.Interactions, ncf_tf.Interactions]:
-    return ncf_tf.split(ncf_tf.split(ncf_tf.load(path), "time")[0], "time")
+    return ncf_tf.split(ncf_tf.split(ncf_tf.load(path), None if "beauty" in path.name else "time")[0])
 
 
 @cache
@@ -86,7 +85,8 @@ def _searched(path: Path, name: str, changes: tuple[tuple[str, Any], ...]) -> "R
 
     asked = dict(changes)
     split = ValidationSplit.from_log(_rows(path)[0], 0, False)
-    split = replace(split, horizon=split.horizon._replace(is_future=asked.get("is_future", True)))
+    if "is_future" in asked:
+        split = replace(split, horizon=split.horizon._replace(is_future=asked["is_future"]))
     training = {key: asked[key] for key in asked.keys() & {"rate_cuts"}}
     model = ncf_tf.Recommender(model_named(name, **SETTINGS.get(name, {})), **training)
     return model.search(split, asked.get("seed", 0))
@@ -120,7 +120,7 @@ def _cell(ndcg: np.ndarray, usual: np.ndarray) -> str:
 def main(
     data: Annotated[Path, typer.Option(help="The folder of data sets; see docs/benchmarks.md.")],
     out: Annotated[Path, typer.Option(help="Where results are kept.")] = Path("runs/constants"),
-    only: Annotated[str, typer.Option(help="Run only the rows whose names match this.")] = "",
+    only: Annotated[str, typer.Option(help="Run only what matches this, as in 'Grocery, GMF'.")] = "",
 ) -> None:
     ncf_tf.import_tensorflow()
     rows, usual = [], {}
@@ -128,7 +128,7 @@ def main(
         rows.append([name if variant.changes else f"**{name}**"])
         for log, source in LOGS.items():
             path = out / f"{log}, {name}.json"
-            if re.search(only, name) and not path.exists():
+            if re.search(only, path.stem) and not path.exists():
                 files.write_text(path, json.dumps(_run(data / source, variant)))
             ndcg = np.array(json.loads(path.read_bytes()) if path.exists() else [np.nan])
             if not variant.changes:

@@ -6,7 +6,6 @@ from helpers import log_of
 
 import ncf_tf
 from ncf_tf.common import constants
-from ncf_tf.evaluation.validation import Horizon
 from ncf_tf.networks.network import forward
 from ncf_tf.sampling.history_masking import FutureMask
 from ncf_tf.scoring import Users
@@ -50,7 +49,7 @@ def test_a_cut_shows_the_past_as_serving_would_and_asks_for_the_future(repeats, 
     monkeypatch.setattr(constants, "HISTORY_DROPOUT", 0)
     events = pd.DataFrame({"user_id": "a", "item_id": list("0120314"), "time": [1, 2, 2, 3, 3, 4, 5]})
     divide, rng, found = (
-        FutureMask(ncf_tf.load(events), Horizon(1, 10, True), repeats),
+        FutureMask(ncf_tf.load(events), True, repeats),
         np.random.default_rng(0),
         set(),
     )

@@ -116,9 +116,7 @@ def test_a_small_update_favours_the_newest_pairs_beside_its_own():
 @pytest.mark.parametrize("split", ["time", "leave-one-out", "random"])
 def test_the_horizon_is_measured_from_the_validation_rows(log, split):
     horizon = ValidationSplit.from_log(replace(log, split=split), 0, False).horizon
-    assert (
-        horizon == {"time": (96, 1, True), "leave-one-out": (120, 1, False), "random": (240, 2, False)}[split]
-    )
+    assert horizon == {"time": (96, True), "leave-one-out": (120, False), "random": (240, False)}[split]
 
 
 def test_a_job_too_large_for_memory_is_refused_with_an_estimate(log, monkeypatch):

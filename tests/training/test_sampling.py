@@ -7,7 +7,6 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 import ncf_tf
-from ncf_tf.evaluation.validation import Horizon
 from ncf_tf.sampling.base import Sampling, Shard
 from ncf_tf.sampling.negatives import SampledNegatives
 from ncf_tf.sampling.softmax import HiddenItems, NextItems
@@ -94,12 +93,12 @@ def test_a_sampled_softmax_estimates_the_whole_one():
     assert np.mean(estimates) == pytest.approx(np.exp(logits).sum(), rel=0.06)
 
 
-@pytest.mark.parametrize("is_future", [False, True])
-def test_no_item_is_both_a_target_and_out_of_the_softmax(is_future):
+@pytest.mark.parametrize("whole_baskets", [False, True])
+def test_no_item_is_both_a_target_and_out_of_the_softmax(whole_baskets):
     """Everybody's first basket comes again."""
     pairs = [(f"u{user}", item) for user in range(8) for item in "abcabcd"]
     log = log_of(pairs, time=[1, 1, 1, 2, 2, 2, 3] * 8)
-    sampler = NextItems(log, Sampling(4, 8, HISTORY, True, Horizon(is_future=is_future)))
+    sampler = NextItems(log, Sampling(4, 8, HISTORY, True, whole_baskets))
     written = [sampler._draw([0, 1], step, Shard())["own"].indices for step in range(20)]
     assert all(len(np.unique(indices, axis=0)) == len(indices) for indices in written)
     for batch in epoch(sampler):
