@@ -17,7 +17,7 @@ from ncf_tf.serving.admission import Candidate, admit
 from ncf_tf.serving.ranker import Ranker
 from ncf_tf.serving.versions import MARKER, SKETCH, ExportFolder, check_destination
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")
 ABANDONED_SECONDS = 24 * 3600
 

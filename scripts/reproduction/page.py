@@ -83,11 +83,18 @@ def _tables(results: Results) -> dict[str, str]:
     ]
     variants = [[n, *(results.text(dmf(data, **o)) for data in SMALL)] for n, o in cells.DMF_VARIANTS.items()]
     variants += [[name, *(results.text(cell(data, name)) for data in SMALL)] for name in cells.BASELINES[:2]]
+    diagnosis = [
+        [NAMES[model], results.text(ncf(model, 64)), results.text(peeking), pair(published.NCF[model][-1])]
+        for model, peeking in cells.CHOSEN_ON_TEST.items()
+    ]
     depths = [_beside(results, ncf("mlp", layers=depth), published.DEPTHS[depth]) for depth in DEPTHS]
     return {
         "sizes": table(["Model", *(f"{f} factors" for f in FACTORS)], sizes),
         "seeds": table(
             ["Model", "Factors", "Mean", "HR@10"], [_seeds(results, *row) for row in cells.SEEDED]
+        ),
+        "diagnosis": table(
+            ["64 factors", "Chosen on validation", "Chosen on the test set", "Published"], diagnosis
         ),
         "depths": table([f"MLP-{depth}" for depth in DEPTHS], [depths]),
         "negatives": table(
