@@ -30,7 +30,7 @@ class AttentionMF(ncf_tf.NeuralModel):
 
 if __name__ == "__main__":
     train, test = ncf_tf.split(ncf_tf.load("demo"))
-    model = ncf_tf.Recommender(AttentionMF(), epochs=3).fit(train)
+    model = ncf_tf.Recommender(AttentionMF(), epochs=3, batch_size=1024).fit(train)
     print(ncf_tf.evaluate(model, test)["full"])
     model.save("runs/attention", overwrite=True)
     print(ncf_tf.Recommender.load("runs/attention").export("saved_models/attention"))

@@ -178,7 +178,8 @@ def _recommender(
     losses = {loss for other in MODELS.values() for loss in _losses(other)} - _losses(kind)
     if among_others and settings.get("loss") in losses:
         fields.pop("loss", None)
-    of_others = {key for model in MODELS.values() for key in model.model_fields} - set(fields)
+    of_others = {key for model in MODELS.values() for key in model.model_fields}
+    of_others -= {*fields, *Training.model_fields}
     for key in of_others & set(settings):
         logger.info("%s has no %s=%s, so that setting does not apply to it.", name, key, settings[key])
     for key in set(settings) - of_others - set(fields) - set(Training.model_fields):

@@ -11,6 +11,7 @@ from helpers import clubs, command, same_weights
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ncf_tf
+from ncf_tf.cli.training import _recommender
 from ncf_tf.jobs import experiment as job
 
 SCRIPT = Path(__file__).parents[2] / "scripts/train.py"
@@ -108,9 +109,20 @@ def test_compare_keeps_the_best_on_validation_and_tunes_it(capsys):
     assert "Kept history" in capsys.readouterr().out
 
 
+def test_a_setting_applies_to_the_models_that_have_it():
+    settings = {"loss": "squared", "learning_rate": 0.5}
+    gmf, dmf = (_recommender(name, None, settings, among_others=True) for name in ("gmf", "dmf"))
+    assert (gmf.model.loss, dmf.model.loss, gmf.training.learning_rate) == ("binary", "squared", 0.5)
+    with pytest.raises(ncf_tf.SettingsError, match="loss cannot be"):
+        _recommender("gmf", None, settings, among_others=False)
+
+
 def test_a_time_budget_ends_a_stage_with_its_epoch():
+    clubs().to_csv("log.csv", index=False)
     assert (
-        command("compare", "--models", "gmf", "--minutes", 0, "--baselines", "popularity", "--out", "run")
+        command(
+            "compare", "--data", "log.csv", "--models", "gmf", "--minutes", 0, *QUICK[-2:], "--out", "run"
+        )
         == 0
     )
     assert [epoch["stage"] for epoch in metrics()["epochs"]].count("gmf") == 1

@@ -58,10 +58,9 @@ def test_an_update_adds_only_what_is_new_and_a_second_changes_nothing(contents, 
     assert "nothing changed" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("rows", ["", "u1,i1,-1,999999\n"], ids=["no rows", "only a return"])
-def test_a_quiet_day_is_no_failure(contents, rows, capsys):
+def test_a_quiet_day_is_no_failure(contents, capsys):
     before = contents()
-    Path("quiet.csv").write_text(f"{','.join(NAMES)}\n{rows}")
+    Path("quiet.csv").write_text(f"{','.join(NAMES)}\n")
     assert command(*UPDATE, "quiet.csv") == 0
     assert "no new events" in capsys.readouterr().out
     assert contents() == before

@@ -6,8 +6,10 @@ from serving.exports import ITEMS, LOG, USERS
 
 from ncf_tf.networks.network import forward
 
-EVENTS = LOG.to_frame()
-POPULARITY = EVENTS.groupby("item_id")["user_id"].nunique()[ITEMS].to_numpy() / len(USERS)
+EVENTS, DISLIKES = LOG.to_frame()[LOG.liked], LOG.to_frame()[~LOG.liked]
+POPULARITY = EVENTS.groupby("item_id")["user_id"].nunique().reindex(ITEMS, fill_value=0).to_numpy() / len(
+    USERS
+)
 TIMES = {
     user: {item: set(times) for item, times in events.groupby("item_id")["time"]}
     for user, events in EVENTS.groupby("user_id")
@@ -19,7 +21,7 @@ def entries(user, history):
     times = {item: set(stored) for item, stored in TIMES.get(user, {}).items()}
     for place, item in enumerate(history):
         if item in ITEMS:
-            times.setdefault(item, set()).add(EVENTS["time"].max() + 1 + place)
+            times.setdefault(item, set()).add(LOG.times.max() + 1 + place)
     latest = np.array([max(occasions) for occasions in times.values()])
     strengths = LOG.histories.matrix(LOG.histories.strengths).toarray()
     stored = strengths[USERS.index(user)] if user in USERS else np.zeros(len(ITEMS))
@@ -56,7 +58,7 @@ def _from_regression(model, user, owned):
     towers = model.fitted.scorer.towers
     learned = towers.users(tf.constant([max(_row(user), 0)]), {})
     vector = estimate(owned)
-    if user in USERS:
+    if user in TIMES:
         vector = np.hstack(learned)[0] + (vector - estimate(TIMES[user]))
     parts = tf.split(vector[None], [part.shape[1] for part in learned], axis=1)
     return towers.head(parts, [part[None] for part in towers.items(tf.range(len(ITEMS)), None)])
@@ -79,6 +81,7 @@ def scores(model, user, history=()):
 
 def eligible(model, user, history=(), allow=(), deny=()):
     items = set(ITEMS) & set(allow) if any(allow) else set(ITEMS)
+    items -= set(DISLIKES["item_id"][DISLIKES["user_id"] == user]) - set(TIMES.get(user, ()))
     return items - set(deny) - (set() if model.training.allow_repeats else set(entries(user, history)))
 
 
