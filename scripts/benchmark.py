@@ -7,6 +7,7 @@ BENCHMARKS = {
     "speed": "Training and ranking, beside stock Keras, RecBole and Cornac. The default.",
     "quality": "Every model and baseline on public data",
     "constants": "What each of training's tuned constants is worth",
+    "new_items": "Items that have no event, against nearest neighbours on their features",
     "visitors": "Lists for users that training never saw",
     "scale": "Time and memory from a large CSV to an export",
     "serving": "The latency and size of exports",

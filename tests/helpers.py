@@ -23,6 +23,16 @@ def clubs(users=120, items=40, events=8, seed=0):
     return pd.DataFrame(rows, columns=["user_id", "item_id", "rating", "timestamp"])
 
 
+def club_catalogue(items=44):
+    """The clubs' items, and a few more. A club's items share an aisle and a word."""
+    words = ["tea", "jam", "soap", "wool"]
+    rows = [
+        (f"i{n}", f"{words[n % 4]} no{n}", f"aisle {n % 4}", f"b{n % 5}", f"t{n % 3}|t{n % 7}" * (n % 11 > 0))
+        for n in range(items)
+    ]
+    return pd.DataFrame(rows, columns=["item_id", "title", "aisle", "brand", "tags"])
+
+
 def command(*arguments):
     """Run `ncf-tf`, and return its exit status."""
     try:

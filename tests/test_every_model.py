@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import clubs, same_weights
+from helpers import club_catalogue, clubs, same_weights
 from own_model import AttentionMF
 
 import ncf_tf
@@ -32,7 +32,7 @@ def club(name):
 
 @pytest.fixture(scope="module")
 def parts():
-    return ncf_tf.split(ncf_tf.load(clubs(users=300, items=60)), "leave-one-out")
+    return ncf_tf.split(ncf_tf.load(clubs(users=300, items=60), items=club_catalogue(64)), "leave-one-out")
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
@@ -54,11 +54,13 @@ def test_it_learns_planted_tastes(model, parts):
 
 def test_it_serves_what_evaluation_scores(model):
     log, listed = model.interactions, model.recommend("u7", k=100)
-    assert len(listed) == 60 - (0 if model.training.allow_repeats else 7)
+    assert len(listed) == 64 - (0 if model.training.allow_repeats else 7)
     assert listed["score"].between(0, 1).all() and (np.diff(listed["score"]) < 1e-6).all()
-    raw = model.scores(log.user_ids.get_indexer(["u7"]))[0, log.item_ids.get_indexer(listed["item_id"])]
+    raw = model.scores(log.user_ids.get_indexer(["u7"]))[0, log.all_item_ids.get_indexer(listed["item_id"])]
     assert (np.diff(raw) < 1e-4).all()
-    np.testing.assert_allclose(model.fitted.scorer.prediction(tf.constant(raw)), listed["score"], atol=1e-4)
+    np.testing.assert_allclose(
+        model.fitted.full_scorer.prediction(tf.constant(raw)), listed["score"], atol=1e-4
+    )
 
 
 def test_it_serves_a_visitor_from_the_history_alone(model):
@@ -66,6 +68,21 @@ def test_it_serves_a_visitor_from_the_history_alone(model):
     assert set(listed["source"]) == {"history"}
     assert isinstance(model.model, IMPERSONAL) or sum(club(item) == 1 for item in listed["item_id"]) >= 4
     assert len({"i1", "i5", "i9"} & set(listed["item_id"])) == 3 * model.training.allow_repeats
+
+
+def test_an_item_with_no_event_is_recommended_scored_and_has_neighbours(model):
+    cold = ["i60", "i61", "i62", "i63"]
+    listed = model.recommend("u7", allow=cold)["item_id"].tolist()
+    assert sorted(listed) == cold and (listed[0] == "i63" or isinstance(model.model, IMPERSONAL))
+    assert model.score(["u7"], ["i63"])["known"].all()
+    assert {club(item) for item in model.similar("i61", k=3)["item_id"]} == {1}
+    assert {club(item) for item in model.recommend(history=["i62"], k=3)["item_id"]} == {2}
+
+
+def test_forgetting_a_user_leaves_the_others_their_tastes(model, parts):
+    clean = copy.copy(model).forget("u7")
+    assert "u7" not in clean.interactions.user_ids and "u7" in model.interactions.user_ids
+    assert knows_tastes(clean, parts[1]) != isinstance(model.model, IMPERSONAL)
 
 
 def test_it_survives_saving_moving_and_export(model, tmp_path):

@@ -1,6 +1,6 @@
 """What can be asked of a fitted model: lists, neighbours, scores and an export."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,14 @@ import pandas as pd
 from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.errors import SettingsError, TrainingError
 from ncf_tf.data import Interactions, as_ids
+from ncf_tf.data.erasure import Forgotten
+from ncf_tf.data.rules import Rules, Where
 from ncf_tf.models import Fitted, Model
 from ncf_tf.models.neural import FittedNetwork
+from ncf_tf.reading.pairs import read_pairs
 from ncf_tf.serving import tables
 from ncf_tf.serving.admission import Candidate
+from ncf_tf.serving.embeddings import Embeddings
 from ncf_tf.serving.publish import publish
 from ncf_tf.serving.ranker import Ranker
 from ncf_tf.serving.reasons import reasons
@@ -22,6 +26,7 @@ from ncf_tf.training.loop import Record
 from ncf_tf.training.settings import Training
 
 Ids = Iterable[Any] | str | int
+Pairs = pd.DataFrame | str | Path
 
 
 class Inference:
@@ -31,8 +36,11 @@ class Inference:
     training: Training
     metadata: dict[str, Any]
     """Saved with the run, for later jobs."""
+    rules = Rules()
+    """Saved with the run, and obeyed by every list. `set_rules` changes them."""
+    forgotten = Forgotten()
     _fitted: Fitted | None = None
-    _ranker: Ranker | None = None
+    _rankers: Mapping[tuple[str, ...], Ranker] = {}
 
     @property
     def fitted(self) -> Fitted:
@@ -42,7 +50,7 @@ class Inference:
 
     @fitted.setter
     def fitted(self, fitted: Fitted) -> None:
-        self._fitted, self._ranker = fitted, None
+        self._fitted, self._rankers = fitted, {}
 
     @property
     def interactions(self) -> Interactions:
@@ -55,7 +63,7 @@ class Inference:
         return self.fitted.records
 
     def scores(self, users: Ints) -> Floats:
-        """User rows [B] -> raw scores [B, items]."""
+        """User rows [B] -> raw scores [B, items], in the order of `interactions.all_item_ids`."""
         return self.fitted.scores(users)
 
     def pair_scores(self, users: Ints, items: Ints) -> Floats:
@@ -71,10 +79,38 @@ class Inference:
 
     @property
     def ranker(self) -> Ranker:
-        scorer = self.fitted.scorer
-        if self._ranker is None or self._ranker.scorer is not scorer:
-            self._ranker = Ranker(scorer, self.interactions, self.training.allow_repeats)
-        return self._ranker
+        return self._ranker(None, None)
+
+    def _ranker(self, where: Where | None, max_per: Mapping[str, int] | None) -> Ranker:
+        """The graph holds the rules, so a call that brings its own has its own ranker. The last few stay."""
+        scorer, log, known = self.fitted.full_scorer, self.interactions, dict(self._rankers)
+        if () not in known or known[()].scorer is not scorer:
+            known = {(): Ranker(scorer, log, self.training.allow_repeats, self.metadata.get("fallback"))}
+        rules = list(filter(None, (self.rules, Rules.of(log, (), where, max_per))))
+        key = tuple(each.model_dump_json() for each in rules)
+        if key not in known:
+            known = {(): known[()], **dict(list(known.items())[-3:]), key: known[()].under(*rules)}
+        self._rankers = known
+        return known[key]
+
+    def set_rules(
+        self,
+        *,
+        exclude: Ids | None = None,
+        where: Where | None = None,
+        max_per: Mapping[str, int] | None = None,
+    ) -> None:
+        """Set rules for every list, here and in the export. Each argument replaces the rules of its kind.
+
+        Args:
+            exclude: Items that are never shown: ids, or COLUMN=VALUE. [] for none.
+            where: Only items with one of these values, by column of the catalogue. {} for all.
+            max_per: The most items of a list that may share a value, by column. {} for no limit.
+
+        Example:
+            >>> model.set_rules(exclude=["POST"], where={"in_stock": "yes"}, max_per={"brand": 2})
+        """
+        self.rules = self.rules.replacing(self.interactions, exclude, where, max_per)
 
     def recommend(
         self,
@@ -84,6 +120,10 @@ class Inference:
         history: Ids | None = None,
         allow: Ids | None = None,
         deny: Ids = (),
+        deny_pairs: Pairs | None = None,
+        where: Where | None = None,
+        max_per: Mapping[str, int] | None = None,
+        titles: bool = False,
         explain: bool = False,
     ) -> pd.DataFrame:
         """Return the columns user_id, item_id, rank, score and source.
@@ -92,8 +132,11 @@ class Inference:
             users: Ids. An unknown user gets popular items.
             k: The length of each list.
             history: Items, oldest first, that add to each user's own. With no `users`, a new visitor's.
-            allow: Only these items.
-            deny: Never these items.
+            allow: Only these items. COLUMN=VALUE stands for all such items of the catalogue.
+            deny: Never these items, likewise.
+            deny_pairs: A table or file of users and items that they may not get, such as earlier lists.
+            where, max_per: As for `set_rules`, for this call alone. The stored rules hold too.
+            titles: Adds the column `title`.
             explain: Adds the column `because`: the user's own items that raise each score most.
 
         Example:
@@ -107,40 +150,108 @@ class Inference:
             raise SettingsError(
                 f"{self.model.name} does not read histories, so it cannot explain. Use one such as history."
             )
-        table = pd.concat(self._lists(asked, k, recent, allow, deny), ignore_index=True)
+        ranker = self._ranker(where, max_per)
+        table = pd.concat(
+            self._lists(ranker, asked, k, recent, allow, deny, deny_pairs, titles), ignore_index=True
+        )
         if explain:
-            table["because"] = reasons(self.ranker, self.interactions.item_ids, table, recent)
+            table["because"] = reasons(ranker, self.interactions.all_item_ids, table, recent)
         return table
 
     def recommend_all(
-        self, k: int = 10, *, allow: Ids | None = None, deny: Ids = ()
+        self,
+        k: int = 10,
+        *,
+        allow: Ids | None = None,
+        deny: Ids = (),
+        deny_pairs: Pairs | None = None,
+        where: Where | None = None,
+        max_per: Mapping[str, int] | None = None,
+        titles: bool = False,
     ) -> Iterator[pd.DataFrame]:
         """Yield every known user's list, a block of users at a time. The arguments are `recommend`'s.
 
         Example:
-            >>> everyone = pandas.concat(model.recommend_all(k=20))
+            >>> everyone = pandas.concat(model.recommend_all(k=20, deny_pairs="last_week.csv"))
         """
-        return self._lists(self.interactions.user_ids.tolist(), k, [], allow, deny)
+        ranker, users = self._ranker(where, max_per), self.interactions.user_ids.tolist()
+        return self._lists(ranker, users, k, [], allow, deny, deny_pairs, titles)
 
     def _lists(
-        self, users: list[str], k: int, history: list[str], allow: Ids | None, deny: Ids
+        self,
+        ranker: Ranker,
+        users: list[str],
+        k: int,
+        history: list[str],
+        allow: Ids | None,
+        deny: Ids,
+        deny_pairs: Pairs | None,
+        titles: bool,
     ) -> Iterator[pd.DataFrame]:
-        allowed = None if allow is None else self._items(allow)
-        return tables.recommendations(self.ranker, users, k, history, allowed, self._items(deny))
+        own = {} if deny_pairs is None else read_pairs(deny_pairs, self.interactions)
+        found = tables.recommendations(ranker, users, k, history, *self._filters(allow, deny), own)
+        return map(self._titled, found) if titles else found
+
+    def _filters(self, allow: Ids | None, deny: Ids) -> tuple[list[str] | None, list[str]]:
+        return None if allow is None else self._items(allow), self._items(deny)
+
+    def _titled(self, table: pd.DataFrame) -> pd.DataFrame:
+        known = self.interactions.titles
+        return table.assign(title=pd.Series([known.get(item, "") for item in table["item_id"]], dtype="str"))
 
     def _users(self, values: Ids) -> list[str]:
         return as_ids(values, self.interactions.user_ids)
 
     def _items(self, values: Ids) -> list[str]:
-        return as_ids(values, self.interactions.item_ids)
+        return as_ids(values, self.interactions.all_item_ids)
 
-    def similar(self, items: Ids, k: int = 10) -> pd.DataFrame:
+    def similar(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        together: bool = False,
+        allow: Ids | None = None,
+        deny: Ids = (),
+        where: Where | None = None,
+        max_per: Mapping[str, int] | None = None,
+        titles: bool = False,
+    ) -> pd.DataFrame:
         """Return the `k` nearest to each of `items`: similar_to, item_id, rank and score.
+
+        Args:
+            together: Items that are bought in the same basket, in place of those that are alike.
+            allow, deny, where, max_per, titles: As for `recommend`.
 
         Example:
             >>> model.similar(["i3"], k=5)
         """
-        return tables.similar_items(self.ranker, self._items(items), k)
+        ranker = self._ranker(where, max_per)
+        found = tables.related_items(ranker, together, self._items(items), k, *self._filters(allow, deny))
+        return pd.concat(map(self._titled, found) if titles else found, ignore_index=True)
+
+    def similar_all(self, k: int = 10, **options: Any) -> Iterator[pd.DataFrame]:
+        """Yield every item's list, a block of items at a time. The arguments are `similar`'s.
+
+        Example:
+            >>> pages = pandas.concat(model.similar_all(k=6, together=True))
+        """
+        ids, size = self.interactions.all_item_ids, tables.IDS_PER_BLOCK // 8
+        return (self.similar(ids[start : start + size], k, **options) for start in range(0, len(ids), size))
+
+    def embeddings(self, users: bool = False) -> pd.DataFrame:
+        """Return `item_id` and `vector` for each item that has events or, with `users`, for each user.
+
+        Items are alike by the cosine of their vectors, and suit a user by the dot product with the user's.
+
+        Example:
+            >>> vectors = numpy.stack(model.embeddings()["vector"])
+        """
+        log = self.interactions
+        found = Embeddings(self.fitted.scorer, log.histories).tables(
+            log.user_ids if users else log.item_ids, users
+        )
+        return pd.concat(found, ignore_index=True)
 
     def score(self, users: Ids, items: Ids) -> pd.DataFrame:
         """Pair `users` with `items`, one by one, and return user_id, item_id, score and known.

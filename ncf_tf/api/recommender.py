@@ -8,18 +8,21 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 
-from ncf_tf.api.inference import Inference
+from ncf_tf.api.inference import Ids, Inference
 from ncf_tf.common import files
 from ncf_tf.common.errors import DataError, RunError, SettingsError
 from ncf_tf.common.progress import logger
-from ncf_tf.data import Interactions, check_trainable, combine, scorable
+from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable, with_catalogue
 from ncf_tf.evaluation.affinity import affinity
+from ncf_tf.evaluation.fallback import fallback_half_life
 from ncf_tf.evaluation.validation import Horizon, ValidationSplit
 from ncf_tf.models import Model, NeuralModel, State
 from ncf_tf.models.neural import FittedNetwork
 from ncf_tf.models.pretraining import fine_tuned
 from ncf_tf.models.registry import describe, described
+from ncf_tf.reading import load_catalogue
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import home
 from ncf_tf.serving.admission import credentials
@@ -82,7 +85,8 @@ class Recommender(Inference):
             callbacks: Keras callbacks, for each stage of a neural model.
             **training: As for the constructor.
         """
-        train, self.seed = _trainable(_log(train).for_papers() if self._papers else train), seed
+        train = self.forgotten.removed_from(_log(train))
+        train, self.seed = _trainable(train.for_papers() if self._papers else train), seed
         self.training = self.training.changed(**training)
         session, repeats = session or Session(), self.training.allow_repeats
         session = replace(session, callbacks=[*session.callbacks, *callbacks])
@@ -107,6 +111,7 @@ class Recommender(Inference):
         if split.holdout is None:
             logger.info("The log is too small to spare validation rows, so there is no early stopping.")
         self.fitted = self.model.fit(split, self.context(session))
+        self.metadata["fallback"] = fallback_half_life(split, self.training.k)
         # How personal true events look to this model, for judging a later extract.
         self.metadata["affinity"] = list(affinity(self.pair_scores, split.holdout)) if split.holdout else None
         return self
@@ -117,15 +122,47 @@ class Recommender(Inference):
         """Go on for a short time with `log`, which holds the rows learned so far and more."""
         if len(log) > len(self.interactions):
             self.fitted = self.fitted.continued(log, stage, self.context(session))
+        elif log.catalogue is not self.interactions.catalogue:
+            self.fitted = self.fitted.carried_over(log, self.context(session))
         return self
 
-    def update(self, events: Interactions) -> "Recommender":
-        """Learn new `events`, users and items included. Unlike `ncf-tf update`, this has no gate.
+    def update(
+        self, events: Interactions | None = None, items: str | Path | pd.DataFrame | None = None
+    ) -> "Recommender":
+        """Learn new events, users and items included. Unlike `ncf-tf update`, this has no gate.
+
+        Args:
+            events: What `ncf_tf.load` returns.
+            items: A table that adds items to the catalogue, or changes them. It needs no training.
 
         Example:
-            >>> model.update(ncf_tf.load("yesterday.csv"))
+            >>> model.update(ncf_tf.load("yesterday.csv"), items="launched_today.csv")
         """
-        return self.continue_training(combine(self.interactions, events).whole, f"update-{len(self.records)}")
+        log = self.interactions
+        if items is not None:
+            log = with_catalogue(log, load_catalogue(items, log))
+        if events is not None:
+            log = combine(log, self.forgotten.removed_from(_log(events))).whole
+        return self.continue_training(log, f"update-{len(self.records)}")
+
+    def forget(self, users: Ids) -> "Recommender":
+        """Erase these users' events, ids and vectors, and ignore those events in later updates.
+
+        This changes no file: `ncf-tf forget` erases them from a saved run and its exports too.
+
+        Example:
+            >>> model.forget(["C17"]).save("runs/shop", overwrite=True)
+        """
+        log = self.interactions
+        erased = as_ids(users, log.user_ids)
+        gone = log.user_ids.isin(erased)[log.users]
+        if gone.any():
+            rest = log.drop(gone, "by erased users")
+            if len(rest.user_ids) < 2 or len(rest.item_ids) < 2 or not rest.liked.any():
+                raise DataError("No model would be left without these users. Delete the run and its exports.")
+            self.fitted = self.fitted.carried_over(rest, self.context())
+        self.forgotten = self.forgotten.including(erased, log)
+        return self
 
     def context(self, session: Session | None = None) -> Context:
         return Context(self.training, self.seed, replace(session or Session(), label=self.model.name))
@@ -154,7 +191,10 @@ class Recommender(Inference):
     def state(self) -> run_folder.State:
         learned, arrays = self.fitted.state()
         about = {"training": self.training.model_dump(), "seed": self.seed, "facts": self.metadata}
-        return run_folder.State(describe(self.model) | about | dict(learned), arrays, self.interactions)
+        policy = run_folder.Policy(self.rules, self.forgotten)
+        return run_folder.State(
+            describe(self.model) | about | dict(learned), arrays, self.interactions, policy
+        )
 
     def summary(self) -> dict[str, Any]:
         """The part of metrics.json that needs no test rows."""
@@ -184,10 +224,11 @@ class Recommender(Inference):
 
         The class of a model of your own must have been defined or imported already.
         """
-        about, arrays, log = run_folder.read(Path(folder))
+        about, arrays, log, policy = run_folder.read(Path(folder))
         try:
             loaded = cls(described(about), **about["training"])
             loaded.seed, loaded.metadata = about["seed"], about["facts"]
+            loaded.rules, loaded.forgotten = policy
             loaded.fitted = loaded.model.restore(State(about, arrays), log, loaded.context())
         except (KeyError, ValueError, TypeError) as error:
             raise RunError(

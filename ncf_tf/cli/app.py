@@ -26,9 +26,11 @@ COMMANDS = (
     inference.evaluate,
     inference.recommend,
     inference.similar,
+    inference.embeddings,
     inference.export,
     training.update,
     training.rollback,
+    training.forget,
 )
 for command in COMMANDS:
     app.command(cls=Configurable)(with_groups(command))

@@ -1,23 +1,23 @@
 """The commands that use a saved run."""
 
-import io
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ncf_tf.cli import printing
 from ncf_tf.cli.options import Cutoffs, Publishing, Reading, Run, names
+from ncf_tf.cli.rules import Filters, StoredRules, note_unknown
 from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import DataError, SettingsError
-from ncf_tf.common.progress import logger, track
+from ncf_tf.common.progress import track
 
 if TYPE_CHECKING:
     from ncf_tf.api.recommender import Recommender
 
 K = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
 Output = Annotated[Path | None, typer.Option(help="Write to this .csv, .parquet or .jsonl file.")]
+Titles = Annotated[bool, typer.Option("--titles", help="Add each item's title to a file, or to --all.")]
 
 
 def open_run(folder: Path) -> "Recommender":
@@ -29,6 +29,7 @@ def open_run(folder: Path) -> "Recommender":
 
 def recommend(
     run: Run,
+    filters: Filters,
     user: Annotated[list[str] | None, typer.Option(metavar="ID", help="A user. Repeatable.")] = None,
     history: Annotated[
         list[str] | None,
@@ -40,76 +41,103 @@ def recommend(
         bool, typer.Option("--all", help="Every user; as CSV if there is no --output.")
     ] = False,
     k: K = 10,
-    allow: Annotated[
-        Path | None, typer.Option(help="Only these items: a file with an id on each line.")
-    ] = None,
-    deny: Annotated[
-        Path | None, typer.Option(help="Never these items: a file with an id on each line.")
+    deny_pairs: Annotated[
+        Path | None,
+        typer.Option(help="A table of users and items that they may not get, such as earlier lists."),
     ] = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Add the user's own items that count most. For dmf and history.")
+        bool, typer.Option("--explain", help="Add the user's own items that count most.")
     ] = False,
-    encoding: Annotated[str | None, typer.Option(help="Of the id files, if not UTF-8.")] = None,
+    titles: Titles = False,
     output: Output = None,
 ) -> None:
     """Recommend items to users, or to a visitor with a history."""
-    from ncf_tf.cli.output import check_output, stream_csv, write_tables
-    from ncf_tf.data import as_ids
-    from ncf_tf.reading import read_ids
+    from ncf_tf.cli.output import check_output, write_tables
+    from ncf_tf.data.rules import unmatched
 
     if everyone == bool(user or history):
         raise SettingsError("Say whom to recommend to: --user or --history, or else --all.")
     if everyone and explain:
         raise SettingsError("--explain is for named users, not --all.")
-    if output:
-        check_output(output)
+    check_output(output)
     model = open_run(run)
     log = model.interactions
-    allowed = read_ids(allow, encoding, log.item_ids) if allow else None
-    denied = read_ids(deny, encoding, log.item_ids) if deny else []
-    for what, ids in (("--history", history), ("--allow", allowed), ("--deny", denied)):
-        if unknown := [item for item in as_ids(ids or [], log.item_ids) if item not in log.item_ids]:
-            logger.info(
-                "%s: the model does not know %d of the ids, such as %r.", what, len(unknown), unknown[0]
-            )
-    if not everyone:
-        table = model.recommend(user or None, k, history=history, allow=allowed, deny=denied, explain=explain)
-        return write_tables([table], output) if output else printing.items(table, log.titles)
-    tables = model.recommend_all(k, allow=allowed, deny=denied)
-    if output:
-        return write_tables(track(tables, "Recommending"), output)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may not hold every id.
-    return stream_csv(tables, sys.stdout)
+    note_unknown("--history", unmatched(history or [], log))
+    options: dict[str, Any] = filters.keywords(log) | {"deny_pairs": deny_pairs, "titles": titles}
+    if everyone:
+        return write_tables(track(model.recommend_all(k, **options), "Recommending"), output)
+    table = model.recommend(user or None, k, history=history, explain=explain, **options)
+    return write_tables([table], output) if output else printing.items(table, log.titles)
 
 
 def similar(
     run: Run,
-    item: Annotated[list[str], typer.Option(metavar="ID", help="An item. Repeatable.", show_default=False)],
+    filters: Filters,
+    item: Annotated[list[str] | None, typer.Option(metavar="ID", help="An item. Repeatable.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every item; as CSV if there is no --output.")] = False,
+    together: Annotated[
+        bool, typer.Option("--together", help="What is bought in the same basket, and not what is alike.")
+    ] = False,
     k: K = 10,
+    titles: Titles = False,
     output: Output = None,
 ) -> None:
-    """List the items nearest to an item."""
+    """List the items that are most like an item, or are bought together with it."""
     from ncf_tf.cli.output import check_output, write_tables
     from ncf_tf.data import as_ids
 
-    if output:
-        check_output(output)
+    if every == bool(item):
+        raise SettingsError("Say which items: --item, or else --all.")
+    check_output(output)
     model = open_run(run)
     log = model.interactions
-    items = as_ids(item, log.item_ids)
-    if unknown := [asked for asked in items if asked not in log.item_ids]:
+    options: dict[str, Any] = filters.keywords(log) | {"together": together, "titles": titles}
+    if every:
+        return write_tables(track(model.similar_all(k, **options), "Listing"), output)
+    items = as_ids(item, log.all_item_ids)
+    if unknown := [asked for asked in items if asked not in log.all_item_ids]:
         raise DataError(
             f"The model does not know the item {unknown[0]!r}. Its ids look like {log.item_ids[0]!r}."
         )
-    table = model.similar(items, k)
+    table = model.similar(items, k, **options)
     return write_tables([table], output) if output else printing.items(table, log.titles)
 
 
-def export(run: Run, publishing: Publishing) -> None:
-    """Publish a saved run as the next SavedModel version."""
-    model, target = open_run(run), publishing.target()
-    typer.echo(target.publish(model, run, target.choose(model, run)))
+def embeddings(
+    run: Run,
+    output: Annotated[Path, typer.Option(help="A .parquet, .jsonl or .csv file.", show_default=False)],
+    users: Annotated[
+        bool, typer.Option("--users", help="The users' vectors, in place of the items'.")
+    ] = False,
+) -> None:
+    """Write vectors with their ids, for a vector database."""
+    from ncf_tf.cli.output import check_output, write_tables
+
+    check_output(output)
+    model = open_run(run)
+    from ncf_tf.serving.embeddings import Embeddings
+
+    log = model.interactions
+    found = Embeddings(model.fitted.scorer, log.histories)
+    write_tables(found.tables(log.user_ids if users else log.item_ids, users), output)
+    typer.echo(
+        f"{output}: {found.items.shape[1]} numbers for each {'user' if users else 'item'} that has events.\n"
+        "For items that are alike, use the cosine of their vectors.\n"
+        "For a user's items, use the dot product of the user's vector with theirs. "
+        f"It finds {found.agreement():.0%} of the model's own top 10."
+    )
+
+
+def export(run: Run, publishing: Publishing, rules: StoredRules) -> None:
+    """Publish a saved run as the next SavedModel version. Rules that are given are stored with it."""
+    import_tensorflow()
+    from ncf_tf.jobs.rules import export_with
+
+    target = publishing.target()
+    if changes := rules.changes():
+        return typer.echo(export_with(run, changes, target))
+    model = open_run(run)
+    return typer.echo(target.publish(model, run, target.choose(model, run)))
 
 
 def evaluate(

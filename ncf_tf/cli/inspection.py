@@ -60,7 +60,9 @@ def _moment(time: float) -> str:
     """A Unix time in seconds or finer as a date, and any other number as it is."""
     import numpy as np
 
-    seconds = next((time / unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 < time / unit < 5e9), None)
+    from ncf_tf.data.catalogue import as_seconds
+
+    seconds = as_seconds(time)
     return f"{time:.15g}" if seconds is None else str(np.datetime64(int(seconds), "s")).replace("T", " ")
 
 

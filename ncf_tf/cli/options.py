@@ -13,7 +13,7 @@ from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import SettingsError
 
 if TYPE_CHECKING:
-    from ncf_tf.data import Interactions
+    from ncf_tf.data import Catalogue, Interactions
     from ncf_tf.jobs.publishing import Target
 
 
@@ -61,12 +61,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-def _panel(title: str) -> Callable[..., Any]:
+def panel(title: str) -> Callable[..., Any]:
     return functools.partial(typer.Option, rich_help_panel=title, show_default=False)
 
 
 _reading, _model, _testing, _saving = map(
-    _panel, ("Reading data", "Model and training", "Evaluation", "Saving")
+    panel, ("Reading data", "Model and training", "Evaluation", "Saving")
 )
 
 
@@ -130,6 +130,9 @@ class Reading:
         str | None,
         _reading(metavar="FORMAT", help="A pattern such as %d%m%Y; unix, for mixed units; or number."),
     ] = None
+    items: Annotated[
+        Path | None, _reading(help="The catalogue: a column of item ids, and any others that describe them.")
+    ] = None
     titles: Annotated[Path | None, _reading(help="A file of item ids and titles.")] = None
     encoding: Annotated[str | None, _reading(help="For text that is not UTF-8, such as cp1252.")] = None
     decimal: Annotated[
@@ -154,6 +157,13 @@ class Reading:
         return load(
             source, **columns, **others, **more, event_weights=weights, missing_ids=self.missing_id or None
         )
+
+    def load_catalogue(self, like: "Interactions") -> "Catalogue":
+        from ncf_tf.reading import load_catalogue
+
+        assert self.items is not None
+        options = {name: getattr(self, name) for name in ("encoding", "quotes", "decimal", "day_first")}
+        return load_catalogue(self.items, like, columns=given({"item": self.item_col}), **options)
 
 
 @dataclass

@@ -1,7 +1,9 @@
 """Streams tables to a CSV, Parquet or JSON Lines file."""
 
 import csv
+import io
 import json
+import sys
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -19,22 +21,31 @@ FORMULA = r"[=+\-@\t\r]"
 NEGATIVE_NUMBER = r"-[0-9]+(?:\.[0-9]+)?"
 
 
-def check_output(path: Path) -> None:
-    if path.suffix.lower() not in WRITERS:
+def check_output(path: Path | None) -> None:
+    if path and path.suffix.lower() not in WRITERS:
         raise SettingsError(f"Cannot tell the format of {path.name}. End its name with {', '.join(WRITERS)}.")
 
 
-def write_tables(tables: Iterable[pd.DataFrame], path: Path) -> None:
-    """Write tables one after another, holding one at a time. The file appears only when it is whole."""
+def write_tables(tables: Iterable[pd.DataFrame], path: Path | None) -> None:
+    """Write tables one after another, holding one at a time. The file appears only when it is whole.
+
+    With no path, they go to standard output as CSV.
+    """
+    if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may not hold every id.
+        return stream_csv(tables, sys.stdout)
     check_output(path)
     with replacing(path) as partial:
-        WRITERS[path.suffix.lower()](tables, partial)
+        return WRITERS[path.suffix.lower()](tables, partial)
 
 
 def stream_csv(tables: Iterable[pd.DataFrame], file: TextIO) -> None:
     for number, table in enumerate(tables):
         if "because" in table:
             table = table.assign(because=[json.dumps(own, ensure_ascii=False) for own in table["because"]])
+        if "vector" in table:
+            table = table.assign(vector=[f"[{','.join(map(str, vector))}]" for vector in table["vector"]])
         text = {name: _as_text(table[name]) for name in table.columns if table[name].dtype == "str"}
         if file.isatty():
             text = {name: cells.map(plain) for name, cells in text.items()}

@@ -76,9 +76,20 @@ def results(metrics: Mapping[str, Any]) -> None:
     _show(
         "", *(f"{name}: {note}" for name, result in metrics["baselines"].items() for note in result["notes"])
     )
+    _new_items(metrics)
     if len(metrics["models"]) > 1:
         _comparison(metrics)
     _show(metrics["verdict"]["text"])
+
+
+def _new_items(metrics: Mapping[str, Any]) -> None:
+    evaluated, found = metrics["evaluated"], metrics["models"][metrics["verdict"]["model"]].get("new_items")
+    if found:
+        _show(
+            f"New items: {evaluated['new_items']:,} had no event in training. They fill "
+            f"{found['share_of_lists']:.1%} of the lists, and hit {found['hits']:,} of their "
+            f"{evaluated['new_targets']:,} test events."
+        )
 
 
 def _figures(metrics: Mapping[str, Any], protocol: str, k: int) -> Table:

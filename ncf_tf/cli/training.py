@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -12,6 +13,7 @@ import typer
 from ncf_tf.cli import printing
 from ncf_tf.cli.config import Config
 from ncf_tf.cli.options import Learning, Publishing, Reading, Run, Saving, Source, Testing, given, names
+from ncf_tf.cli.rules import StoredRules
 from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import RefusedError, SettingsError
 from ncf_tf.common.progress import logger
@@ -31,6 +33,7 @@ def train(
     testing: Testing,
     saving: Saving,
     publishing: Publishing,
+    rules: StoredRules,
     model: Annotated[
         str,
         typer.Option(help="blend, gmf, mlp, neumf, dmf, history, a baseline such as ease, or module:Class."),
@@ -38,7 +41,7 @@ def train(
     config: Config = None,
 ) -> None:
     """Read data, train a model, test it against baselines, save the run and export it."""
-    _run([model], source, reading, learning, testing, saving, publishing)
+    _run([model], source, reading, learning, testing, saving, publishing, rules)
 
 
 def compare(
@@ -48,6 +51,7 @@ def compare(
     testing: Testing,
     saving: Saving,
     publishing: Publishing,
+    rules: StoredRules,
     models: Annotated[
         str | None, typer.Option(metavar="NAMES", help="Only these, with commas between.")
     ] = None,
@@ -61,14 +65,19 @@ def compare(
 ) -> None:
     """Train every model on one split, then save and export the best on validation."""
     chosen = names(models) if models else None
-    _run(chosen, source, reading, learning, testing, saving, publishing, minutes=minutes, trials=trials)
+    _run(
+        chosen, source, reading, learning, testing, saving, publishing, rules, minutes=minutes, trials=trials
+    )
 
 
 def update(
     run: Run,
     reading: Reading,
     publishing: Publishing,
-    data: Annotated[str, typer.Option(metavar="FILE", help="New events. Those already known are skipped.")],
+    rules: StoredRules,
+    data: Annotated[
+        str | None, typer.Option(metavar="FILE", help="New events. Those already known are skipped.")
+    ] = None,
     epochs: Annotated[
         int | None, typer.Option(min=1, help="By default a share of what training took.")
     ] = None,
@@ -76,12 +85,14 @@ def update(
     batch_size: Annotated[int | None, typer.Option(help="By default the run's.")] = None,
     config: Config = None,
 ) -> None:
-    """Continue a run with new events, and publish it only if it is no worse. A refusal exits with 3."""
+    """Give a run new events or items, and publish it only if it is no worse. A refusal exits with 3."""
+    if not (data or reading.items):
+        raise SettingsError("Give new events with --data, or new and changed items with --items.")
     import_tensorflow()
     from ncf_tf.jobs import update as job
 
     def read(known: "Interactions") -> "Interactions":
-        log = reading.load(data, like=known)
+        log = replace(reading, items=None).load(str(data), like=known)
         printing.data_summary(log.summary())
         return log
 
@@ -92,7 +103,14 @@ def update(
         "batch_size": batch_size,
     }
     try:
-        outcome = job.update(run, read, publishing.target(), given(asked))
+        outcome = job.update(
+            run,
+            read if data else None,
+            publishing.target(),
+            given(asked),
+            reading.load_catalogue if reading.items else None,
+            rules.changes(reading.encoding),
+        )
     except KeyboardInterrupt:
         logger.info("Stopped. The run is whole; repeat the command to update it.")
         raise
@@ -115,6 +133,27 @@ def rollback(run: Run, publishing: Publishing) -> None:
     typer.echo(f"Export:  {version}")
 
 
+def forget(
+    run: Run,
+    publishing: Publishing,
+    user: Annotated[list[str], typer.Option(metavar="ID", help="A user. Repeatable.", show_default=False)],
+) -> None:
+    """Erase users from a run and from its exports. If it is interrupted, run it again."""
+    import_tensorflow()
+    from ncf_tf.jobs import forget as job
+
+    outcome = job.forget(run, user, publishing.target())
+    typer.echo(f"Users erased from {run}, with their events and vectors: {outcome.users}.")
+    for version in outcome.published:
+        typer.echo(f"Export:  {version}")
+    for version in outcome.removed:
+        typer.echo(f"Removed: {version}")
+    typer.echo(
+        "What remains: their influence on shared weights, until you retrain, and a salted hash of each id, "
+        "which keeps their old events out. Your logs, other runs and copies of exports are untouched."
+    )
+
+
 def _run(
     models: Sequence[str] | None,
     source: Source,
@@ -123,6 +162,7 @@ def _run(
     testing: Testing,
     saving: Saving,
     publishing: Publishing,
+    rules: StoredRules,
     **budget: Any,
 ) -> None:
     if saving.resume and not saving.out:
@@ -151,7 +191,9 @@ def _run(
     out = saving.out or _new_folder(candidates[0].model.name if len(candidates) == 1 else "compare")
     destination = Destination(out, saving.resume, saving.overwrite)
     try:
-        outcome = job.train(log, split, candidates, plan, destination, publishing.target())
+        outcome = job.train(
+            log, split, candidates, plan, destination, publishing.target(), rules.changes(reading.encoding)
+        )
     except KeyboardInterrupt:
         logger.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
         raise

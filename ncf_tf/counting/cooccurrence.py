@@ -51,7 +51,7 @@ def gram(matrix: sparse.csr_array) -> Floats:
     return whole
 
 
-def nearest_neighbours(matrix: sparse.csr_array) -> ItemWeights:
+def nearest_neighbours(matrix: sparse.csr_array, most: int = MOST_NEIGHBOURS) -> ItemWeights:
     """Each item's nearest others, by shared users / (sqrt(users of one * users of the other) + 10).
 
     A user counts in proportion to 1 / sqrt(their items): taking two items out of hundreds says little.
@@ -63,7 +63,7 @@ def nearest_neighbours(matrix: sparse.csr_array) -> ItemWeights:
     return largest(
         (block for _, block in _products(by_item, matrix)),
         n_items,
-        row_width(MOST_NEIGHBOURS, n_items),
+        row_width(most, n_items),
         lambda item, others, shared: shared / (norms[item] * norms[others] + SHRINKAGE),
     )
 

@@ -1,6 +1,7 @@
 """Interactions, what they mean, and how they are split. Nothing here imports TensorFlow."""
 
-from ncf_tf.data.combining import combine, scorable
+from ncf_tf.data.catalogue import Catalogue
+from ncf_tf.data.combining import combine, scorable, with_catalogue
 from ncf_tf.data.histories import Histories
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
@@ -9,6 +10,7 @@ from ncf_tf.data.storage import read_interactions, write_interactions
 from ncf_tf.data.synthetic import demo
 
 __all__ = [
+    "Catalogue",
     "Histories",
     "Interactions",
     "Origin",
@@ -20,5 +22,6 @@ __all__ = [
     "read_interactions",
     "scorable",
     "split",
+    "with_catalogue",
     "write_interactions",
 ]

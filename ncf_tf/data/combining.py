@@ -8,6 +8,7 @@ import numpy as np
 
 from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.errors import DataError
+from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.matching import spelled_like
 from ncf_tf.data.meaning import NO_OPINION
@@ -31,13 +32,15 @@ def combine(old: Interactions, new: Interactions) -> Combined:
 
     Events are the same if they agree in every column that both logs have. One that occurs m times in
     `old` and n times in `new` occurs max(m, n) times in the result. `old` decides whether there are ratings,
-    and whether an event can be a dislike.
+    and whether an event can be a dislike. The new log's catalogue adds to the old one's, and changes it.
     """
+    old = with_catalogue(old, new.catalogue)
     new = spelled_like(old, new.for_training().judged_like(old))
     if not len(new):
         return Combined(old, new)
     both, kept = _side_by_side(old, new)
-    titles, added = {**old.titles, **new.titles}, both.take(kept[kept >= len(old)]).judged_like(old)
+    listed = old.catalogue.titles if old.catalogue else {}
+    titles, added = {**old.titles, **new.titles, **listed}, both.take(kept[kept >= len(old)]).judged_like(old)
     if not len(added):
         return Combined(replace(old, titles=titles), added)
     dropped = Counter(old.origin.rows_dropped) + Counter(new.origin.rows_dropped)
@@ -49,7 +52,25 @@ def combine(old: Interactions, new: Interactions) -> Combined:
         rows_dropped=dict(dropped),
         reading={**new.origin.reading, **old.origin.reading},
     )
-    return Combined(replace(both.take(kept), origin=origin, titles=titles, given_test=old.given_test), added)
+    catalogue = old.catalogue and replace(old.catalogue, first_update=old.catalogue.first_update or len(old))
+    whole = replace(both.take(kept), origin=origin, titles=titles, catalogue=catalogue)
+    return Combined(replace(whole, given_test=old.given_test), added)
+
+
+def with_catalogue(log: Interactions, newer: Catalogue | None) -> Interactions:
+    """The same events, with these items added or changed. It is `log` itself if that changes nothing."""
+    if newer is None or newer is log.catalogue:
+        return log
+    if log.catalogue:
+        merged = log.catalogue.updated(newer, len(log))
+    elif log.item_ids.isin(newer.ids).mean() < 0.5:
+        # Not the shop's whole range, then, but what is new in it.
+        merged = replace(newer, added=newer.added * 0 + len(log))
+    else:
+        merged = newer
+    if merged.same_as(log.catalogue):
+        return log
+    return replace(log, catalogue=merged, titles={**log.titles, **merged.titles}, event_titles=None)
 
 
 def scorable(log: Interactions, test: Interactions, allow_repeats: bool) -> Interactions:
@@ -87,7 +108,8 @@ def _side_by_side(old: Interactions, new: Interactions) -> tuple[Interactions, I
     sizes = np.diff(starts, append=len(order))
     known = np.add.reduceat(~is_new[order], starts, dtype=np.int64)
     kept = order[~is_new[order] | (np.arange(len(order)) >= np.repeat(starts + 2 * known, sizes))]
-    return replace(old, user_ids=user_ids, item_ids=item_ids, users=users, items=items, **values), kept
+    values |= {"user_ids": user_ids, "item_ids": item_ids, "users": users, "items": items}
+    return replace(old, event_titles=None, **values), kept
 
 
 def _column(log: Interactions, name: str) -> Floats:

@@ -12,11 +12,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ncf_tf.common.arrays import Bools, Floats, Ints
+from ncf_tf.common.arrays import NONE, Bools, Floats, Ints
 from ncf_tf.common.errors import DataError
+from ncf_tf.data.catalogue import Catalogue
+from ncf_tf.data.features import ItemFeatures, item_features
 from ncf_tf.data.histories import Histories, merge_repeats, with_ages
 from ncf_tf.data.meaning import NO_OPINION, Scale, describe_rule, find_likes, find_scale
 from ncf_tf.data.ordering import event_order, run_starts
+from ncf_tf.data.titles import EventTitles
 from ncf_tf.data.vocabulary import compact
 
 SplitName = Literal["time", "leave-one-out", "random"]
@@ -71,6 +74,8 @@ class Interactions:
     """The scale of the log that these events follow. A few ratings cannot show their own."""
     min_events: tuple[int, int] = (1, 1)
     """The fewest events of a user and of an item that `for_training` keeps."""
+    catalogue: Catalogue | None = None
+    event_titles: EventTitles | None = None
 
     def __len__(self) -> int:
         return len(self.users)
@@ -85,6 +90,27 @@ class Interactions:
         fields = {name: getattr(self, name) for name in ("times", "ratings", "weights", "opinions")}
         return {name: column for name, column in fields.items() if column is not None}
 
+    @cached_property
+    def cold_ids(self) -> pd.Index:
+        """The catalogue's items that have no event."""
+        listed = self.item_ids if self.catalogue is None else self.catalogue.ids
+        return listed[self.item_ids.get_indexer(listed) < 0]
+
+    @cached_property
+    def all_item_ids(self) -> pd.Index:
+        """What can be recommended: `item_ids`, which models learn, and then `cold_ids`."""
+        return self.item_ids.append(self.cold_ids) if len(self.cold_ids) else self.item_ids
+
+    @property
+    def cold_status(self) -> Ints:
+        """For each of `cold_ids`, whether it is a launch, as `Catalogue.status` says."""
+        return self.catalogue.status(self.cold_ids, self.times, len(self)) if self.catalogue else NONE
+
+    @cached_property
+    def features(self) -> ItemFeatures | None:
+        """A row for each of `all_item_ids`, from the catalogue and the titles."""
+        return item_features(self.all_item_ids, self.catalogue, self.titles)
+
     def order(self) -> Ints:
         """Event numbers by user, item, time, rating and weight: an order that ignores the file's."""
         return event_order(self.users, self.items, list(self.values.values()))
@@ -94,6 +120,14 @@ class Interactions:
         user_ids, users = compact(self.user_ids, self.users[keep])
         item_ids, items = compact(self.item_ids, self.items[keep])
         values = {name: column[keep] for name, column in self.values.items()}
+        if self.event_titles:
+            texts, codes = self.event_titles
+            own, contested = (
+                EventTitles(texts, codes[keep]),
+                set(self.item_ids[np.unique(self.items[codes >= 0])]),
+            )
+            titles = {item: text for item, text in self.titles.items() if item not in contested}
+            values |= {"event_titles": own, "titles": titles | own.commonest(item_ids, items)}
         return replace(
             self,
             user_ids=user_ids,
@@ -224,15 +258,29 @@ class Interactions:
             "dislikes": log.disliked.nnz,
             "users": len(log.user_ids),
             "items": len(log.item_ids),
+            "new_items": len(log.cold_ids),
             "notes": [
                 *log.origin.notes,
                 *describe_rule(log.dislikes, log.scale, log._asked("min_rating")),
+                *log._describe_catalogue(),
                 f"Users are like {users}. Items are like {items}.",
             ],
         }
 
+    def _describe_catalogue(self) -> list[str]:
+        if self.catalogue is None:
+            return []
+        listed, cold = len(self.catalogue.ids), len(self.cold_ids)
+        columns = ", ".join(f"{name} ({kind})" for name, kind in self.catalogue.kinds.items()) or "none"
+        lacks = len(self.item_ids) - (listed - cold)
+        lacking = f", and lacks {lacks:,} of the log's" if lacks else ""
+        return [
+            f"The catalogue has {listed:,} items, {cold:,} of them with no event{lacking}.",
+            f"Its columns: {columns}.",
+        ]
+
     def fingerprint(self) -> str:
-        """A SHA-256 of the events and any given test set. Row order, titles and origin do not count."""
+        """A SHA-256 of the events and any given test set. Row order, origin and items' data do not count."""
         test = None if self.given_test is None else self.given_test.fingerprint()
         head = [self.user_ids.tolist(), self.item_ids.tolist(), list(self.values), self.quantities, test]
         head += [self.dislikes, self.fixed_scale, self.min_events]

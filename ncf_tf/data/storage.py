@@ -3,12 +3,14 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ncf_tf.common.errors import RunError
+from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.interactions import Interactions, Origin
 from ncf_tf.data.meaning import Scale
 
@@ -24,6 +26,13 @@ def write_interactions(log: Interactions, folder: str | Path) -> None:
         "users": {"id": pa.array(log.user_ids)},
         "items": {"id": pa.array(log.item_ids)},
     }
+    if catalogue := log.catalogue:
+        tables["catalogue"] = {
+            "id": pa.array(catalogue.ids),
+            "added": catalogue.added.to_numpy(),
+            **{f"cells/{name}": pa.array(cells) for name, cells in catalogue.cells.items()},
+            **{f"numbers/{name}": cells.to_numpy() for name, cells in catalogue.numbers.items()},
+        }
     for name, columns in tables.items():
         with (folder / f"{name}.parquet").open("wb") as file:
             pq.write_table(pa.table(columns), file, compression="zstd", write_page_checksum=True)
@@ -36,6 +45,7 @@ def write_interactions(log: Interactions, folder: str | Path) -> None:
         "min_events": log.min_events,
         "titles": dict(log.titles),
         "negatives": log.negatives,
+        "catalogue": catalogue and {"kinds": dict(catalogue.kinds), "first_update": catalogue.first_update},
     }
     (folder / _ABOUT).write_text(json.dumps(about), encoding="utf-8")
 
@@ -58,11 +68,12 @@ def read_interactions(folder: str | Path) -> Interactions:
             origin=Origin(**about["origin"] | {"notes": tuple(about["origin"]["notes"])}),
             split=about["split"],
             quantities=about["quantities"],
-            # Format 1 has none of these four, and every event in it is a like.
+            # Format 1 has none of these five, and every event in it is a like.
             dislikes=about.get("dislikes", False),
             opinions=events.get("opinions"),
             fixed_scale=Scale(*about["fixed_scale"]) if about.get("fixed_scale") else None,
             min_events=tuple(about.get("min_events", (1, 1))),
+            catalogue=_read_catalogue(folder, **about["catalogue"]) if about.get("catalogue") else None,
             titles=about["titles"],
             negatives=None if negatives is None else {user: tuple(ids) for user, ids in negatives.items()},
         )
@@ -71,6 +82,15 @@ def read_interactions(folder: str | Path) -> Interactions:
     except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
         raise RunError(f"The interactions in {folder} are missing or damaged: {error}") from None
     return log
+
+
+def _read_catalogue(folder: Path, kinds: dict[str, Any], first_update: int) -> Catalogue:
+    table = _read(folder, "catalogue").set_index("id").rename_axis(None)
+
+    def part(prefix: str) -> pd.DataFrame:
+        return table.filter(regex=f"^{prefix}").rename(columns=lambda name: name.removeprefix(prefix))
+
+    return Catalogue(part("cells/"), kinds, part("numbers/"), table["added"], first_update)
 
 
 def _read(folder: Path, name: str) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from ncf_tf.common.progress import track
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.intervals import mean_interval
-from ncf_tf.evaluation.ranking import Cutoffs, Scorer, cutoffs, rank_all
+from ncf_tf.evaluation.ranking import Cutoffs, Scorer, cutoffs, rank_all, rank_full
 from ncf_tf.evaluation.verdict import judge
 
 _MOST_USERS = 50_000
@@ -53,12 +53,12 @@ class Assessment:
     ) -> None:
         if not baselines:
             raise SettingsError("An assessment needs at least one baseline.")
-        max_users = min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(train.item_ids)))
+        max_users = min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(train.all_item_ids)))
         self._holdout = Holdout.build(
             train, test, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
         )
         self._ks, self._allow_repeats = cutoffs(k), allow_repeats
-        self._k, self._item_ids = self._ks[0], train.item_ids
+        self._k, self._item_ids = self._ks[0], train.all_item_ids
         self._lengths = train.histories.lengths[self._holdout.users]
         self._groups = _history_groups(self._lengths)
         self._baselines, self._baseline_ndcg = {}, {}
@@ -87,7 +87,9 @@ class Assessment:
                 "skipped": holdout.skipped,
                 "targets": int(holdout.n_targets.sum()),
                 "unknown_targets": holdout.unknown_targets,
-                "items": holdout.n_items,
+                "items": holdout.n_items - holdout.n_cold,
+                "new_items": holdout.n_cold,
+                "new_targets": holdout.cold.targets.nnz,
                 "allow_repeats": self._allow_repeats,
                 "history_groups": [
                     {
@@ -125,7 +127,7 @@ def _assess_one(
             }
             for protocol, ranking in rankings.items()
         },
-        "catalogue": _catalogue(listed, ks[0]),
+        "catalogue": _catalogue(listed[: holdout.n_items - holdout.n_cold], ks[0]),
         "most_recommended": {
             item_ids[item]: float(listed[item] / len(holdout))
             for item in np.argsort(-listed, kind="stable")[:_MOST_RECOMMENDED]
@@ -133,7 +135,31 @@ def _assess_one(
         },
         "by_history": [float(ndcg[group].mean()) for group in groups],
     }
+    if len(listed) > holdout.n_items - holdout.n_cold:
+        result["new_items"] = _new_items(scorer, holdout, listed, ks[0])
     return result, ndcg
+
+
+def _new_items(scorer: Scorer, holdout: Holdout, listed: Ints, k: int) -> dict[str, Any]:
+    """Cold items' share of the lists, how many of them were hits, and how they rank among themselves."""
+    n, cold, hits = holdout.n_items - holdout.n_cold, holdout.cold, 0
+
+    def cold_scores(users: Ints) -> Floats:
+        nonlocal hits
+        scores, rows = scorer(users), np.searchsorted(holdout.users, users)
+        scores[holdout.seen[rows].nonzero()] = -np.inf
+        places, items = holdout.targets[rows, n:].nonzero()
+        hits += sum(
+            int((scores[p] >= scores[p, n + i]).sum() <= k) for p, i in zip(places, items, strict=True)
+        )
+        return scores[:, n:]
+
+    among = rank_full(cold_scores, cold, k, holdout.n_items).means()
+    return {
+        "share_of_lists": float(listed[n:].sum() / max(listed.sum(), 1)),
+        "hits": hits,
+        "among_new": among,
+    }
 
 
 def _catalogue(listed: Ints, k: int) -> dict[str, float]:

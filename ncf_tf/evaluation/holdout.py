@@ -19,7 +19,7 @@ class Holdout:
     targets: sparse.csr_array
     """[U, items], bool: the held-out items that a model can rank."""
     n_targets: Ints
-    """[U]: those, and the held-out items that training never saw, which every model misses."""
+    """[U]: those, and the held-out items that neither the log nor the catalogue has: misses for all."""
     seen: sparse.csr_array
     """[U, items], bool: the items left out of the ranking. Where repeats are allowed, only dislikes."""
     negatives: Ints | None
@@ -28,6 +28,8 @@ class Holdout:
     """How many test users or items were left out, by reason."""
     users_available: int
     """How many users could be evaluated. More than `len(self)` means that `users` is a sample."""
+    n_cold: int = 0
+    """How many of the items, the last ones, are in the catalogue alone."""
 
     def __len__(self) -> int:
         return len(self.users)
@@ -38,8 +40,26 @@ class Holdout:
 
     @property
     def unknown_targets(self) -> int:
-        """How many of the evaluated users' targets never occur in training."""
+        """How many of the evaluated users' targets no model can rank."""
         return int(self.n_targets.sum() - self.targets.nnz)
+
+    @property
+    def warm(self) -> "Holdout":
+        """For a scorer that ranks no cold items: they are misses."""
+        if not self.n_cold:
+            return self
+        n = self.n_items - self.n_cold
+        return replace(self, targets=self.targets[:, :n], seen=self.seen[:, :n], n_cold=0)
+
+    @property
+    def cold(self) -> "Holdout":
+        """The users who took cold items, and those items alone, numbered from 0."""
+        n = self.n_items - self.n_cold
+        rows = np.flatnonzero(np.diff(self.targets[:, n:].indptr))
+        targets = self.targets[rows, n:]
+        return Holdout(
+            self.users[rows], targets, np.diff(targets.indptr), self.seen[rows, n:], None, {}, len(rows)
+        )
 
     def with_negatives(self, count: int) -> "Holdout":
         """The same, with this many rivals for each user drawn from what a full ranking would hold."""
@@ -63,19 +83,20 @@ class Holdout:
         `sampled` adds negatives: the test set's own, or else 99 drawn.
         """
         test = test.judged_like(train)
-        n_users, n_items = len(train.user_ids), len(train.item_ids)
+        n_users, n_items = len(train.user_ids), len(train.all_item_ids)
         owned = _pairs(train.users, train.items, (n_users, n_items))
+        disliked = train.disliked.tocoo()
         held = test.pairs(test.liked).tocoo()
         # A model knows no more of a user with only dislikes than of a stranger.
         learned = np.flatnonzero(np.bincount(train.users[train.liked], minlength=n_users))
         user_rows = train.user_ids.get_indexer(test.user_ids)
         user_rows = np.where(np.isin(user_rows, learned), user_rows, -1)
-        users, items = user_rows[held.row], train.item_ids.get_indexer(test.item_ids)[held.col]
+        users, items = user_rows[held.row], train.all_item_ids.get_indexer(test.item_ids)[held.col]
         users, items = users[users >= 0], items[users >= 0]
 
         targets = _pairs(users[items >= 0], items[items >= 0], (n_users, n_items))
         with_repeats = targets.nnz
-        seen = train.disliked if allow_repeats else owned
+        seen = _pairs(disliked.row, disliked.col, owned.shape) if allow_repeats else owned
         targets = targets > seen
         n_targets = np.diff(targets.indptr) + np.bincount(users[items < 0], minlength=n_users)
         available = np.flatnonzero(n_targets).astype(np.int32)
@@ -99,6 +120,7 @@ class Holdout:
             negatives=_negatives(train, test, chosen, owned, targets, rng) if sampled else None,
             skipped={reason: int(count) for reason, count in skipped.items() if count},
             users_available=len(available),
+            n_cold=len(train.cold_ids),
         )
 
 
@@ -114,7 +136,7 @@ def _negatives(
     targets: sparse.csr_array,
     rng: np.random.Generator,
 ) -> Ints:
-    drawn = draw_negatives(owned + targets, rng)
+    drawn = draw_negatives((owned + targets)[:, : len(train.item_ids)], rng)
     if not test.negatives or not len(users):
         return drawn
     # A user whom the file leaves out would otherwise have no rival and always score a hit.

@@ -10,7 +10,7 @@ from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.metrics import Ranking, measure
 
 Scorer = Callable[[Ints], Floats]
-"""Users [B] -> a fresh, writable float32 [B, items]."""
+"""Users [B] -> a fresh, writable float32 [B, items], with or without the cold items."""
 PairScorer = Callable[[Ints, Ints], Floats]
 """Users [B] and items [B, G] -> [B, G]."""
 Cutoffs = int | Sequence[int]
@@ -33,10 +33,20 @@ def as_pair_scorer(scorer: Scorer) -> PairScorer:
     return lambda users, items: np.take_along_axis(scorer(users), items, 1)
 
 
-def rank_full(scorer: Scorer, holdout: Holdout, k: Cutoffs) -> Ranking:
-    """Rank each user's targets among every item the user has not seen."""
+def within_reach(scorer: Scorer, holdout: Holdout) -> Holdout:
+    """The holdout, without its cold items if the scorer has none."""
+    lacks_cold = holdout.n_cold and scorer(np.zeros(1, np.int32)).shape[1] < holdout.n_items
+    return holdout.warm if lacks_cold else holdout
+
+
+def rank_full(scorer: Scorer, holdout: Holdout, k: Cutoffs, cost: int = 1) -> Ranking:
+    """Rank each user's targets among every item the user has not seen.
+
+    `cost` is how many values the scorer holds for a user, if that is more than it returns.
+    """
+    holdout = within_reach(scorer, holdout)
     tally = _Tally(holdout, k)
-    for rows in _blocks(len(holdout), _SCORES_PER_BLOCK // max(1, holdout.n_items)):
+    for rows in _blocks(len(holdout), _SCORES_PER_BLOCK // max(cost, holdout.n_items)):
         scores = _finite(scorer(holdout.users[rows]))
         _hide_seen(scores, holdout, rows)
         tally.add_full(rows, scores)
@@ -56,6 +66,7 @@ def rank_sampled(pair_scorer: PairScorer, holdout: Holdout, k: Cutoffs) -> Ranki
 
 def rank_all(scorer: Scorer, holdout: Holdout, k: Cutoffs) -> tuple[dict[str, Ranking], Ints]:
     """Score each user once. Return a ranking for each protocol, and how many top-k lists hold each item."""
+    holdout = within_reach(scorer, holdout)
     full, sampled = _Tally(holdout, k), _Tally(holdout, k)
     listed, first = np.zeros(holdout.n_items, np.int64), cutoffs(k)[0]
     for rows in _blocks(len(holdout), _SCORES_PER_BLOCK // max(1, holdout.n_items)):

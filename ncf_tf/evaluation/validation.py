@@ -16,7 +16,7 @@ _MOST_SCORES = 200_000_000
 
 
 def most_validation_users(log: Interactions) -> int:
-    return min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(log.item_ids)))
+    return min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(log.all_item_ids)))
 
 
 def papers_protocol(train: Interactions) -> bool:
@@ -42,6 +42,8 @@ class ValidationSplit:
     horizon: Horizon = field(default_factory=Horizon)
     tunes_on_negatives: bool = False
     """Whether counted models choose their settings for the sampled protocol, as in the papers."""
+    with_cold: Holdout | None = None
+    """The holdout with the catalogue's cold items too."""
 
     @classmethod
     def from_log(
@@ -75,15 +77,16 @@ class ValidationSplit:
             max_users=most_validation_users(rows),
             seed=seed,
         )
-        if not holdout.targets.nnz:  # Every epoch and every setting would score 0.
+        if not holdout.warm.targets.nnz:  # Every epoch and every setting would score 0.
             return cls(rows)
         is_future = rows.times is not None and held.times is not None and held.times.min() >= rows.times.max()
         horizon = Horizon(len(held), bool(is_future and times_differ(rows.times)))
-        return cls(rows, holdout, horizon)
+        return cls(rows, holdout.warm, horizon, with_cold=holdout)
 
     def full_ndcg(self, scorer: Scorer, k: int) -> float:
         """What models are compared by, with each other and with baselines."""
-        return rank_full(scorer, self.holdout, k).means()[f"ndcg@{k}"] if self.holdout else 0.0
+        holdout = self.with_cold or self.holdout
+        return rank_full(scorer, holdout, k).means()[f"ndcg@{k}"] if holdout else 0.0
 
     def ndcg(self, scorer: Scorer, k: int) -> float:
         """What counted models choose their settings by."""

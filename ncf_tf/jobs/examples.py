@@ -1,14 +1,21 @@
-"""A few users' histories and recommendations, for the report."""
+"""A run's report, with a few users' histories and recommendations."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from ncf_tf.api.recommender import Recommender
-from ncf_tf.evaluation import Example
+from ncf_tf.evaluation import Example, render_report
 
 HISTORY_SHOWN, RECOMMENDED = 8, 5
 LENGTH_QUANTILES = (0.15, 0.5, 0.85)
+
+
+def report(recommender: Recommender, metrics: Mapping[str, Any]) -> str:
+    log = recommender.interactions
+    excluded = log.all_item_ids[~recommender.rules.eligible(log)]
+    return render_report(metrics, sample_users(recommender), log.titles, set(excluded.tolist()))
 
 
 def sample_users(recommender: Recommender) -> list[Example]:

@@ -12,6 +12,7 @@ from ncf_tf.data import Interactions, combine
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference, rank_full
 from ncf_tf.evaluation.affinity import affinity
+from ncf_tf.evaluation.fallback import fallback_scores
 from ncf_tf.evaluation.validation import most_validation_users
 from ncf_tf.evaluation.verdict import FEWEST_USERS
 from ncf_tf.jobs.novelty import unusual_novelty
@@ -63,7 +64,7 @@ def _implausible(live: Recommender, fresh: Interactions) -> Verdict | None:
     if not live.metadata.get("affinity"):
         return None
     usual, usual_low, _ = live.metadata["affinity"]
-    found = affinity(live.pair_scores, _holdout(live, fresh))
+    found = affinity(live.pair_scores, _holdout(live, fresh).warm)
     if usual_low <= 0.5 or found.high >= (0.5 + usual_low) / 2:
         return None
     text = (
@@ -109,7 +110,7 @@ def _keeps_what_it_knew(live: Recommender, updated: Recommender) -> Verdict:
     holdout = Holdout.build(updated.interactions, log.take(chosen[log.users]), allow_repeats=True)
     new, old = _ndcg(updated, live, holdout)
     # A model that ranks these events little better than chance has nothing to lose, and its figure is noise.
-    knew = old.mean() > WELL_ABOVE_CHANCE * holdout.targets.nnz / (len(holdout) * holdout.n_items)
+    knew = old.mean() > WELL_ABOVE_CHANCE * holdout.targets.nnz / (len(holdout) * len(log.item_ids))
     passed = not knew or paired_difference(new, LEAST_RECALL * old).high >= 0
     text = (
         "The newest events have too few users to tell which model ranks them better. The candidate "
@@ -131,12 +132,15 @@ def _newest(fresh: Interactions, seed: int) -> np.ndarray:
 def _as_served(live: Recommender, log: Interactions) -> Scorer:
     """The live model in a longer log's row numbers: new users get popular items, and new items come last."""
     known = live.interactions
-    user_rows, columns = known.user_ids.get_indexer(log.user_ids), log.item_ids.get_indexer(known.item_ids)
-    popularity = known.histories.popularity
+    user_rows, columns = (
+        known.user_ids.get_indexer(log.user_ids),
+        log.all_item_ids.get_indexer(known.all_item_ids),
+    )
+    popularity = fallback_scores(known, live.metadata.get("fallback"))
 
     def scores(users: Ints) -> Floats:
         rows = user_rows[users]
-        wide = np.full((len(users), len(log.item_ids)), UNKNOWN_ITEM, np.float32)
+        wide = np.full((len(users), len(log.all_item_ids)), UNKNOWN_ITEM, np.float32)
         wide[:, columns] = np.where(rows[:, None] >= 0, live.scores(np.maximum(rows, 0)), popularity)
         return wide
 

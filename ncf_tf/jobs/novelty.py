@@ -37,7 +37,9 @@ def unusual_novelty(log: Interactions, fresh: Interactions) -> Novelty | None:
         "user": (log.user_ids, log.users, fresh.user_ids),
     }
     for role, (known, rows, ids) in sides.items():
-        unknown = ids[known.get_indexer(ids) < 0]
+        # What the catalogue lists is no surprise, though it has never sold.
+        listed = fresh.catalogue.ids if role == "item" and fresh.catalogue else known[:0]
+        unknown = ids[(known.get_indexer(ids) < 0) & ~ids.isin(listed)]
         if len(unknown) < FEWEST_UNKNOWN:
             continue
         usual = max(_usual_share(rows[order], len(fresh)), rare / (rare + len(log)))

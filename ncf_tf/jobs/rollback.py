@@ -6,6 +6,7 @@ from pathlib import Path
 from ncf_tf.api.recommender import Recommender
 from ncf_tf.common.errors import RunError
 from ncf_tf.jobs.publishing import Target
+from ncf_tf.jobs.rules import RuleChanges
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import home
 from ncf_tf.runs.metrics import refreshed_metrics
@@ -21,6 +22,8 @@ def rollback(folder: Path, target: Target) -> tuple[str, Path]:
                 "or the run is retrained. To serve the run as it is, use ncf-tf export."
             )
         earlier, undone = Recommender.load(state), run_folder.metadata(folder)
+        earlier.rules, earlier.forgotten = run_folder.policy(folder)
+        RuleChanges().applied(earlier.rules, earlier.interactions)
         # The update may have been published elsewhere than in the run's own folder.
         went_to = home.find(folder, [undone["update_export"]]) if undone.get("update_export") else None
         target = replace(target, export_dir=target.export_dir or went_to)

@@ -1,6 +1,7 @@
 """The job behind `train` and `compare`: an experiment in a run folder, whose best model is published."""
 
 import gc
+import zlib
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,10 +14,10 @@ from ncf_tf.common import files
 from ncf_tf.common.errors import RefusedError
 from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, SplitName
-from ncf_tf.evaluation import render_report
-from ncf_tf.jobs.examples import sample_users
+from ncf_tf.jobs.examples import report
 from ncf_tf.jobs.experiment import Plan, experiment
 from ncf_tf.jobs.publishing import Target
+from ncf_tf.jobs.rules import RuleChanges
 from ncf_tf.jobs.sessions import ResumableSessions, settings_of
 from ncf_tf.jobs.workspace import Destination, workspace
 from ncf_tf.runs import folder as run_folder
@@ -39,9 +40,14 @@ def train(
     plan: Plan,
     to: Destination,
     target: Target,
+    changes: RuleChanges | None = None,
 ) -> Outcome | None:
     """Return None on every worker but the chief, which alone tests and writes."""
+    # A retrain keeps the rules of the run that it replaces, and does not bring back those whom that erased.
+    stored, forgotten = run_folder.policy(to.out)
+    log = forgotten.removed_from(log)
     data.check_trainable(log)
+    rules = (changes or RuleChanges()).applied(stored, log)
     summary, seed = log.summary(), plan.seeds[0]
     log.release()
     rows, test = data.split(log, split, seed=seed, allow_repeats=candidates[0].training.allow_repeats)
@@ -63,6 +69,7 @@ def train(
             del rows, test
             gc.collect()
             best.continue_training(log, "all-rows", sessions(seed, best))
+            best.rules, best.forgotten = rules, forgotten
             return _finish(best, tested | {"data": summary}, to.out, target) if chief else None
 
 
@@ -72,6 +79,7 @@ def _describe(
     """What must be the same for a job to be resumed."""
     job: dict[str, Any] = {"data": log.fingerprint(), "seed": plan.seeds[0], "test rows": test.fingerprint()}
     job |= {"trials": plan.trials, "models": [candidate.model.name for candidate in candidates]}
+    job["item features"] = log.features and zlib.crc32(log.features.matrix.data)
     for candidate in candidates:
         job |= settings_of(candidate)
     return job
@@ -83,7 +91,7 @@ def _finish(best: Recommender, tested: dict[str, Any], out: Path, target: Target
     best.metadata["export"] = home.record(out, base)
     own = best.summary()
     metrics = own | tested | {"epochs": own["epochs"] + tested["epochs"]}
-    report = render_report(metrics, sample_users(best), best.interactions.titles)
+    page = report(best, metrics)
     version: Path | RefusedError
     with run_folder.saving(out, best.state()):
         try:
@@ -91,6 +99,6 @@ def _finish(best: Recommender, tested: dict[str, Any], out: Path, target: Target
         except RefusedError as refusal:
             version = refusal
     files.discard(out / home.ADOPTED)
-    files.write_text(out / run_folder.REPORT, report)
+    files.write_text(out / run_folder.REPORT, page)
     best.write_results(out, metrics)
     return Outcome(metrics, version)

@@ -5,6 +5,7 @@ from ncf_tf.models.base import Fitted, Model, State
 from ncf_tf.models.blend import Blend
 from ncf_tf.models.bpr import BPR
 from ncf_tf.models.buy_again import BuyAgain
+from ncf_tf.models.content import Content
 from ncf_tf.models.ease import EASE
 from ncf_tf.models.gmf import GMF
 from ncf_tf.models.history import HistoryMF
@@ -21,7 +22,19 @@ from ncf_tf.models.registry import MODELS, model_class, model_named
 from ncf_tf.models.softmax_dmf import DMF
 
 NETWORKS = (GMF, MLP, NeuMF, DMF, HistoryMF)
-COUNTED = (Popularity, RecentPopularity, BuyAgain, ItemKNN, EASE, RecencyEASE, NextItem, LastItem, ALS, BPR)
+COUNTED = (
+    Popularity,
+    RecentPopularity,
+    BuyAgain,
+    ItemKNN,
+    EASE,
+    RecencyEASE,
+    NextItem,
+    LastItem,
+    Content,
+    ALS,
+    BPR,
+)
 MODELS.update({model.name: model for model in (*NETWORKS, Blend, *COUNTED)})
 
 __all__ = [
@@ -34,6 +47,7 @@ __all__ = [
     "MODELS",
     "Blend",
     "BuyAgain",
+    "Content",
     "Fitted",
     "HistoryMF",
     "ItemKNN",

@@ -13,6 +13,7 @@ from ncf_tf.common.settings import Settings
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.scoring import Scorer
+from ncf_tf.scoring.cold_items import ColdHead, ColdItemScorer
 from ncf_tf.scoring.known_users import KnownUsers
 from ncf_tf.training.loop import Context, Record
 from ncf_tf.training.settings import PAPER_SCHEDULE, Training
@@ -39,27 +40,47 @@ class Fitted(ABC):
     """Limits that were applied to keep it quick."""
     findings: Mapping[str, Any] = MappingProxyType({})
     """Further keys for metrics.json."""
+    cold_head = ColdHead()
+    _with_cold_items: ColdItemScorer | None = None
 
     @property
     @abstractmethod
     def scorer(self) -> Scorer:
         """The same object for as long as the scores stay the same."""
 
+    @property
+    def full_scorer(self) -> Scorer:
+        """`scorer`, extended if need be to the catalogue's items that have no event."""
+        own = self.scorer
+        if own.n_items == len(self.interactions.all_item_ids):
+            return own
+        if self._with_cold_items is None or self._with_cold_items.warm is not own:
+            self._with_cold_items = ColdItemScorer(own, self.interactions, self.cold_head)
+        return self._with_cold_items
+
     @abstractmethod
     def continued(self, interactions: Interactions, stage: str, context: Context) -> "Fitted":
         """Also learn the rest of `interactions`, which holds the old events and more."""
+
+    def carried_over(self, interactions: Interactions, context: Context) -> "Fitted":
+        """The same for a log with no new events, but with fewer users or another catalogue."""
+        return self.continued(interactions, "carried-over", context)
 
     @abstractmethod
     def state(self) -> State:
         """What `Model.restore` needs."""
 
     def scores(self, users: Ints) -> Floats:
-        """User rows [B] -> raw scores [B, items]."""
+        """User rows [B] -> raw scores [B, all items]."""
+        return KnownUsers(self.full_scorer, self.interactions.histories).scores(users)
+
+    def own_scores(self, users: Ints) -> Floats:
+        """The same, without the cold items unless the model itself ranks them."""
         return KnownUsers(self.scorer, self.interactions.histories).scores(users)
 
     def pair_scores(self, users: Ints, items: Ints) -> Floats:
         """User rows [B] and item rows [B, G] -> raw scores [B, G]."""
-        return KnownUsers(self.scorer, self.interactions.histories).pair_scores(users, items)
+        return KnownUsers(self.full_scorer, self.interactions.histories).pair_scores(users, items)
 
 
 class Model(Settings):

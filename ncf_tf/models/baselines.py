@@ -13,7 +13,16 @@ from ncf_tf.models.registry import MODELS
 from ncf_tf.training.loop import Context
 from ncf_tf.training.settings import Training
 
-USUAL = ("popularity", "recent-popularity", "buy-again", "item-knn", "ease", "ease-recency", "next-item")
+USUAL = (
+    "popularity",
+    "recent-popularity",
+    "buy-again",
+    "item-knn",
+    "ease",
+    "ease-recency",
+    "next-item",
+    "content",
+)
 
 
 def baselines_named(names: Sequence[str] | None) -> list[CountedModel]:
@@ -52,6 +61,6 @@ def fit_baselines(
     with Counts.shared(train.histories):
         fitted = [model.computed(train, context) for model in track(models, "Fitting baselines", len(models))]
     return [
-        Baseline(one.model.name, one.scores, dict(one.chosen), ndcg, one.notes)
+        Baseline(one.model.name, one.own_scores, dict(one.chosen), ndcg, one.notes)
         for one, ndcg in zip(fitted, ndcgs, strict=True)
     ]

@@ -1,5 +1,6 @@
 """The blend: NeuMF's idea of training scorers apart and then fusing them, for any models."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,11 +16,13 @@ from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models.base import Fitted, Model, State
-from ncf_tf.models.blend_head import STEPS, HeadTrainer, Lists, build_head
+from ncf_tf.models.blend_head import STEPS, CandidateLists, HeadTrainer, build_head
+from ncf_tf.models.cold_head import fit_cold_head
 from ncf_tf.models.counted import CountedModel
 from ncf_tf.models.registry import MODELS, describe, described
 from ncf_tf.scoring import Scorer
 from ncf_tf.scoring.blend import BlendScorer, Proposer
+from ncf_tf.scoring.cold_items import FAVOURITES, ColdHead
 from ncf_tf.training.loop import Context
 from ncf_tf.training.settings import Training
 
@@ -55,8 +58,8 @@ class Blend(Model):
 
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {"factors": (32, 256)}
 
-    members: tuple[str | Model, ...] | None = Field(None, min_length=1, max_length=MOST_MEMBERS)
-    factors: int | None = Field(None, ge=1, le=1024)
+    members: tuple[str | Model, ...] | None = Field(default=None, min_length=1, max_length=MOST_MEMBERS)
+    factors: int | None = Field(default=None, ge=1, le=1024)
 
     @field_validator("members", mode="before")
     @classmethod
@@ -89,6 +92,7 @@ class Blend(Model):
         if times_differ(interactions.times):
             usual = ["history", "ease", "ease-recency", "next-item", "last-item"]
         usual += ["recent-popularity"] * is_future + ["buy-again"] * allow_repeats
+        usual += ["content"] * (interactions.features is not None)
         return [
             self._named(member) if isinstance(member, str) else member for member in self.members or usual
         ]
@@ -110,7 +114,9 @@ class Blend(Model):
             return FittedBlend(_fit_members(models[:1], split, context))
         members = _fit_members(models, split, context)
         proposer = Proposer([member.fitted.scorer for member in members], split.rows.histories, repeats)
-        return _with_head(members, Lists.of(proposer, split.rows.histories, split.holdout), context)
+        return _with_head(
+            members, CandidateLists.of(proposer, split.rows.histories, split.holdout), split, context
+        )
 
     def restore(self, state: State, interactions: Interactions, context: Context) -> "FittedBlend":
         about, members = state.about, []
@@ -120,7 +126,8 @@ class Blend(Model):
             own = State(saved["learned"], under(f"{model.name}/", arrays))
             members.append(Member(model, model.restore(own, interactions, _for_member(model, context))))
         head = [arrays[f"{HEAD}{number}"] for number in range(len(under(HEAD, arrays)))]
-        return FittedBlend(members, head, about["contributions"], context.training.allow_repeats)
+        cold = ColdHead(**about["cold_head"])
+        return FittedBlend(members, head, about["contributions"], context.training.allow_repeats, cold)
 
     def memory_needed(self, interactions: Interactions, training: Training) -> int:
         members = self.members_for(interactions, training.allow_repeats)
@@ -146,7 +153,9 @@ def _fit_members(models: Sequence[Model], split: ValidationSplit, context: Conte
     return [Member(model, fitted[model.name]) for model in models]
 
 
-def _with_head(members: Sequence[Member], lists: Lists, context: Context) -> "FittedBlend":
+def _with_head(
+    members: Sequence[Member], lists: CandidateLists, split: ValidationSplit, context: Context
+) -> "FittedBlend":
     k, agreed = context.training.k, context.session.broadcast_from_chief
     alone = [agreed(lists.ndcg(lists.features[..., m], k)) for m in range(len(members))]
     if len(members) == 1 or agreed(lists.hits.any(1).sum()) < FEWEST_USERS:
@@ -163,13 +172,22 @@ def _with_head(members: Sequence[Member], lists: Lists, context: Context) -> "Fi
     trainer = HeadTrainer(head, k, context.seed)
     trainer.train(lists)
     trainer.calibrate(lists)
-    weights, whole, contributions = head.get_weights(), lists.ndcg(lists.logits(head), k), {}
+    weights, logits, contributions = head.get_weights(), lists.logits(head), {}
+    whole = lists.ndcg(logits, k)
     for m, (model, _) in enumerate(members):
         rest = lists.without(m, mean)
         trainer.train(rest, STEPS // 5)
         contributions[model.name] = {"alone": alone[m], "adds": whole - rest.ndcg(rest.logits(head), k)}
         head.set_weights(weights)
-    return FittedBlend(members, [mean, variance, *weights], contributions, context.training.allow_repeats)
+    # The head's chances are those of a held-out item that is among the candidates, as only this share is.
+    assert split.holdout is not None
+    holdout, proposed = split.with_cold or split.holdout, lists.hits.sum() / split.holdout.targets.nnz
+    cold = fit_cold_head(
+        split.rows, holdout, lists.places, lists.best(logits, FAVOURITES), -math.log(proposed)
+    )
+    return FittedBlend(
+        members, [mean, variance, *weights], contributions, context.training.allow_repeats, cold
+    )
 
 
 @dataclass(eq=False)
@@ -180,6 +198,7 @@ class FittedBlend(Fitted):
     contributions: Mapping[str, Mapping[str, float]] | None = None
     """By member, in validation NDCG: what it scores `alone`, and what it `adds` to the others."""
     allow_repeats: bool = False
+    cold_head: ColdHead = Fitted.cold_head
 
     def __post_init__(self) -> None:
         members = [member.fitted for member in self.members]
@@ -216,6 +235,14 @@ class FittedBlend(Fitted):
             ]
         return replace(self, members=members)
 
+    def carried_over(self, interactions: Interactions, context: Context) -> "FittedBlend":
+        with Counts.shared(interactions.histories):
+            members = [
+                Member(model, member.carried_over(interactions, _for_member(model, context)))
+                for model, member in self.members
+            ]
+        return replace(self, members=members)
+
     def state(self) -> State:
         members, arrays = [], {f"{HEAD}{number}": array for number, array in enumerate(self.head)}
         for model, member in self.members:
@@ -225,5 +252,6 @@ class FittedBlend(Fitted):
         # Members may share a large matrix, which is then saved once.
         first = {id(array): name for name, array in reversed(arrays.items())}
         copies = {name: first[id(array)] for name, array in arrays.items() if first[id(array)] != name}
-        about = {"members": members, "copies": copies, "contributions": self.contributions}
+        about: dict[str, Any] = {"members": members, "copies": copies, "contributions": self.contributions}
+        about["cold_head"] = self.cold_head._asdict()
         return State(about, {name: array for name, array in arrays.items() if name not in copies})

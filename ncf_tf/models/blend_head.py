@@ -33,7 +33,7 @@ def build_head(mean: Floats, variance: Floats, seed: int = 0) -> keras.Model:
     return keras.Model(features, keras.ops.squeeze(linear + deep, -1), name="head")
 
 
-class Lists(NamedTuple):
+class CandidateLists(NamedTuple):
     """Each validation user's distinct candidates, padded to one length C."""
 
     features: Floats
@@ -43,9 +43,13 @@ class Lists(NamedTuple):
     hits: Bools
     """[U, C]: whether it was held out."""
     n_targets: Ints
+    items: Ints
+    """[U, C]."""
+    places: Ints
+    """[U]: rows of the holdout."""
 
     @classmethod
-    def of(cls, proposer: Proposer, histories: Histories, holdout: Holdout) -> "Lists":
+    def of(cls, proposer: Proposer, histories: Histories, holdout: Holdout) -> "CandidateLists":
         places, blocks = np.flatnonzero(histories.lengths[holdout.users]), []
         for rows in np.array_split(places, len(places) * histories.n_items // SCORES_PER_BLOCK + 1):
             found = proposer(Users.of(histories, holdout.users[rows]))
@@ -58,22 +62,27 @@ class Lists(NamedTuple):
             proposers[holdout.seen[rows].toarray()[users, items]] = 0
             order = np.argsort(proposers == 0, axis=1, kind="stable")
             hits = holdout.targets[rows].toarray()[users, items] & (proposers > 0)
-            blocks.append([part[users, order] for part in (found.features.numpy(), proposers, hits)])
+            blocks.append([part[users, order] for part in (found.features.numpy(), proposers, hits, items)])
         width = max(np.count_nonzero(block[1], axis=1).max(initial=0) for block in blocks)
-        features, proposers, hits = (
+        features, proposers, hits, items = (
             np.concatenate([block[:, :width] for block in part]) for part in zip(*blocks, strict=True)
         )
-        return cls(features, proposers, hits, holdout.n_targets[places])
+        return cls(features, proposers, hits, holdout.n_targets[places], items, places)
 
-    def without(self, member: int, mean: Floats) -> "Lists":
+    def without(self, member: int, mean: Floats) -> "CandidateLists":
         """The same with no proposal and no score from one member."""
         features, proposers = self.features.copy(), self.proposers & ~(1 << member)
         features[..., member] = mean[member]
-        return Lists(features, proposers, self.hits & (proposers > 0), self.n_targets)
+        return self._replace(features=features, proposers=proposers, hits=self.hits & (proposers > 0))
 
     def logits(self, head: keras.Model) -> Floats:
         blocks = np.array_split(self.features, len(self.features) // 1024 + 1)
         return np.concatenate([head(block) for block in blocks])
+
+    def best(self, scores: Floats, count: int) -> Ints:
+        """[U, up to `count`]: items in the order of `scores` [U, C]."""
+        order = np.argsort(np.where(self.proposers > 0, -scores, np.inf), axis=1)[:, :count]
+        return np.take_along_axis(self.items, order, 1)
 
     def ndcg(self, scores: Floats, k: int) -> float:
         """Of the candidates in the order of `scores` [U, C]. Ties count against a hit."""
@@ -105,7 +114,7 @@ class HeadTrainer:
         self._optimizer.learning_rate.assign(rate)
         self._optimizer.apply(tape.gradient(loss, weights), weights)
 
-    def train(self, lists: Lists, steps: int = STEPS) -> None:
+    def train(self, lists: CandidateLists, steps: int = STEPS) -> None:
         """Go on from the present weights, at a rate that falls to 0."""
         found, listed = lists.hits.sum(1), lists.proposers > 0
         users = np.flatnonzero(found)
@@ -120,7 +129,7 @@ class HeadTrainer:
             targets = lists.hits[batch] * each[batch, None]
             self._step(lists.features[batch], listed[batch], targets, l2, tf.constant(rate, tf.float32))
 
-    def calibrate(self, lists: Lists) -> None:
+    def calibrate(self, lists: CandidateLists) -> None:
         """A softmax ignores the bias. Set it so that a usual user's chances add up to about 1."""
         totals = special.logsumexp(np.where(lists.proposers > 0, lists.logits(self._head), EXCLUDED), 1)
         self._head.get_layer("linear").bias.assign_sub([np.median(totals[lists.hits.any(1)])])

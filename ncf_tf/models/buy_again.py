@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from ncf_tf.data import Histories
+from ncf_tf.data import Histories, Interactions
 from ncf_tf.models.counted import Arrays, CountedModel, Grid
 from ncf_tf.models.item_to_item import RECENCY
 from ncf_tf.scoring.item_to_item import ItemToItemScorer
@@ -33,5 +33,7 @@ class BuyAgain(CountedModel):
     def grid(self, histories: Histories, allow_repeats: bool) -> Grid:
         return {} if histories.ages is None else {**RECENCY, "half_life": (3, 10, 30, 100, 300)}
 
-    def scorer(self, arrays: Arrays, histories: Histories, allow_repeats: bool) -> ItemToItemScorer:
-        return ItemToItemScorer(None, histories.popularity, by_count=True, own_weight=1, **self.model_dump())
+    def scorer(self, arrays: Arrays, interactions: Interactions, allow_repeats: bool) -> ItemToItemScorer:
+        return ItemToItemScorer(
+            None, interactions.histories.popularity, by_count=True, own_weight=1, **self.model_dump()
+        )

@@ -45,7 +45,7 @@ class CountedModel(Model):
         return {}
 
     @abstractmethod
-    def scorer(self, arrays: Arrays, histories: Histories, allow_repeats: bool) -> Scorer:
+    def scorer(self, arrays: Arrays, interactions: Interactions, allow_repeats: bool) -> Scorer:
         """Score with what `learn` returned."""
 
     def limits(self, histories: Histories) -> tuple[str, ...]:
@@ -88,7 +88,7 @@ class CountedModel(Model):
         known, k = _TRIALS.setdefault(split, {}), context.training.k
         key = (type(self), self.model_dump_json(), k, context.training.allow_repeats, context.seed)
         if key not in known:
-            known[key] = split.ndcg(self.computed(split.rows, context).scores, k)
+            known[key] = split.ndcg(self.computed(split.rows, context).own_scores, k)
         return known[key]
 
     def computed(self, interactions: Interactions, context: Context) -> "FittedCounts":
@@ -121,7 +121,7 @@ class FittedCounts(Fitted):
 
     @cached_property
     def scorer(self) -> Scorer:
-        return self.model.scorer(self.arrays, self.interactions.histories, self.allow_repeats)
+        return self.model.scorer(self.arrays, self.interactions, self.allow_repeats)
 
     def continued(self, interactions: Interactions, stage: str, context: Context) -> "FittedCounts":
         return self.model.computed(interactions, context)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ncf_tf.common.errors import SettingsError
 from ncf_tf.counting.counts import Counts
-from ncf_tf.data import Histories
+from ncf_tf.data import Interactions
 from ncf_tf.models.counted import Arrays, CountedModel
 from ncf_tf.scoring.factors import FactorScorer
 
@@ -42,5 +42,5 @@ class Factorisation(CountedModel):
             solver.fit(sparse.csr_matrix((matrix.data, matrix.indices, matrix.indptr), matrix.shape), False)
         return {"users": solver.user_factors, "items": solver.item_factors}
 
-    def scorer(self, arrays: Arrays, histories: Histories, allow_repeats: bool) -> FactorScorer:
-        return FactorScorer(arrays["users"], arrays["items"], histories, self.prediction)
+    def scorer(self, arrays: Arrays, interactions: Interactions, allow_repeats: bool) -> FactorScorer:
+        return FactorScorer(arrays["users"], arrays["items"], interactions.histories, self.prediction)

@@ -7,10 +7,18 @@ import keras
 import tensorflow as tf
 from pydantic import Field
 
+from ncf_tf.common.arrays import Floats, prefixed
 from ncf_tf.data import Interactions
 from ncf_tf.models.neural import NeuralModel
 from ncf_tf.networks import losses
-from ncf_tf.networks.history_layers import GatedSum, ItemVectors, RepeatBonus, TimeScales
+from ncf_tf.networks.history_layers import (
+    FeaturedItemVectors,
+    GatedSum,
+    ItemVectors,
+    RepeatBonus,
+    TimeScales,
+    feature_tables,
+)
 from ncf_tf.networks.layers import Dot, Embedding, normal
 from ncf_tf.networks.network import Batch, forward
 from ncf_tf.networks.sparse import AddSparse
@@ -30,6 +38,7 @@ class HistoryMF(NeuralModel):
         factors: The width of the vectors.
         temperature: What scores are divided by in the softmax.
         inputs: With "ratings", ratings, quantities and event weights weigh the longest time scale.
+        features: Whether an item's vector draws on its title and its row in the catalogue, if it has any.
 
     Example:
         >>> model = ncf_tf.Recommender(ncf_tf.HistoryMF()).fit(train)
@@ -45,14 +54,16 @@ class HistoryMF(NeuralModel):
     factors: int = Field(default=128, ge=1, le=1024)
     temperature: float = Field(default=0.12, gt=0)
     inputs: Literal["ratings", "binary"] = "binary"
+    features: bool = True
 
-    def build(self, users: int, items: int, repeats: bool = False) -> keras.Model:
+    def build(self, users: int, items: int, repeats: bool = False, features: bool = False) -> keras.Model:
         history, age, count = (
             keras.Input((items,), sparse=True, name=n) for n in ("history", "age", "count")
         )
         item = keras.Input((None,), dtype="int32", name="item")
         inputs = {"history": history, "age": age, "item": item}
-        vectors = ItemVectors(items, self.factors, embeddings_initializer=normal(0.05), name="item_embedding")
+        table = FeaturedItemVectors if features else ItemVectors
+        vectors = table(items, self.factors, embeddings_initializer=normal(0.05), name="item_embedding")
 
         # A pair's strength may sum up its later repeats, which are then the very thing to predict.
         sums = vectors(
@@ -74,7 +85,12 @@ class HistoryMF(NeuralModel):
         return keras.Model(inputs, score, name=self.name)
 
     def build_options(self, interactions: Interactions, training: Training) -> Mapping[str, Any]:
-        return {"repeats": training.allow_repeats}
+        return {"repeats": training.allow_repeats, "features": self.features and bool(interactions.features)}
+
+    def given_weights(self, interactions: Interactions) -> Mapping[str, Floats]:
+        if not (self.features and interactions.features):
+            return {}
+        return prefixed("item_embedding/", feature_tables(interactions.features, len(interactions.item_ids)))
 
     @property
     def sampler(self) -> type[Sampler]:

@@ -31,9 +31,11 @@ class ItemToItem(CountedModel):
     def learn(self, counts: Counts, seed: int) -> Arrays:
         return {name: array for name, array in self.weights(counts)._asdict().items() if array is not None}
 
-    def scorer(self, arrays: Arrays, histories: Histories, allow_repeats: bool) -> ItemToItemScorer:
+    def scorer(self, arrays: Arrays, interactions: Interactions, allow_repeats: bool) -> ItemToItemScorer:
         weights, settings = ItemWeights(**arrays), self.model_dump(include=SCORING)
-        return ItemToItemScorer(weights, histories.popularity, by_count=allow_repeats, **settings)
+        return ItemToItemScorer(
+            weights, interactions.histories.popularity, by_count=allow_repeats, **settings
+        )
 
     def memory_needed(self, interactions: Interactions, training: Training) -> int:
         return 32 * min(len(interactions.item_ids) ** 2, MOST_WEIGHTS) + 40 * len(interactions)

@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from ncf_tf.common import constants
-from ncf_tf.common.arrays import NONE, Ints, prefixed, under
+from ncf_tf.common.arrays import NONE, Floats, Ints, prefixed, under
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation.validation import Horizon, ValidationSplit
 from ncf_tf.models.base import Fitted, Model, State
@@ -60,6 +60,10 @@ class NeuralModel(Model):
         """Further keywords for `build`."""
         return {}
 
+    def given_weights(self, interactions: Interactions) -> Mapping[str, Floats]:
+        """By name, weights that hold facts about the log and are never trained."""
+        return {}
+
     @property
     def sampler(self) -> type[Sampler]:
         """What it learns from: `SampledNegatives`, `HiddenItems` or `NextItems`."""
@@ -85,7 +89,7 @@ class NeuralModel(Model):
             gc.collect()  # An earlier stage's tables are held in reference cycles.
         build = partial(self.build, **self.build_options(log, context.training))
         seed = zlib.crc32(f"{context.seed} {self.name}".encode())
-        return FittedNetwork(self, Network(build, users, items, seed), log, horizon)
+        return FittedNetwork(self, Network(build, users, items, seed, self.given_weights(log)), log, horizon)
 
     def fit(self, split: ValidationSplit, context: Context) -> "FittedNetwork":
         return self.from_scratch(self.affordable(split), context)
@@ -213,6 +217,9 @@ class FittedNetwork(Fitted):
         grown = self.model.untrained(interactions, context, self.horizon)
         warm_start.copy_weights(self.network, self.interactions, grown.network, interactions)
         return replace(grown, records=self.records, epochs_needed=self.epochs_needed)
+
+    def carried_over(self, interactions: Interactions, context: Context) -> "FittedNetwork":
+        return self.grown(interactions, context)
 
     def continued(self, interactions: Interactions, stage: str, context: Context) -> "FittedNetwork":
         """Go over all rows for a short time, the new ones more often. SGD would barely move a new row."""

@@ -1,6 +1,6 @@
 """The most popular items, for everyone."""
 
-from ncf_tf.data import Histories
+from ncf_tf.data import Interactions
 from ncf_tf.models.counted import Arrays, CountedModel
 from ncf_tf.scoring.popularity import PopularityScorer
 
@@ -12,5 +12,6 @@ class Popularity(CountedModel):
         >>> ncf_tf.Recommender(ncf_tf.Popularity()).fit(train)
     """
 
-    def scorer(self, arrays: Arrays, histories: Histories, allow_repeats: bool) -> PopularityScorer:
+    def scorer(self, arrays: Arrays, interactions: Interactions, allow_repeats: bool) -> PopularityScorer:
+        histories = interactions.histories
         return PopularityScorer(histories.popularity / histories.n_users)

@@ -110,6 +110,13 @@ class Fused(FittedNetwork):
         common = {field.name: getattr(whole, field.name) for field in fields(FittedNetwork)}
         return cls(**common, halves=halves, alpha=alpha, tuned_epochs=tuned_epochs)
 
+    def carried_over(self, interactions: Interactions, context: Context) -> FittedNetwork:
+        whole, halves = (
+            self.grown(interactions, context),
+            [h.grown(interactions, context) for h in self.halves],
+        )
+        return whole if self.edited() else Fused.of(whole, halves, self.alpha, self.tuned_epochs)
+
     def continued(self, interactions: Interactions, stage: str, context: Context) -> FittedNetwork:
         if self.edited():
             return super().continued(interactions, stage, context)

@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from ncf_tf.counting.trends import recent_users
-from ncf_tf.data import Histories
+from ncf_tf.data import Histories, Interactions
 from ncf_tf.models.counted import Arrays, CountedModel, Grid
 from ncf_tf.scoring.popularity import PopularityScorer
 
@@ -30,6 +30,7 @@ class RecentPopularity(CountedModel):
     def grid(self, histories: Histories, allow_repeats: bool) -> Grid:
         return {"half_life": (0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1)}
 
-    def scorer(self, arrays: Arrays, histories: Histories, allow_repeats: bool) -> PopularityScorer:
+    def scorer(self, arrays: Arrays, interactions: Interactions, allow_repeats: bool) -> PopularityScorer:
+        histories = interactions.histories
         assert self.half_life is not None
         return PopularityScorer(recent_users(histories, self.half_life) / histories.n_users)

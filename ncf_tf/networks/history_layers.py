@@ -1,18 +1,23 @@
 """HistoryMF's layers. Sparse inputs are [B, items], and those of one batch have the same entries."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from ncf_tf.common.arrays import Floats
+from ncf_tf.data.features import ItemFeatures
 from ncf_tf.networks.layers import Embedding, Shape, normal, serializable
-from ncf_tf.networks.sparse import as_sparse, sparse_product, unit_rows
+from ncf_tf.networks.sparse import as_sparse, product_with, sparse_product, unit_rows, used_columns
 
 HALF_LIVES = (1.0, 5.0, 25.0)
 """In items. One more time scale weighs the whole history alike."""
 SCALES = len(HALF_LIVES) + 1
 NEGLIGIBLE = 2.0**-6
+BUCKETS, FEATURES_PER_ITEM = 4096, 16
 
 
 @serializable
@@ -50,12 +55,69 @@ class ItemVectors(Embedding):
 
     def call(self, inputs: tf.Tensor | tf.SparseTensor, training: bool = False) -> tf.Tensor:
         if isinstance(inputs, tf.SparseTensor):
-            sums = sparse_product(inputs, self.embeddings, training)
-            return tf.transpose(tf.reshape(sums, [SCALES, -1, self.output_dim]), [1, 0, 2])
+            return tf.transpose(
+                tf.reshape(self._sums(inputs, training), [SCALES, -1, self.output_dim]), [1, 0, 2]
+            )
         return super().call(inputs, training)
+
+    def _sums(self, rows: tf.SparseTensor, training: bool) -> tf.Tensor:
+        return sparse_product(rows, self.embeddings, training)
 
     def compute_output_spec(self, inputs: keras.KerasTensor, training: bool = False) -> keras.KerasTensor:
         return keras.KerasTensor((None, SCALES if inputs.sparse else None, self.output_dim))
+
+
+@serializable
+class FeaturedItemVectors(ItemVectors):
+    """An item's vector is its own row, plus the weighted sum of its features' rows.
+
+    So an item with few users starts from what is known of its kind. Features are hashed into BUCKETS rows,
+    which lets the catalogue change. `feature_tables` gives the two weights that say which an item has.
+    """
+
+    def build(self, shape: Shape | None = None) -> None:
+        if not self.built:
+            each = (self.input_dim, FEATURES_PER_ITEM)
+            self.buckets = self.add_weight(each, "zeros", trainable=False, name="buckets")
+            self.strengths = self.add_weight(each, "zeros", trainable=False, name="strengths")
+            self.features = self.add_weight((BUCKETS, self.output_dim), "zeros", name="features")
+        super().build(shape)
+
+    def call(self, inputs: tf.Tensor | tf.SparseTensor, training: bool = False) -> tf.Tensor:
+        own = super().call(inputs, training)
+        if isinstance(inputs, tf.SparseTensor):
+            return own
+        shared = tf.reshape(self._shared(tf.reshape(inputs, [-1]), training), tf.shape(own))
+        return own + tf.ensure_shape(shared, own.shape)
+
+    def _sums(self, rows: tf.SparseTensor, training: bool) -> tf.Tensor:
+        used, rows = used_columns(rows)
+        return product_with(
+            rows, tf.gather(self.embeddings.value, used) + self._shared(used, training), training
+        )
+
+    def _shared(self, items: tf.Tensor, training: bool) -> tf.Tensor:
+        strengths = tf.gather(self.strengths.value, items)
+        entries = tf.where(strengths > 0)
+        buckets = tf.cast(tf.gather_nd(tf.gather(self.buckets.value, items), entries), tf.int64)
+        shape = tf.stack([tf.size(items, tf.int64), BUCKETS])
+        rows = tf.SparseTensor(tf.stack([entries[:, 0], buckets], 1), tf.gather_nd(strengths, entries), shape)
+        return sparse_product(rows, self.features, training)
+
+
+def feature_tables(features: ItemFeatures, n_items: int) -> dict[str, Floats]:
+    """The buckets and the strengths of the strongest features of each of the first items."""
+    matrix = features.matrix[:n_items].tocoo()
+    order = np.lexsort((-matrix.data, matrix.row))
+    rows, places = matrix.row[order], np.arange(matrix.nnz) - np.searchsorted(matrix.row, matrix.row)
+    kept, hashes = (
+        places < FEATURES_PER_ITEM,
+        np.array([zlib.crc32(name.encode()) for name in features.names]),
+    )
+    tables = {name: np.zeros((n_items, FEATURES_PER_ITEM), np.float32) for name in ("buckets", "strengths")}
+    tables["buckets"][rows[kept], places[kept]] = hashes[matrix.col[order][kept]] % BUCKETS
+    tables["strengths"][rows[kept], places[kept]] = matrix.data[order][kept]
+    return tables
 
 
 @serializable

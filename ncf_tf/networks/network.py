@@ -22,13 +22,20 @@ INPUTS: Mapping[str, Side] = {
 
 
 class Network:
-    """What `build(users, items)` returns, started from `seed`.
+    """What `build(users, items)` returns, started from `seed` but for the `given` weights.
 
     It is built once more at a tiny size. Weights whose first axis then differs have a row for each user or
     item, and layer names that then differ were made up by Keras, so nothing may rely on them.
     """
 
-    def __init__(self, build: Callable[[int, int], keras.Model], users: int, items: int, seed: int) -> None:
+    def __init__(
+        self,
+        build: Callable[[int, int], keras.Model],
+        users: int,
+        items: int,
+        seed: int,
+        given: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
         self.rebuild = lambda: _seeded(build, users, items, seed)
         self.graph: keras.Model = self.rebuild()
         self.inputs = _checked_inputs(self.graph)
@@ -52,6 +59,9 @@ class Network:
                         "axis of a weight may depend on their number, with a row for each."
                     )
                 self.tables[name] = sides[weight.shape[0] - small.shape[0]]
+        self.given = frozenset(given or ())
+        for name, values in (given or {}).items():
+            self.weights[name].assign(values)
 
     def values(self) -> dict[str, np.ndarray]:
         return {name: weight.numpy() for name, weight in self.weights.items()}

@@ -79,12 +79,21 @@ def sparse_product(
     if table.shape[0] <= WHOLE_TABLE_ROWS:
         weights = tf.convert_to_tensor(table.value)
     else:
-        used, columns = tf.unique(rows.indices[:, 1], out_idx=tf.int64)
-        shape = tf.stack([rows.dense_shape[0], tf.size(used, tf.int64)])
-        rows = tf.SparseTensor(tf.stack([rows.indices[:, 0], columns], 1), rows.values, shape)
+        used, rows = used_columns(rows)
         weights = tf.gather(table.value, used)
     if kernel is not None:
         weights = tf.matmul(weights, kernel)
+    return product_with(rows, weights, training)
+
+
+def used_columns(rows: tf.SparseTensor) -> tuple[tf.Tensor, tf.SparseTensor]:
+    """The numbers of the columns that have an entry, and those columns alone."""
+    used, columns = tf.unique(rows.indices[:, 1], out_idx=tf.int64)
+    shape = tf.stack([rows.dense_shape[0], tf.size(used, tf.int64)])
+    return used, tf.SparseTensor(tf.stack([rows.indices[:, 0], columns], 1), rows.values, shape)
+
+
+def product_with(rows: tf.SparseTensor, weights: tf.Tensor, training: bool) -> tf.Tensor:
     product = _compressed_product(rows, weights) if training else tf.sparse.sparse_dense_matmul(rows, weights)
     return tf.ensure_shape(product, [None, weights.shape[1]])
 

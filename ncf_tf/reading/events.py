@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from ncf_tf.common.errors import DataError, NoEventsError
 from ncf_tf.data.interactions import Interactions, Origin
-from ncf_tf.data.vocabulary import compact
+from ncf_tf.data.titles import EventTitles
+from ncf_tf.data.vocabulary import compact, sort_ids
 from ncf_tf.reading.feedback import read_feedback
 from ncf_tf.reading.identifiers import read_users_and_items
 from ncf_tf.reading.names import AMOUNTS
@@ -15,7 +16,6 @@ from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.rows import Rows
 from ncf_tf.reading.tables import Table
 from ncf_tf.reading.times import read_times, usual_split
-from ncf_tf.reading.titles import commonest_titles
 
 
 def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, dislikes: bool) -> Interactions:
@@ -23,9 +23,7 @@ def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, di
     rows = Rows(table, roles, options)
     (user_ids, users), (item_ids, items) = read_users_and_items(rows)
     values: dict[str, Any] = {**read_feedback(rows, dislikes), "times": read_times(rows)}
-    titles = (
-        commonest_titles(item_ids, items, *rows.text("title"), rows.keep) if "title" in rows.columns else {}
-    )
+    texts = sort_ids(*rows.text("title")) if "title" in rows.columns else None
     # Arrow holds on to freed memory, and the text was most of it.
     pa.default_memory_pool().release_unused()
     if not rows.keep.any():
@@ -37,6 +35,7 @@ def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, di
     values = {name: None if column is None else column[rows.keep] for name, column in values.items()}
     user_ids, users = compact(user_ids, users[rows.keep])
     item_ids, items = compact(item_ids, items[rows.keep])
+    titles = texts and EventTitles(texts[0], texts[1][rows.keep])
     split = usual_split(rows, users, values["times"])
     reading = {
         **rows.settled,
@@ -52,5 +51,6 @@ def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, di
         dislikes=dislikes,
         origin=Origin(table.name, False, len(rows.keep), rows.dropped, tuple(rows.notes), reading),
         split=split,
-        titles=titles,
+        titles=titles.commonest(item_ids, items) if titles else {},
+        event_titles=titles.where_they_differ(items) if titles else None,
     )

@@ -27,7 +27,7 @@ def read_users_and_items(rows: Rows) -> list[tuple[pd.Index, Ints]]:
     """Return the vocabulary and each row's place in it, for users and for items."""
     item = _split_lists(rows, *rows.text("item"))
     texts = {"user": rows.text("user"), "item": item}
-    if _lists(texts["user"][0]).any():
+    if are_lists(texts["user"][0]).any():
         raise DataError(f"{rows.label('user')} holds lists. Give each user a row, or check --user-col.")
     _drop_headers(rows, texts)
     _refuse_undivided(rows, texts)
@@ -36,7 +36,7 @@ def read_users_and_items(rows: Rows) -> list[tuple[pd.Index, Ints]]:
             without_point_zero(ids.where(rows.in_use(codes, len(ids)), "")), codes
         )
         rows.drop(np.asarray(ids == "")[codes], f"no {role}")
-        _refuse_damaged(rows, role, ids)
+        refuse_damaged(rows.label(role), role, ids)
     _drop_placeholders(rows, texts)
     return list(texts.values())
 
@@ -70,10 +70,10 @@ def _refuse_undivided(rows: Rows, texts: dict[str, tuple[pd.Index, Ints]]) -> No
         )
 
 
-def _refuse_damaged(rows: Rows, role: str, ids: pd.Index) -> None:
+def refuse_damaged(label: str, role: str, ids: pd.Index) -> None:
     if (broken := ids[ids.str.contains("\n")]).size:
         raise DataError(
-            f"The {role} {broken[0][:60]!r} in {rows.table.name} runs over several lines. "
+            f"The {role} {broken[0][:60]!r} in {label} runs over several lines. "
             "Close its quote, or say --no-quotes."
         )
     rounded = ids[ids.str.fullmatch(_ROUNDED)]
@@ -84,7 +84,7 @@ def _refuse_damaged(rows: Rows, role: str, ids: pd.Index) -> None:
         rounded = long if zeroed and sum(long.str.len() - kept) > _CHANCE_ZEROS else rounded
     if rounded.size:
         raise DataError(
-            f"A spreadsheet has rounded the ids in {rows.label(role)}, such as {rounded[0]!r}, so different "
+            f"A spreadsheet has rounded the ids in {label}, such as {rounded[0]!r}, so different "
             f"{role}s have become one. Export them again as text, or name another column with --{role}-col."
         )
 
@@ -112,7 +112,7 @@ def _drop_placeholders(rows: Rows, texts: dict[str, tuple[pd.Index, Ints]]) -> N
 
 def _split_lists(rows: Rows, cells: pd.Index, codes: Ints) -> tuple[pd.Index, Ints]:
     """Give each element of a list its own row."""
-    mark, listed = rows.options.item_separator, _lists(cells)
+    mark, listed = rows.options.item_separator, are_lists(cells)
     if mark is None and not listed.any() and (mark := _list_mark(cells)):
         example = next(cell for cell in cells if mark in cell)[:60]
         raise DataError(
@@ -122,7 +122,7 @@ def _split_lists(rows: Rows, cells: pd.Index, codes: Ints) -> tuple[pd.Index, In
     if mark == "none" or not (mark or listed.any()):
         return cells, codes
     parts = [
-        _elements(rows, cell) if bracketed else cell.split(mark) if mark else [cell]
+        elements(rows.label("item"), cell) if bracketed else cell.split(mark) if mark else [cell]
         for cell, bracketed in zip(cells, listed, strict=True)
     ]
     items = pd.Series(parts).iloc[codes].reset_index(drop=True).explode()
@@ -132,16 +132,17 @@ def _split_lists(rows: Rows, cells: pd.Index, codes: Ints) -> tuple[pd.Index, In
     return rows.text("item")
 
 
-def _lists(cells: pd.Index) -> np.ndarray:
+def are_lists(cells: pd.Index) -> np.ndarray:
     """Which cells are lists in brackets. A title such as [REC] is none."""
     bracketed = np.asarray(cells.str.fullmatch(r"(?s)\[.*\]|\{.*\}|\((['\"].*|[^()]*),.*\)"))
     clear = r""".\s*(["'\[{]|[0-9., ]+.$)""" + "|.*," * bool(bracketed.mean() > 0.5)
     return bracketed & cells[bracketed].str.match(clear).any()
 
 
-def _elements(rows: Rows, cell: str) -> list[str]:
+def elements(label: str, cell: str) -> list[str]:
+    """Those of a list in brackets."""
     if re.match(r"""\[\s*[\[{]|\{\s*(["']).*?\1\s*:""", cell):
-        raise DataError(f"{rows.label('item')} holds {cell[:60]!r}, not ids. Give each event its own row.")
+        raise DataError(f"{label} holds {cell[:60]!r}, not ids. Give each event its own row.")
     with suppress(ValueError, RecursionError):
         return as_ids(DECODER.decode(cell))
     # As Python, NumPy, Spark and PostgreSQL write them.

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 from scipy import sparse
 
 from ncf_tf.common.errors import DataError, SettingsError
-from ncf_tf.data import Interactions, as_ids, demo
+from ncf_tf.data import Catalogue, Interactions, as_ids, demo
 from ncf_tf.reading import movielens
+from ncf_tf.reading.catalogues import read_catalogue
 from ncf_tf.reading.columns import choose_columns, find_column, names_among
 from ncf_tf.reading.events import read_events
 from ncf_tf.reading.lists import read_negatives
@@ -41,6 +42,7 @@ def load(
     unrated: float | str | None = None,
     min_user_events: int = 1,
     min_item_events: int = 1,
+    items: str | Path | pd.DataFrame | None = None,
     titles: Source | Mapping[str, str] | None = None,
     layout: Layout | None = None,
     item_separator: str | None = None,
@@ -63,6 +65,7 @@ def load(
         dislikes: False counts every rating as a like, which is the default for MovieLens and the NCF files.
         unrated: The number that means "not rated", by default 0. With another, or "none", 0 is the worst.
         min_user_events, min_item_events: Rarer ones are not learned from. They are counted after the split.
+        items: The catalogue: a table with a column of item ids, and any others that describe them.
         titles: A table of item ids and titles, or a mapping.
         layout: "matrix" for a column an item, or "lists" for a user and then their items on each line.
         item_separator: What divides several items in one cell, or "none".
@@ -92,10 +95,33 @@ def load(
         log = _read(source, options)
     if like:
         fresh = {item: text for item, text in log.titles.items() if item not in like.titles}
-        log = replace(log.judged_like(like), titles=fresh)
+        log = replace(log.judged_like(like), titles=fresh, event_titles=None)
     given_test = None if test is None else _read(test, _after(options, log), as_test=True)
     log = replace(log, given_test=given_test, min_events=(int(min_user_events), int(min_item_events)))
+    if items is not None:
+        catalogue = _catalogue(items, _after(options, log), like or replace(log, catalogue=None))
+        if not like and not log.item_ids.isin(catalogue.ids).any():
+            raise DataError(
+                f"The catalogue has none of the log's items. Its ids are like {catalogue.ids[0]!r}, and the "
+                f"log's like {log.item_ids[0]!r}. Give both the same ids, in a column such as item_id."
+            )
+        log = replace(log, catalogue=log.catalogue.updated(catalogue, 0) if log.catalogue else catalogue)
     return _titled(log, titles, options)
+
+
+def load_catalogue(items: str | Path | pd.DataFrame, like: Interactions, **options: Any) -> Catalogue:
+    """Read items that add to the catalogue of `like`, or change it. `options` are `load`'s."""
+    return _catalogue(items, _after(ReadOptions(**options), like), like)
+
+
+def _catalogue(items: str | Path | pd.DataFrame, options: ReadOptions, log: Interactions) -> Catalogue:
+    if isinstance(items, pd.DataFrame):
+        return read_catalogue(items, options, log)
+    if not isinstance(items, str | Path):
+        raise DataError(f"items is a path or a DataFrame, not a {type(items).__name__}.")
+    if not _path(items).exists():
+        raise DataError(f"There is no file {items}.")
+    return read_catalogue(locate(_path(items), movielens.TITLE_FILES.values()), options, log)
 
 
 def _after(options: ReadOptions, log: Interactions | None) -> ReadOptions:
@@ -121,8 +147,9 @@ def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Int
         return replace(log, origin=replace(log.origin, synthetic=True), titles=made.titles)
     if not _path(source).exists():
         if str(source).lower().startswith("movielens/"):
-            table = movielens.fetch(str(source).lower().partition("/")[2].removesuffix("-ratings"))
-            return _events(table, options, as_test, classic=True)
+            table, films = movielens.fetch(str(source).lower().partition("/")[2].removesuffix("-ratings"))
+            log = _events(table, options, as_test, classic=True)
+            return replace(log, catalogue=read_catalogue(films, ReadOptions(), log))
         hint = "" if as_test else " --data takes a file, demo, movielens/100k, or the prefix of NCF files."
         raise DataError(f"There is no file {source}.{hint}")
 
@@ -131,7 +158,7 @@ def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Int
     is_movielens = movielens.is_movielens(file, table)
     log = _events(table, options, as_test, is_movielens or file.name.endswith((_NCF_TRAIN, _NCF_TEST)))
     if is_movielens and (movies := beside(file, movielens.TITLE_FILES[file.name.lower()])).exists():
-        log = replace(log, titles=read_titles(movies, ReadOptions(encoding=options.encoding)))
+        log = replace(log, catalogue=read_catalogue(movies, ReadOptions(encoding=options.encoding), log))
     negatives = beside(file, file.name.removesuffix(_NCF_TEST) + _NCF_NEGATIVES)
     return replace(log, negatives=read_negatives(negatives)) if negatives.exists() else log
 
@@ -162,14 +189,17 @@ def _events(table: Table, options: ReadOptions, as_test: bool, classic: bool = F
 def _titled(
     log: Interactions, source: Source | Mapping[str, str] | None, options: ReadOptions
 ) -> Interactions:
-    """Add the given titles to those that came with the log, and keep the ones that it has items for."""
+    """Given titles win over the catalogue's, and those over the rows'. Only known items keep theirs."""
     given: dict[str, str] = {}
     if isinstance(source, Mapping):
         given = dict(zip(as_ids(list(source)), map(str, source.values()), strict=True))
     elif source is not None:
         given = read_titles(source if isinstance(source, pd.DataFrame) else locate(_path(source)), options)
-    items, titles = log.item_ids.tolist(), {**log.titles, **given}
+    items = log.all_item_ids.tolist()
     if source is not None and not any(item in given for item in items):
         note = f"None of the titles is for an item of the log, whose ids are like {items[0]!r}."
         log = replace(log, origin=replace(log.origin, notes=(*log.origin.notes, note)))
-    return replace(log, titles={item: titles[item] for item in items if item in titles})
+    given = {**(log.catalogue.titles if log.catalogue else {}), **given}
+    titles, own = {**log.titles, **given}, log.event_titles
+    own = own and own.of(~log.item_ids.isin(list(given))[log.items])
+    return replace(log, titles={item: titles[item] for item in items if item in titles}, event_titles=own)

@@ -2,6 +2,8 @@
 
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 from urllib.request import Request, urlopen
 
@@ -10,12 +12,18 @@ import pandas as pd
 from ncf_tf.common.errors import DataError
 from ncf_tf.reading.names import plain
 from ncf_tf.reading.tables import File, Table, open_frame
+from ncf_tf.reading.tables.files import beside
 
 RELEASES = ("100k", "1m", "20m", "25m", "latest-small")
 TITLE_FILES = {"u.data": "u.item", "ratings.dat": "movies.dat", "ratings.csv": "movies.csv"}
-"""Each file of ratings, and the file of titles that lies beside it."""
+"""Each file of ratings, and the file of films that lies beside it."""
 
-_FEATURES = ("user_id", "movie_id", "user_rating", "timestamp", "movie_title")
+_FEATURES = ("user_id", "movie_id", "user_rating", "timestamp", "movie_title", "movie_genres")
+_GENRES = (
+    "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy Film-Noir Horror "
+    "Musical Mystery Romance Sci-Fi Thriller War Western"
+)
+"""The flags that end a line of u.item."""
 _SECONDS_TO_CONNECT = 5
 
 
@@ -27,11 +35,31 @@ def is_movielens(file: File, table: Table) -> bool:
     return file.name.lower() == "ratings.csv" and names >= {"userid", "movieid", "rating", "timestamp"}
 
 
-def fetch(release: str) -> Table:
-    """Return a release's ratings, downloading and preparing them the first time."""
+def encoding(file: File) -> str | None:
+    """The old releases are Latin-1, but for the 10M one, which alone has tags.dat."""
+    if file.name == "u.item" or (file.name == "movies.dat" and not beside(file, "tags.dat").exists()):
+        return "latin-1"
+    return None
+
+
+def with_header(file: File, table: Table) -> Table:
+    """The old releases' films in the form of movies.csv. Any other table as it is."""
+    header, genres = ["movieId", "title", "genres"], _GENRES.split()
+    if table.header or file.name not in TITLE_FILES.values():
+        return table
+    if file.name != "u.item" or table.width != 5 + len(genres):
+        return replace(table, header=header + [""] * (table.width - 3)) if table.width > 2 else table
+    ids, titles, _, _, _, *flags = table.read(range(table.width)).values()
+    named = ["|".join(compress(genres, row)) for row in zip(*(flag == "1" for flag in flags), strict=True)]
+    return open_frame(pd.DataFrame(dict(zip(header, (ids, titles, named), strict=True))), table.name)
+
+
+def fetch(release: str) -> tuple[Table, pd.DataFrame]:
+    """Return a release's ratings and its films' genres, downloading and preparing them the first time."""
     name = f"movielens/{release}"
     if release not in RELEASES:
         raise DataError(f"There is no {name}. Choose from {', '.join(f'movielens/{r}' for r in RELEASES)}.")
+    import tensorflow as tf
     import tensorflow_datasets as tfds
     from tensorflow_datasets.structured.movielens import Movielens
 
@@ -39,7 +67,14 @@ def fetch(release: str) -> Table:
     if not builder.is_prepared():
         _prepare(builder, name)
     wanted = tfds.decode.PartialDecoding(dict.fromkeys(_FEATURES, True))
-    batches = tfds.as_numpy(builder.as_dataset(split="train", batch_size=65_536, decoders=wanted))
+    genres = builder.info.features["movie_genres"].names
+
+    def named(row: dict[str, Any]) -> dict[str, Any]:
+        return row | {
+            "movie_genres": tf.strings.reduce_join(tf.gather(genres, row["movie_genres"]), separator="|")
+        }
+
+    batches = tfds.as_numpy(builder.as_dataset(split="train", decoders=wanted).map(named).batch(65_536))
     frames = [
         pd.DataFrame(
             {
@@ -49,7 +84,9 @@ def fetch(release: str) -> Table:
         )
         for batch in batches
     ]
-    return open_frame(pd.concat(frames, ignore_index=True), name)
+    ratings = pd.concat(frames, ignore_index=True)
+    films = pd.DataFrame({"movie_id": ratings["movie_id"], "genres": ratings.pop("movie_genres")})
+    return open_frame(ratings, name), films.drop_duplicates("movie_id")
 
 
 def _prepare(builder: Any, name: str) -> None:

@@ -95,12 +95,12 @@ class Rows:
         try:
             codes, values = column.factorize()
         except (TypeError, NotImplementedError):
-            codes, values = column.astype(object).map(_as_written).factorize()
+            codes, values = column.astype(object).map(as_written).factorize()
         if isinstance(values, pd.CategoricalIndex):
             values = values.astype(values.categories.dtype)
         return pd.Index(values), codes.astype(np.int32)
 
 
-def _as_written(cell: object) -> object:
+def as_written(cell: object) -> object:
     """A list as a text file would hold it."""
     return json.dumps(as_ids(cell)) if pd.api.types.is_list_like(cell) else cell

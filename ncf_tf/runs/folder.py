@@ -6,14 +6,16 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from ncf_tf.common import files
-from ncf_tf.common.errors import RunError
+from ncf_tf.common.errors import RunError, SettingsError
 from ncf_tf.data import Interactions, read_interactions, write_interactions
+from ncf_tf.data.erasure import Forgotten
+from ncf_tf.data.rules import Rules
 from ncf_tf.runs.migration import migrated
 
 FORMAT = 2
@@ -21,11 +23,19 @@ MANIFEST, LOCK, UNFINISHED, STATE = "run.json", ".lock", "unfinished", "state-"
 METRICS, REPORT, BOARD = "metrics.json", "report.html", "tensorboard"
 
 
+class Policy(NamedTuple):
+    """What holds whichever state is current. It is kept in the manifest, so a rollback does not undo it."""
+
+    rules: Rules = Rules()
+    forgotten: Forgotten = Forgotten()
+
+
 class State(NamedTuple):
     about: Mapping[str, Any]
     """Settings and training records."""
     arrays: Mapping[str, np.ndarray]
     log: Interactions
+    policy: Policy = Policy()
 
 
 def to_json(value: Any) -> str:
@@ -84,29 +94,59 @@ def changing(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def saving(folder: Path, state: State, undoable: bool = False) -> Iterator[None]:
+def saving(folder: Path, state: State, previous: State | Literal["current"] | None = None) -> Iterator[None]:
     """Write a state, and make it the current one if the block ends well. The caller holds the lock.
 
-    With `undoable`, the state that it replaces is kept as the `previous` one.
+    `previous` is what a rollback will return to: another state, or the one that is being replaced.
     """
-    name = f"{STATE}{uuid.uuid4().hex[:8]}"
-    with files.scratch(folder) as path:
-        path.mkdir()
-        (path / "model.json").write_text(to_json(state.about), encoding="utf-8")
-        np.savez(path / "weights.npz", allow_pickle=False, **state.arrays)
-        write_interactions(state.log, path)
-        digests = {file.name: _digest(file) for file in sorted(path.iterdir())}
-        files.flush(path)
+    with files.scratch(folder) as path, files.scratch(folder) as other:
+        entry = _write(state, path) | _as_json(state.policy)
+        earlier = _write(previous, other) if isinstance(previous, State) else None
         yield
-        entry = {"format": FORMAT, "state": name, "sha256": digests}
-        if undoable:
+        if earlier:
+            files.rename(other, folder / earlier["state"])
+        elif previous:
+            earlier = manifest(folder)
+        if earlier:
             # With a manifest of its own, the old state opens like any run, in the format that it has.
-            old = manifest(folder)
-            entry["previous"] = Path(old["state"]).name
-            own = {"format": old["format"], "state": ".", "sha256": old["sha256"]}
-            files.write_text(folder / Path(old["state"]).name / MANIFEST, to_json(own))
-        files.rename(path, folder / name)
+            entry["previous"] = Path(earlier["state"]).name
+            own = {"format": earlier["format"], "state": ".", "sha256": earlier["sha256"]}
+            files.write_text(folder / entry["previous"] / MANIFEST, to_json(own))
+        files.rename(path, folder / entry["state"])
         _commit(folder, entry)
+
+
+def _write(state: State, path: Path) -> dict[str, Any]:
+    path.mkdir()
+    (path / "model.json").write_text(to_json(state.about), encoding="utf-8")
+    np.savez(path / "weights.npz", allow_pickle=False, **state.arrays)
+    write_interactions(state.log, path)
+    digests = {file.name: _digest(file) for file in sorted(path.iterdir())}
+    files.flush(path)
+    return {"format": FORMAT, "state": f"{STATE}{uuid.uuid4().hex[:8]}", "sha256": digests}
+
+
+def _as_json(policy: Policy) -> dict[str, Any]:
+    return {name: part.model_dump(mode="json") for name, part in policy._asdict().items()}
+
+
+def policy(folder: Path) -> Policy:
+    """That of the run in `folder`. Empty if there is no run, or its manifest cannot be read."""
+    with suppress(RunError):
+        return _policy(manifest(folder))
+    return Policy()
+
+
+def _policy(entry: Mapping[str, Any]) -> Policy:
+    try:
+        return Policy(Rules(**entry.get("rules", {})), Forgotten(**entry.get("forgotten", {})))
+    except (SettingsError, TypeError) as error:
+        raise RunError(f"The rules in {MANIFEST} are damaged: {error}") from error
+
+
+def set_policy(folder: Path, new: Policy) -> None:
+    """The caller holds the lock."""
+    _commit(folder, manifest(folder) | _as_json(new))
 
 
 def previous(folder: Path) -> Path | None:
@@ -117,7 +157,7 @@ def previous(folder: Path) -> Path | None:
 
 def restore(folder: Path, state: Path) -> None:
     """Make the `previous` state the current one, and remove the other. The caller holds the lock."""
-    _commit(folder, manifest(state) | {"state": state.name})
+    _commit(folder, manifest(state) | {"state": state.name} | _as_json(policy(folder)))
 
 
 def _commit(folder: Path, entry: Mapping[str, Any]) -> None:
@@ -181,6 +221,6 @@ def _state(folder: Path, manifest: Mapping[str, Any]) -> State:
                 raise RunError(f"The run in {folder} is damaged: {path.name}/{name} is missing or changed.")
         with np.load(path / "weights.npz", allow_pickle=False) as arrays:
             about, log = json.loads((path / "model.json").read_bytes()), read_interactions(path)
-            return State(migrated(about, log, manifest["format"]), dict(arrays), log)
+            return State(migrated(about, log, manifest["format"]), dict(arrays), log, _policy(manifest))
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise RunError(f"The run in {folder} is damaged: {error}") from error

@@ -1,6 +1,7 @@
 """The contract between a fitted model and everything that ranks with it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,41 @@ class Users(NamedTuple):
         strengths, ages, counts = history_rows(histories, rows)
         return cls(tf.constant(rows, tf.int32), **history_inputs(tf.SparseTensor(*strengths), ages, counts))
 
+    @property
+    def lengths(self) -> tf.Tensor:
+        """[B], float32: how many items each has."""
+        ones = tf.ones_like(self.history.values)
+        return tf.math.unsorted_segment_sum(ones, self.history.indices[:, 0], tf.size(self.rows))
+
+    def recency(self, half_life: float) -> tf.Tensor:
+        """For each entry, 2^(-age / half_life)."""
+        rows, ages = self.history.indices[:, 0], self.age.values
+        # Items with one time share their mean age, which for a large last basket is far from 0.
+        ages -= tf.gather(tf.math.unsorted_segment_min(ages, rows, tf.size(self.rows)), rows)
+        return 2.0 ** (-ages / half_life)
+
+    def among(self, n_items: int) -> "Users":
+        """The same users, with only their entries for the first `n_items` items."""
+        return self.where(self.history.indices[:, 1] < n_items, n_items)
+
+    def where(self, keep: tf.Tensor, n_items: int | None = None) -> "Users":
+        """The same users, with only the chosen entries."""
+        kept = tf.where(keep)[:, 0]
+        strengths, ages, counts = (tf.gather(x.values, kept) for x in (self.history, self.age, self.count))
+        shape = tf.stack([self.history.dense_shape[0], n_items or self.history.dense_shape[1]])
+        history = tf.SparseTensor(tf.gather(self.history.indices, kept), strengths, shape)
+        requested = None if self.requested is None else tf.gather(self.requested, kept)
+        return Users(self.rows, **history_inputs(history, ages, counts), requested=requested)
+
+
+class DotProduct(NamedTuple):
+    """Vectors whose dot product orders a user's items as a scorer does, or nearly."""
+
+    users: Callable[[Users], tf.Tensor]
+    """-> [B, D]."""
+    items: Floats
+    """[items, D]. The first columns are the scorer's `item_vectors`."""
+
 
 class Scorer(ABC):
     """Users -> a query; a query and items -> scores.
@@ -42,6 +78,7 @@ class Scorer(ABC):
     """
 
     n_items: int
+    """Those of the log, or else all, with the catalogue's cold items after them."""
     reads: frozenset[str] = frozenset({"history", "age", "count"})
     """The values of `Users` that matter to it. An export stores no others, and passes 1 for them."""
     explains = True
@@ -61,9 +98,14 @@ class Scorer(ABC):
         return tf.gather(self.scores(query), items, batch_dims=1)
 
     @property
-    def pair_cost(self) -> int:
-        """About how many values `scores_of` holds for a user, which decides how many are taken at once."""
+    def row_cost(self) -> int:
+        """About how many values `scores` holds for a user, which decides how many are taken at once."""
         return self.n_items
+
+    @property
+    def pair_cost(self) -> int:
+        """The same for `scores_of`."""
+        return self.row_cost
 
     @abstractmethod
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
@@ -75,6 +117,9 @@ class Scorer(ABC):
 
     def item_vectors(self) -> Floats | None:
         """[items, D], if similarity is the cosine of vectors."""
+        return None
+
+    def dot_product(self) -> DotProduct | None:
         return None
 
 
@@ -93,6 +138,38 @@ def frozen(values: np.ndarray, dtype: tf.DType = tf.float32) -> tf.Variable:
 def rows_of(variable: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
     # Once a variable has been gathered from directly, every whole read of it makes a copy.
     return tf.gather(variable.read_value(), rows)
+
+
+class Lists(NamedTuple):
+    """A list of items for each row of a batch, laid end to end."""
+
+    rows: tf.Tensor
+    items: tf.Tensor
+
+    @property
+    def pairs(self) -> tf.Tensor:
+        return tf.stack([self.rows, self.items], 1)
+
+    def between(self, start: tf.Tensor, stop: tf.Tensor) -> "Lists":
+        """The lists of some rows, which are numbered from 0 again."""
+        first, last = tf.unstack(tf.searchsorted(self.rows, tf.stack([start, stop])), 2)
+        return Lists(self.rows[first:last] - start, self.items[first:last])
+
+
+class CompressedRows:
+    """The column numbers of a sparse matrix, such as each user's items."""
+
+    def __init__(self, indptr: Ints, columns: Ints) -> None:
+        # Shifted by one, so that an unknown row, -1, is empty.
+        self._starts = frozen(np.concatenate([[0], indptr]), tf.int32)
+        self._columns = frozen(columns, tf.int32)
+
+    def of(self, rows: tf.Tensor) -> tuple[Lists, tf.Tensor]:
+        """These rows' columns, and where each is stored."""
+        starts, ends = rows_of(self._starts, rows + 1), rows_of(self._starts, rows + 2)
+        splits, entries = tf.raw_ops.RaggedRange(starts=starts, limits=ends, deltas=1, Tsplits=tf.int32)
+        places = tf.searchsorted(splits[1:], tf.range(tf.size(entries)), side="right")
+        return Lists(places, rows_of(self._columns, entries)), entries
 
 
 def inverse_lengths(vectors: Floats) -> Floats:

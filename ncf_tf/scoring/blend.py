@@ -10,7 +10,7 @@ import tensorflow as tf
 from ncf_tf.common.arrays import Floats
 from ncf_tf.counting.trends import recent_users
 from ncf_tf.data import Histories
-from ncf_tf.scoring.base import Scorer, Users, frozen, rows_of
+from ncf_tf.scoring.base import DotProduct, Scorer, Users, frozen, rows_of
 
 PROPOSALS = 50
 """From each member."""
@@ -37,30 +37,28 @@ class Proposer:
     """
 
     def __init__(self, members: Sequence[Scorer], histories: Histories, allow_repeats: bool) -> None:
-        self.members, self.allow_repeats, self._n_items = members, allow_repeats, histories.n_items
+        self.members, self.allow_repeats, self.n_items = members, allow_repeats, histories.n_items
         columns = [np.log1p(histories.popularity)]
         if histories.times is not None:
             columns += [np.log(0.1 + recent_users(histories, life)) for life in TREND_HALF_LIVES]
         self._popularity = frozen(np.stack(columns, 1))
 
     def __call__(self, users: Users) -> Candidates:
-        scores = tf.stack([member.scores(member.query(users)) for member in self.members], 1)
+        scores = tf.stack([one.scores(one.query(users))[:, : self.n_items] for one in self.members], 1)
         mean, variance = tf.nn.moments(scores, [2], keepdims=True)
         scale = tf.math.rsqrt(variance + 1e-20)
         eligible = scores
         if not self.allow_repeats:
             eligible += _dense(users.history, tf.fill(tf.shape(users.history.values), -np.inf))[:, None]
-        each = min(PROPOSALS, self._n_items)
+        each = min(PROPOSALS, self.n_items)
         width = each * len(self.members)
         items = tf.reshape(tf.math.top_k(eligible, each).indices, [-1, width])
 
         z = (tf.gather(scores, items, axis=2, batch_dims=1) - mean) * scale
-        rows = users.history.indices[:, 0]
-        lengths = tf.math.unsorted_segment_sum(tf.ones_like(users.history.values), rows, tf.size(users.rows))
         features = [
             tf.transpose(tf.asinh(z), [0, 2, 1]),
             rows_of(self._popularity, items),
-            tf.tile(tf.math.log1p(lengths)[:, None, None], [1, width, 1]),
+            tf.tile(tf.math.log1p(users.lengths)[:, None, None], [1, width, 1]),
             *([_habits(users, items)] if self.allow_repeats else []),
         ]
         consensus = tf.matmul(scale, scores, transpose_a=True) - tf.reduce_sum(mean * scale, 1, keepdims=True)
@@ -84,7 +82,7 @@ class BlendScorer(Scorer):
 
     def __init__(self, proposer: Proposer, head: keras.Model) -> None:
         self._proposer, self.head, members = proposer, head, proposer.members
-        self._first, self.n_items = members[0], members[0].n_items
+        self._first, self.n_items = members[0], proposer.n_items
         habits = ["age", "count"] * proposer.allow_repeats
         self.reads = frozenset(habits).union(*(member.reads for member in members))
         self.explains = any(member.explains for member in members)
@@ -106,7 +104,10 @@ class BlendScorer(Scorer):
         return tf.sigmoid(scores)
 
     def similarities(self, items: tf.Tensor) -> tf.Tensor:
-        return self._first.similarities(items)
+        return self._first.similarities(items)[:, : self.n_items]
 
     def item_vectors(self) -> Floats | None:
         return self._first.item_vectors()
+
+    def dot_product(self) -> DotProduct | None:
+        return self._first.dot_product()

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ncf_tf.common.arrays import Floats
 from ncf_tf.data import Histories
-from ncf_tf.scoring.base import Scorer, Users, cosines, frozen, inverse_lengths, rows_of
+from ncf_tf.scoring.base import DotProduct, Scorer, Users, cosines, frozen, inverse_lengths, rows_of
 from ncf_tf.scoring.visitors import Visitors
 
 
@@ -43,3 +43,6 @@ class FactorScorer(Scorer):
 
     def item_vectors(self) -> Floats:
         return self._items.numpy()
+
+    def dot_product(self) -> DotProduct:
+        return DotProduct(self.query, self._items.numpy())

@@ -49,10 +49,7 @@ class ItemToItemScorer(Scorer):
         values = users.count.values if self._by_count else tf.ones_like(users.history.values)
         if not self._half_life:
             return users.history.with_values(values)
-        rows, ages = users.history.indices[:, 0], users.age.values
-        # Items with one time share their mean age, which for a large last basket is far from 0.
-        ages -= tf.gather(tf.math.unsorted_segment_min(ages, rows, tf.size(users.rows)), rows)
-        recency = self._floor + 2.0 ** (-ages / self._half_life)
+        recency = self._floor + users.recency(self._half_life)
         row = users.history.with_values(values * recency)
         return row if self._floor else tf.sparse.retain(row, recency > NEGLIGIBLE)
 

@@ -22,7 +22,7 @@ class KnownUsers(NamedTuple):
         """User rows [B] -> [B, items]."""
         scores = self.scorer.scores(self.scorer.query(Users.of(self.histories, users))).numpy()
         if (empty := self._have_no_history(users)).any():
-            scores[empty] = self.histories.popularity
+            scores[empty] = self._popularity
         return scores
 
     def pair_scores(self, users: Ints, items: Ints) -> Floats:
@@ -34,8 +34,12 @@ class KnownUsers(NamedTuple):
             query = scorer.query(Users.of(self.histories, users[block]))
             scores[block] = scorer.scores_of(query, tf.constant(items[block], tf.int32))
         if (empty := self._have_no_history(users)).any():
-            scores[empty] = self.histories.popularity[items[empty]]
+            scores[empty] = self._popularity[items[empty]]
         return scores
+
+    @property
+    def _popularity(self) -> Ints:
+        return np.bincount(self.histories.items, minlength=self.scorer.n_items)
 
     def _have_no_history(self, users: Ints) -> np.ndarray:
         return self.histories.indptr[users] == self.histories.indptr[users + 1]

@@ -13,7 +13,16 @@ from ncf_tf.data import Histories
 from ncf_tf.networks.inputs import Audiences
 from ncf_tf.networks.network import Network
 from ncf_tf.networks.towers import Towers
-from ncf_tf.scoring.base import Scorer, Users, check_finite, cosines, frozen, inverse_lengths, rows_of
+from ncf_tf.scoring.base import (
+    DotProduct,
+    Scorer,
+    Users,
+    check_finite,
+    cosines,
+    frozen,
+    inverse_lengths,
+    rows_of,
+)
 from ncf_tf.scoring.visitors import Visitors
 
 TOWER_BLOCK = 16384
@@ -126,6 +135,24 @@ class NetworkScorer(Scorer):
 
     def item_vectors(self) -> Floats:
         return self._vectors[0].numpy()
+
+    def dot_product(self) -> DotProduct | None:
+        """A user's vector is the slope of their score at the mean item, which for a linear head is exact."""
+        real = [part for part in self._items if part.dtype.is_floating]
+        if not real:
+            return None
+        means = [tf.reduce_mean(part, 0) if part.dtype.is_floating else part[0] for part in self._items]
+
+        def slopes(users: Users) -> tf.Tensor:
+            query, size = self.query(users), tf.size(users.rows)
+            items = [tf.broadcast_to(mean, [size, 1, *mean.shape]) for mean in means]
+            varied = [part for part in items if part.dtype.is_floating]
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(varied)
+                scores = self.towers.head(query, items)
+            return _side_by_side(tape.gradient(scores, varied, unconnected_gradients="zero"))
+
+        return DotProduct(slopes, _side_by_side(real).numpy())
 
 
 def _side_by_side(parts: Sequence[tf.Tensor]) -> tf.Tensor:

@@ -1,54 +1,18 @@
 """What the ranker knows of each user, as TensorFlow state."""
 
-from typing import NamedTuple
-
-import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Ints
 from ncf_tf.data import Histories
 from ncf_tf.networks.inputs import history_inputs
-from ncf_tf.scoring import Users, frozen, rows_of
-
-
-class Lists(NamedTuple):
-    """A list of items for each row of a batch, laid end to end."""
-
-    rows: tf.Tensor
-    items: tf.Tensor
-
-    @property
-    def pairs(self) -> tf.Tensor:
-        return tf.stack([self.rows, self.items], 1)
-
-    def between(self, start: tf.Tensor, stop: tf.Tensor) -> "Lists":
-        """The lists of some rows, which are numbered from 0 again."""
-        first, last = tf.unstack(tf.searchsorted(self.rows, tf.stack([start, stop])), 2)
-        return Lists(self.rows[first:last] - start, self.items[first:last])
-
-
-class UserItems:
-    """Some items of each user, from compressed rows."""
-
-    def __init__(self, indptr: Ints, items: Ints) -> None:
-        # Shifted by one, so that an unknown user, -1, has an empty row.
-        self._starts = frozen(np.concatenate([[0], indptr]), tf.int32)
-        self._items = frozen(items, tf.int32)
-
-    def of(self, users: tf.Tensor) -> tuple[Lists, tf.Tensor]:
-        """The users' items, and where each is stored."""
-        starts, ends = rows_of(self._starts, users + 1), rows_of(self._starts, users + 2)
-        splits, entries = tf.raw_ops.RaggedRange(starts=starts, limits=ends, deltas=1, Tsplits=tf.int32)
-        rows = tf.searchsorted(splits[1:], tf.range(tf.size(entries)), side="right")
-        return Lists(rows, rows_of(self._items, entries)), entries
+from ncf_tf.scoring import CompressedRows, Lists, Users, frozen, rows_of
 
 
 class StoredHistories:
     """Holds the liked items, and of their strengths, ages and counts only those that a scorer `reads`."""
 
-    def __init__(self, histories: Histories, reads: frozenset[str]) -> None:
-        self._n_items, self._usual_strength = histories.n_items, float(histories.strengths.mean())
-        self._liked = UserItems(histories.indptr, histories.items)
+    def __init__(self, histories: Histories, reads: frozenset[str], n_items: int) -> None:
+        self._n_items, self._usual_strength = n_items, float(histories.strengths.mean())
+        self._liked = CompressedRows(histories.indptr, histories.items)
         columns = {"history": histories.strengths, "age": histories.ages, "count": histories.counts}
         self._columns = {n: frozen(v) for n, v in columns.items() if n in reads and v is not None}
 

@@ -30,7 +30,7 @@ def publish(
     """Write beside the versions, check the result, and only then give it a number."""
     check_destination(base, keep)
     admit(ExportFolder(base), candidate, force)
-    requests = _sample_requests(log)
+    requests = [request for request in _sample_requests(log) if request[0] in ranker.signatures]
     with files.scratch(base) as folder:
         try:
             _write(ranker, requests, folder)
@@ -45,7 +45,7 @@ def publish(
 
 def _sample_requests(log: Interactions) -> list[Request]:
     """They pass through every branch: a known user, a visitor and a stranger, with and without lists."""
-    user, first, last = log.user_ids[0], log.item_ids[0], log.item_ids[-1]
+    user, first, last = log.user_ids[0], log.item_ids[0], log.all_item_ids[-1]
     none = [[""]]
     mixed = {
         "user_id": [user, "", "", log.user_ids[-1]],
@@ -54,12 +54,15 @@ def _sample_requests(log: Interactions) -> list[Request]:
         "allow": [["", ""], ["", ""], [first, last], ["", ""]],
         "deny": [[first], [""], [last], [""]],
     }
+    related = {"item_id": [first, last], "k": [10, 3], "allow": ["", first], "deny": [last, ""]}
     requests: list[tuple[str, dict[str, Any]]] = [
         ("serving_default", {"user_id": [user, ""]}),
         ("recommend", {"user_id": [user], "k": [10], "history": none, "allow": none, "deny": none}),
         ("recommend", mixed),
         ("score", {"user_id": [user, ""], "item_id": [first, last]}),
         ("similar_items", {"item_id": [first, ""], "k": [10, 10]}),
+        ("similar", related),
+        ("bought_together", related),
     ]
     return [(name, {key: tf.constant(value) for key, value in inputs.items()}) for name, inputs in requests]
 

@@ -1,47 +1,74 @@
 """The one ranking routine. The library calls these functions, and an export is these functions saved."""
 
+import copy
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import tensorflow as tf
 
+from ncf_tf.counting.baskets import baskets
 from ncf_tf.data import Interactions
-from ncf_tf.scoring import Scorer, Users, frozen, rows_of
-from ncf_tf.serving.histories import StoredHistories, UserItems
-from ncf_tf.serving.requests import Vocabulary, checked, with_rows
-
-Reply = dict[str, tf.Tensor]
+from ncf_tf.data.rules import Rules, tags
+from ncf_tf.evaluation.fallback import fallback_scores
+from ncf_tf.scoring import CompressedRows, Scorer, Users, frozen, rows_of
+from ncf_tf.scoring.baskets import BoughtTogether
+from ncf_tf.serving.blocks import Reply, in_blocks
+from ncf_tf.serving.caps import OUT, Caps
+from ncf_tf.serving.histories import StoredHistories
+from ncf_tf.serving.requests import Filter, Filters, Vocabulary, checked, with_rows
 
 DEFAULT_K = 10
 WIDEST_PADDING = 10_000
 """Replies are padded to k, but never beyond this or the catalogue."""
-VALUES_PER_BLOCK = 2**22
 HISTORY_COST = 8
 """An item of a history takes about the memory of this many scores."""
-OUT = -np.inf
 
 IDS, KS, LISTS = ([None], tf.string), ([None], tf.int32), (None, tf.string)
 SIGNATURES: dict[str, dict[str, tuple[list[None] | None, tf.DType]]] = {
     "serving_default": {"user_id": IDS},
     "recommend": {"user_id": IDS, "k": KS, "history": LISTS, "allow": LISTS, "deny": LISTS},
     "score": {"user_id": IDS, "item_id": IDS},
+    "similar": {"item_id": IDS, "k": KS, "allow": LISTS, "deny": LISTS},
     "similar_items": {"item_id": IDS, "k": KS},
+    "bought_together": {"item_id": IDS, "k": KS, "allow": LISTS, "deny": LISTS},
 }
 
 
 class Ranker:
-    """Ids -> scores -> filters -> the top k, a block of rows at a time. It knows a model only as a scorer."""
+    """Ids -> scores -> filters and rules -> the top k. It knows a model only as a scorer."""
 
-    def __init__(self, scorer: Scorer, interactions: Interactions, allow_repeats: bool) -> None:
-        histories, disliked = interactions.histories, interactions.disliked
-        self.scorer, self.n_items, self._allow_repeats = scorer, histories.n_items, allow_repeats
-        self._users, self._items = Vocabulary(interactions.user_ids), Vocabulary(interactions.item_ids)
-        self._item_ids = frozen(np.append(interactions.item_ids.to_numpy(object), ""), tf.string)
-        self._histories = StoredHistories(histories, scorer.reads)
-        self._disliked = UserItems(disliked.indptr, disliked.indices) if disliked.nnz else None
-        self._popularity = frozen(histories.popularity / histories.n_users)
-        self._history_cost = HISTORY_COST * int(histories.lengths.max())
+    def __init__(
+        self, scorer: Scorer, log: Interactions, allow_repeats: bool, half_life: float | None
+    ) -> None:
+        """`half_life` is that of the popularity which users with no history get."""
+        self.scorer, self.n_items, self._allow_repeats, self._log = scorer, scorer.n_items, allow_repeats, log
+        self._users, self._items = Vocabulary(log.user_ids), Vocabulary(log.all_item_ids)
+        self._item_ids = frozen(np.append(log.all_item_ids.to_numpy(object), ""), tf.string)
+        self._filters = Filters(self._items, tags(log))
+        self._histories = StoredHistories(log.histories, scorer.reads, self.n_items)
+        self._disliked = (
+            CompressedRows(log.disliked.indptr, log.disliked.indices) if log.disliked.nnz else None
+        )
+        self._popularity = frozen(fallback_scores(log, half_life))
+        self._history_cost = HISTORY_COST * int(log.histories.lengths.max())
+        self._together = None if (found := baskets(log)) is None else BoughtTogether(found, self.n_items)
+        self._obey(Rules())
+
+    def under(self, *rules: Rules) -> "Ranker":
+        """A ranker that shares this one's state, and obeys all of these rules."""
+        other = copy.copy(self)
+        vars(other).pop("state", None)
+        other._obey(*rules)
+        return other
+
+    def _obey(self, *rules: Rules) -> None:
+        eligible = np.all([each.eligible(self._log) for each in rules], 0)
+        self._eligible = None if eligible.all() else frozen(eligible, tf.bool)
+        caps = sorted((pair for each in rules for pair in each.max_per.items()), key=lambda pair: -pair[1])
+        groups = Rules(max_per=dict(caps)).groups(self._log)
+        self._caps = groups and Caps(groups)
+        self._cost = self.scorer.row_cost + self._history_cost + (self._caps.row_cost if self._caps else 0)
         self.signatures: dict[str, tf.types.experimental.PolymorphicFunction] = {
             name: tf.function(
                 getattr(self, f"_{name}"),
@@ -49,16 +76,14 @@ class Ranker:
                 autograph=False,
             )
             for name, inputs in SIGNATURES.items()
+            if name != "bought_together" or self._together
         }
 
     @cached_property
     def state(self) -> tf.Module:
         """What an export saves: the bare variables that the signatures read, and no Keras objects."""
-        state, traced = (
-            tf.Module(),
-            [function.get_concrete_function() for function in self.signatures.values()],
-        )
-        state.vocabularies = [self._users, self._items]
+        state, traced = tf.Module(), [each.get_concrete_function() for each in self.signatures.values()]
+        state.vocabularies = list(filter(None, [self._users, self._items, self._filters.tags]))
         state.arrays = list({id(v): v for function in traced for v in function.variables}.values())
         return state
 
@@ -69,26 +94,21 @@ class Ranker:
             users = self._histories.users(rows[start:stop])
             return self._best_for(users, tf.fill(tf.shape(users.rows), DEFAULT_K), DEFAULT_K, lambda x: x)
 
-        return self._in_blocks(block, rows, self.n_items + self._history_cost, DEFAULT_K)
+        return in_blocks(block, rows, self._cost, DEFAULT_K)
 
     def _recommend(
         self, user_id: tf.Tensor, k: tf.Tensor, history: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor
     ) -> Reply:
         width = self._width(with_rows(k, "k", user_id))
         rows = self._within_limit(self._users.rows(user_id), width)
-        recent, _ = self._items.lists(history, "history", rows)
-        allowed, limited = self._items.lists(allow, "allow", rows)
-        denied, _ = self._items.lists(deny, "deny", rows)
+        recent = self._items.lists(history, "history", rows)
+        filters = self._filters.read(allow, "allow", rows), self._filters.read(deny, "deny", rows)
 
         def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
-            def filtered(scores: tf.Tensor) -> tf.Tensor:
-                scores = _without(scores, denied.between(start, stop).pairs)
-                return _only(scores, allowed.between(start, stop).pairs, limited[start:stop])
-
             users = self._histories.users(rows[start:stop], recent.between(start, stop))
-            return self._best_for(users, k[start:stop], width, filtered)
+            return self._best_for(users, k[start:stop], width, partial(self._filtered, *filters, start, stop))
 
-        return self._in_blocks(block, rows, self.n_items + self._history_cost + width, None)
+        return in_blocks(block, rows, self._cost + self._filter_cost(*filters) + width, None)
 
     def _score(self, user_id: tf.Tensor, item_id: tf.Tensor) -> Reply:
         items = self._items.rows(with_rows(item_id, "item_id", user_id))
@@ -104,26 +124,43 @@ class Ranker:
             scored = (items[start:stop] >= 0) & tf.math.is_finite(score)
             return {"score": tf.where(scored, score, 0.0), "known": (users.rows >= 0) & scored}
 
-        return self._in_blocks(block, rows, self.scorer.pair_cost + self._history_cost, None)
+        return in_blocks(block, rows, self.scorer.pair_cost + self._history_cost, None)
+
+    def _similar(self, item_id: tf.Tensor, k: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor) -> Reply:
+        return self._related(self.scorer.similarities, item_id, k, allow, deny)
 
     def _similar_items(self, item_id: tf.Tensor, k: tf.Tensor) -> Reply:
+        none = tf.fill(tf.shape(item_id), "")
+        return self.signatures["similar"](item_id, k, none, none)
+
+    def _bought_together(self, item_id: tf.Tensor, k: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor) -> Reply:
+        assert self._together is not None
+        return self._related(self._together.scores, item_id, k, allow, deny)
+
+    def _related(
+        self,
+        scores_for: Callable[[tf.Tensor], tf.Tensor],
+        item_id: tf.Tensor,
+        k: tf.Tensor,
+        allow: tf.Tensor,
+        deny: tf.Tensor,
+    ) -> Reply:
         width = self._width(with_rows(k, "k", item_id))
         rows = self._within_limit(self._items.rows(item_id), width)
+        filters = self._filters.read(allow, "allow", rows), self._filters.read(deny, "deny", rows)
 
         def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
             items = tf.maximum(rows[start:stop], 0)
-            scores = tf.where(rows[start:stop, None] >= 0, self.scorer.similarities(items), OUT)
-            itself = tf.stack([tf.range(tf.size(items)), items], 1)
-            return self._top(_without(scores, itself), k[start:stop], width, tf.identity)
+            scores = tf.where(rows[start:stop, None] >= 0, scores_for(items), OUT)
+            scores = _without(scores, tf.stack([tf.range(tf.size(items)), items], 1))
+            return self._top(self._filtered(*filters, start, stop, scores), k[start:stop], width, tf.identity)
 
-        return self._in_blocks(block, rows, self.n_items + width, None)
+        return in_blocks(block, rows, self._cost + self._filter_cost(*filters) + width, None)
 
     def user(self, user_id: str, history: Sequence[str]) -> Users:
         """One user, as the scorer would see them in a request."""
         rows = self._users.rows(tf.constant([user_id]))
-        return self._histories.users(
-            rows, self._items.lists(tf.constant([["", *history]]), "history", rows)[0]
-        )
+        return self._histories.users(rows, self._items.lists(tf.constant([["", *history]]), "history", rows))
 
     def _best_for(
         self, users: Users, k: tf.Tensor, width: tf.Tensor | int, filtered: Callable[[tf.Tensor], tf.Tensor]
@@ -141,11 +178,19 @@ class Ranker:
         source = tf.where(personal, tf.where(users.rows >= 0, "model", "history"), "popular")
         return self._top(filtered(scores), k, width, shown) | {"source": source}
 
+    def _filtered(
+        self, allow: Filter, deny: Filter, start: tf.Tensor, stop: tf.Tensor, scores: tf.Tensor
+    ) -> tf.Tensor:
+        scores = _without(scores, self._filters.pairs(deny, start, stop))
+        return _only(scores, self._filters.pairs(allow, start, stop), allow.is_given[start:stop])
+
+    def _filter_cost(self, *filters: Filter) -> tf.Tensor | int:
+        named = sum(tf.size(each.tags.items) for each in filters if each.tags is not None)
+        return tf.minimum(named, 1) * self._filters.row_cost
+
     def _personal(self, users: Users) -> tf.Tensor:
         """Whether the scorer has anything to go on. Other users get what is popular."""
-        rows = users.history.indices[:, 0]
-        has_items = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, tf.size(users.rows)) > 0
-        return has_items if self.scorer.serves_visitors else has_items & (users.rows >= 0)
+        return (users.lengths > 0) & (self.scorer.serves_visitors | (users.rows >= 0))
 
     def _width(self, k: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value(tf.reduce_max(k), 0, max(self.n_items, WIDEST_PADDING))
@@ -157,8 +202,10 @@ class Ranker:
     def _top(
         self, scores: tf.Tensor, k: tf.Tensor, width: tf.Tensor | int, shown: Callable[[tf.Tensor], tf.Tensor]
     ) -> Reply:
-        """The best k of each row that are not OUT, then padding."""
-        best, items = tf.math.top_k(scores, tf.minimum(width, self.n_items))
+        """The best k of each row that are not OUT and that the rules allow, then padding."""
+        if self._eligible is not None:
+            scores = tf.where(self._eligible, scores, OUT)
+        best, items = (self._caps or tf.math).top_k(scores, tf.minimum(width, self.n_items))
         filled = (best > OUT) & (tf.range(tf.shape(best)[1]) < k[:, None])
         padding = [[0, 0], [0, width - tf.shape(best)[1]]]
         items = tf.pad(tf.where(filled, items, self.n_items), padding, constant_values=self.n_items)
@@ -166,32 +213,6 @@ class Ranker:
             "item_ids": rows_of(self._item_ids, items),
             "scores": tf.pad(tf.where(filled, shown(best), 0.0), padding),
         }
-
-    def _in_blocks(
-        self,
-        block: Callable[[tf.Tensor, tf.Tensor], Reply],
-        rows: tf.Tensor,
-        cost: tf.Tensor | int,
-        width: int | None,
-    ) -> Reply:
-        """Join the replies for as many rows at a time as fit in memory, at `cost` values a row."""
-        size, total = tf.maximum(VALUES_PER_BLOCK // cost, 1), tf.size(rows)
-        count = tf.maximum(-(-total // size), 1)
-        answer = tf.function(block, autograph=False).get_concrete_function(*[tf.TensorSpec([], tf.int32)] * 2)
-        shapes = {name: [None, width][: x.shape.rank] for name, x in answer.structured_outputs.items()}
-        parts = {
-            name: tf.TensorArray(x.dtype, count, infer_shape=False, element_shape=shapes[name])
-            for name, x in answer.structured_outputs.items()
-        }
-
-        def step(
-            i: tf.Tensor, parts: dict[str, tf.TensorArray]
-        ) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
-            reply = answer(i * size, tf.minimum((i + 1) * size, total))
-            return i + 1, {name: part.write(i, reply[name]) for name, part in parts.items()}
-
-        _, parts = tf.while_loop(lambda i, _: i < count, step, (0, parts), parallel_iterations=1)
-        return {name: tf.ensure_shape(part.concat(), shapes[name]) for name, part in parts.items()}
 
 
 def _without(scores: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,8 @@ import tensorflow as tf
 from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.networks.inputs import history_inputs
 from ncf_tf.scoring import Scorer, Users
-from ncf_tf.serving.ranker import HISTORY_COST, VALUES_PER_BLOCK, Ranker
+from ncf_tf.serving.blocks import VALUES_PER_BLOCK
+from ncf_tf.serving.ranker import HISTORY_COST, Ranker
 
 SHOWN = 3
 FEWEST_TRIED, MOST_TRIED = 20, 500
@@ -36,7 +37,7 @@ def _falls(scorer: Scorer, user: Users, items: Ints) -> tuple[Ints, Floats]:
     own = user.history.indices.numpy()[:, 1]
     tried = np.argsort(user.age.values.numpy(), kind="stable")
     tried = tried[: np.clip(MOST_ENTRIES // len(own), FEWEST_TRIED, MOST_TRIED)]
-    size = max(1, VALUES_PER_BLOCK // (scorer.n_items + HISTORY_COST * len(own)) - 1)
+    size = max(1, VALUES_PER_BLOCK // (scorer.row_cost + HISTORY_COST * len(own)) - 1)
     falls = []
     for start in range(0, len(tried), size):
         # The first row lacks nothing. It is scored with the others, so that it is rounded as they are.

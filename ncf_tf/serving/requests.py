@@ -1,9 +1,13 @@
 """Checks a request inside the graph, and turns its ids into row numbers."""
 
+from typing import NamedTuple
+
+import numpy as np
 import pandas as pd
 import tensorflow as tf
+from scipy import sparse
 
-from ncf_tf.serving.histories import Lists
+from ncf_tf.scoring import CompressedRows, Lists
 
 MOST_VALUES = 5_000_000
 """The most ids in one input, and in one reply. A larger catalogue raises it to its own size."""
@@ -34,10 +38,15 @@ class Vocabulary(tf.Module):
         """-1 for an unknown id, and for padding."""
         return self._table.lookup(ids)
 
-    def lists(self, value: tf.Tensor, name: str, ids: tf.Tensor) -> tuple[Lists, tf.Tensor]:
-        """Read lists [B, L], or texts [B] with an id on each line, for the B rows of `ids`.
+    def lists(self, value: tf.Tensor, name: str, ids: tf.Tensor) -> Lists:
+        """The known ids among `entries`."""
+        rows, lines = self.entries(value, name, ids)
+        return _known(rows, self.rows(lines))
 
-        Return the known ids, and for each row whether it names any id at all.
+    def entries(self, value: tf.Tensor, name: str, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Read lists [B, L], or texts [B] with an entry on each line, for the B rows of `ids`.
+
+        Return each entry's row, and its text.
         """
         value = checked(
             value, tf.rank(value) <= 2, f"{name} must hold a list of ids, or a text, for each row."
@@ -50,7 +59,60 @@ class Vocabulary(tf.Module):
         )
         places, lines, _ = tf.raw_ops.StringSplit(input=texts, delimiter="\n", skip_empty=True)
         rows = tf.cast(places[:, 0], tf.int32) // tf.maximum(tf.size(texts) // tf.maximum(n_rows, 1), 1)
-        items = self.rows(tf.strings.strip(lines))
-        known = tf.where(items >= 0)[:, 0]
-        named = tf.math.unsorted_segment_sum(tf.cast(tf.not_equal(lines, "\r"), tf.int32), rows, n_rows) > 0
-        return Lists(tf.gather(rows, known), tf.gather(items, known)), named
+        kept = tf.where(lines != "\r")[:, 0]
+        return tf.gather(rows, kept), tf.strings.strip(tf.gather(lines, kept))
+
+
+class Filter(NamedTuple):
+    """An `allow` or a `deny` input."""
+
+    items: Lists
+    tags: Lists | None
+    is_given: tf.Tensor
+    """[B]: whether the row names anything at all, known or not."""
+
+
+class Filters:
+    """Reads filters, in which COLUMN=VALUE stands for all such items unless it is an item's id."""
+
+    def __init__(self, items: Vocabulary, tags: pd.Series) -> None:
+        self._items, self.row_cost = items, 4 * len(tags)
+        codes, names = pd.factorize(tags)
+        # Lowered as requests are, since Python's rules differ for a few letters.
+        same, lowered = pd.factorize(_lower(tf.constant(names.to_numpy(object), tf.string)).numpy())
+        self.tags = Vocabulary(pd.Index(lowered, dtype=object)) if len(tags) else None
+        if self.tags:
+            members = sparse.csr_array((np.ones(len(tags), bool), (same[codes], tags.index)))
+            self._members, self._n_tags = CompressedRows(members.indptr, members.indices), len(lowered)
+
+    def read(self, value: tf.Tensor, name: str, ids: tf.Tensor) -> Filter:
+        rows, lines = self._items.entries(value, name, ids)
+        items, tags = self._items.rows(lines), None
+        if self.tags:
+            others = tf.where(items < 0)[:, 0]
+            tags = _known(tf.gather(rows, others), self.tags.rows(_lower(tf.gather(lines, others))))
+        return Filter(
+            _known(rows, items),
+            tags,
+            tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, tf.size(ids)) > 0,
+        )
+
+    def pairs(self, given: Filter, start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
+        """[P, 2]: a row, counted from `start`, and an item that it names."""
+        pairs = given.items.between(start, stop).pairs
+        if given.tags is None:
+            return pairs
+        rows, tags = given.tags.between(start, stop)
+        # Each once, or a short request could name every item a million times.
+        keys = tf.unique(rows * self._n_tags + tags).y
+        (places, items), _ = self._members.of(keys % self._n_tags)
+        return tf.concat([pairs, Lists(tf.gather(keys // self._n_tags, places), items).pairs], 0)
+
+
+def _lower(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.lower(texts, "utf-8")
+
+
+def _known(rows: tf.Tensor, items: tf.Tensor) -> Lists:
+    known = tf.where(items >= 0)[:, 0]
+    return Lists(tf.gather(rows, known), tf.gather(items, known))

@@ -69,6 +69,9 @@ class Sketch:
         parts = (self.users, self.items, np.unique(self.pairs)[:64])
         return hashlib.sha256(b"".join([salt.encode(), *(part.tobytes() for part in parts)])).hexdigest()[:16]
 
+    def knows_any(self, users: Iterable[str]) -> bool:
+        return bool(np.isin(_hashes(users), self.users).any())
+
     def same_source(self, other: "Sketch") -> bool:
         """Whether the two are extracts of one log.
 

@@ -1,6 +1,6 @@
 """Turns lists of ids into requests, and replies into tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -8,10 +8,11 @@ import pandas as pd
 import tensorflow as tf
 
 from ncf_tf.common.errors import SettingsError
-from ncf_tf.serving.ranker import Ranker, Reply
+from ncf_tf.serving.blocks import Reply
+from ncf_tf.serving.ranker import Ranker
 from ncf_tf.serving.requests import MOST_VALUES
 
-SCORES_PER_BLOCK = 2**22
+IDS_PER_BLOCK = 2**16
 PAIRS_PER_BLOCK = 2**16
 
 
@@ -19,15 +20,28 @@ def _strings(ids: Sequence[str]) -> tf.Tensor:
     return tf.constant(np.asarray(ids, object), tf.string)
 
 
-def _blocks(ids: Sequence[str], k: int, n_items: int) -> Iterator[tuple[Sequence[str], tf.Tensor]]:
+def _blocks(
+    ids: Sequence[str], k: int, n_items: int, extra: int = 0
+) -> Iterator[tuple[Sequence[str], tf.Tensor]]:
+    """`extra` is how many ids each row sends."""
     if not isinstance(k, Integral) or k < 1:
         raise SettingsError(f"k must be a whole number of at least 1, not {k!r}.")
+    if extra > max(MOST_VALUES, n_items):
+        raise SettingsError(f"A list may hold at most {MOST_VALUES:,} ids.")
     k = min(int(k), n_items)
-    # A row of a table takes about the memory of 16 scores.
-    size = max(1, SCORES_PER_BLOCK // (n_items + 16 * k))
+    size = max(1, IDS_PER_BLOCK // (k + extra))
     for start in range(0, max(len(ids), 1), size):
         block = ids[start : start + size]
         yield block, tf.fill([len(block)], k)
+
+
+def _texts(ids: Sequence[str], rows: int) -> tf.Tensor:
+    return tf.fill([rows], "\n".join(ids))
+
+
+def _allowed(allow: Sequence[str] | None) -> list[str]:
+    # To the graph an empty list means no limit. Ids have no surrounding spaces, so this one matches nothing.
+    return [] if allow is None else list(allow) or [" "]
 
 
 def _table(key: str, name: str, ids: Sequence[str], reply: Reply) -> pd.DataFrame:
@@ -55,28 +69,34 @@ def recommendations(
     history: Sequence[str],
     allow: Sequence[str] | None,
     deny: Sequence[str],
+    own_deny: Mapping[str, Sequence[str]],
 ) -> Iterator[pd.DataFrame]:
-    """Yield the users' lists, a block at a time."""
-    # To the graph an empty list means no limit. Ids have no surrounding spaces, so this one matches nothing.
-    limit = [] if allow is None else [" ", *allow]
-    lists = [_strings(ids)[None] for ids in (history, limit, deny)]
-    for block, ks in _blocks(users, k, ranker.n_items + len(history) + len(limit) + len(deny)):
-        try:
-            reply = ranker.signatures["recommend"](
-                _strings(block), ks, *(tf.tile(x, [len(block), 1]) for x in lists)
-            )
-        except tf.errors.InvalidArgumentError as error:
-            if max(map(len, (history, limit, deny))) <= MOST_VALUES:
-                raise
-            raise SettingsError(f"A list may hold at most {MOST_VALUES:,} ids.") from error
+    """Yield the users' lists, a block at a time. `own_deny` holds what only some users may not get."""
+    allow = _allowed(allow)
+    longest = max(len(history), len(allow), len(deny) + max(map(len, own_deny.values()), default=0))
+    for block, ks in _blocks(users, k, ranker.n_items, longest):
+        recent, allowed, denied = (_texts(ids, len(block)) for ids in (history, allow, deny))
+        if own_deny:
+            denied += _strings(["\n".join(["", *own_deny.get(user, ())]) for user in block])
+        reply = ranker.signatures["recommend"](_strings(block), ks, recent, allowed, denied)
         yield _table("user_id", "item_id", block, reply)
 
 
-def similar_items(ranker: Ranker, items: Sequence[str], k: int) -> pd.DataFrame:
-    ask = ranker.signatures["similar_items"]
-    blocks = _blocks(items, k, ranker.n_items)
-    tables = [_table("similar_to", "item_id", block, ask(_strings(block), ks)) for block, ks in blocks]
-    return pd.concat(tables, ignore_index=True)
+def related_items(
+    ranker: Ranker,
+    together: bool,
+    items: Sequence[str],
+    k: int,
+    allow: Sequence[str] | None,
+    deny: Sequence[str],
+) -> Iterator[pd.DataFrame]:
+    """Yield the items' neighbours, or what is bought `together` with them, a block at a time."""
+    ask, allow = ranker.signatures.get("bought_together" if together else "similar"), _allowed(allow)
+    if ask is None:
+        raise SettingsError("This log has no baskets: its users hardly ever take several items at one time.")
+    for block, ks in _blocks(items, k, ranker.n_items, max(len(allow), len(deny))):
+        reply = ask(_strings(block), ks, _texts(allow, len(block)), _texts(deny, len(block)))
+        yield _table("similar_to", "item_id", block, reply)
 
 
 def scores(ranker: Ranker, users: Sequence[str], items: Sequence[str]) -> pd.DataFrame:

@@ -20,13 +20,15 @@ def _places(old: Interactions, new: Interactions) -> dict[str, Ints]:
 
 def copy_weights(old: Network, old_log: Interactions, new: Network, new_log: Interactions) -> None:
     """Put the old weights into a network with more rows. A new user or item starts near the average one."""
-    places, weights = _places(old_log, new_log), old.values()
-    for name, side in new.tables.items():
-        table, rows = new.weights[name].numpy(), places[side]
-        table += weights[name].mean(0)
-        table[rows[rows >= 0]] = weights[name][: len(rows)][rows >= 0]
-        weights[name] = table
-    new.assign(weights)
+    places = _places(old_log, new_log)
+    # Features may have come or gone with a catalogue, and their layers with them.
+    for name in old.weights.keys() & new.weights.keys() - new.given:
+        values = old.weights[name].numpy()
+        if name in new.tables:
+            table, rows = new.weights[name].numpy() + values.mean(0), places[new.tables[name]]
+            table[rows[rows >= 0]] = values[: len(rows)][rows >= 0]
+            values = table
+        new.weights[name].assign(values)
 
 
 def continuation_schedule(epochs_needed: int, new_events: int, horizon: Horizon) -> tuple[int, float]:

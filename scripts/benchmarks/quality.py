@@ -25,7 +25,7 @@ class Source(NamedTuple):
     test: str | None = None
     k: int = 10
     repeats: bool = False
-    user: str | None = None
+    items: str | None = None
     seeds: int = 3
     """One, where a fit takes over three minutes."""
 
@@ -35,9 +35,11 @@ SOURCES = {
     "Online Retail": Source("logs/online_retail.csv.xz"),
     "Online Retail with repeats": Source("logs/online_retail.csv.xz", repeats=True),
     "AMusic": Source("ncf/AMusic"),
-    "Grocery": Source("logs/grocery.csv.gz", user="household_id"),
-    "Grocery with repeats": Source("logs/grocery.csv.gz", repeats=True, user="household_id"),
+    "Grocery": Source("logs/grocery.csv.gz"),
+    "Grocery with its catalogue": Source("logs/grocery.csv.gz", items="logs/grocery.items.csv.gz"),
+    "Grocery with repeats": Source("logs/grocery.csv.gz", repeats=True),
     "Beauty": Source("logs/beauty.csv.gz"),
+    "Beauty with its catalogue": Source("logs/beauty.csv.gz", items="logs/beauty.items.csv.gz"),
     "MovieLens-1M": Source("ncf/ml-1m", seeds=1),
     "Gowalla": Source("logs/gowalla.train.csv.gz", "logs/gowalla.test.csv.gz", k=20, seeds=1),
 }
@@ -59,7 +61,11 @@ Result = dict[str, Any]
 
 @cache
 def _split(folder: Path, source: Source) -> tuple[ncf_tf.Interactions, Holdout]:
-    log = ncf_tf.load(folder / source.path, test=source.test and folder / source.test, user=source.user)
+    log = ncf_tf.load(
+        folder / source.path,
+        test=source.test and folder / source.test,
+        items=source.items and folder / source.items,
+    )
     train, test = ncf_tf.split(log, allow_repeats=source.repeats)
     sampled = train.split == "leave-one-out"
     return train, Holdout.build(train, test, allow_repeats=source.repeats, sampled=sampled)
@@ -100,7 +106,8 @@ def _results(folder: Path, out: Path, name: str, what: str, seed: int) -> dict[s
     if not path.exists():
         first = "history" if what == "blend" else what
         before = _results(folder, out, name, first, seed)[first]["seconds"] if first != what else 0
-        (train, holdout), results = _split(folder, source), {}
+        train, holdout = _split(folder, source)
+        results: dict[str, Result] = {}
         for label, scorer, about in _fit(train, source, what, seed, out / f"{name},{first},{seed}"):
             rankings, _ = rank_all(scorer, holdout, source.k)
             results[label] = about | {protocol: ranking.means() for protocol, ranking in rankings.items()}

@@ -16,8 +16,7 @@ import tensorflow as tf
 
 from ncf_tf import Interactions, Recommender, load
 from ncf_tf.models import MODELS, Model, NeuralModel, model_named
-from ncf_tf.scoring import frozen, rows_of
-from ncf_tf.serving.histories import UserItems
+from ncf_tf.scoring import CompressedRows, frozen, rows_of
 from ncf_tf.serving.requests import Vocabulary
 
 WARM_UP_ROUNDS = 10
@@ -45,7 +44,7 @@ def large_log(items: int, users: int = 10_000) -> Interactions:
 
 def export_constant(log: Interactions, folder: Path) -> Path:
     state = tf.Module()
-    state.users, liked = Vocabulary(log.user_ids), UserItems(log.histories.indptr, log.histories.items)
+    state.users, liked = Vocabulary(log.user_ids), CompressedRows(log.histories.indptr, log.histories.items)
     state.liked = list(vars(liked).values())
     state.item_ids = frozen(log.item_ids.to_numpy(object), tf.string)
     state.scores = frozen(np.random.default_rng(0).random((1, len(log.item_ids))))

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from serving import brute_force
 from serving.exports import AWKWARD_IDS, CASES, ITEMS, LOG, NETWORKS, USERS, assert_same, untrained
 
-from ncf_tf.scoring import Scorer, network
-from ncf_tf.serving.histories import Lists, StoredHistories
+from ncf_tf.scoring import Lists, Scorer, network
+from ncf_tf.serving.histories import StoredHistories
 from ncf_tf.serving.ranker import WIDEST_PADDING
 
 STRANGERS = ["", "unknown", b"\xff\xfe"]
@@ -87,7 +87,7 @@ def tower_inputs(histories, batch):
     asked = [(n, ITEMS.index(item)) for n, (_, history) in enumerate(batch) for item in history if item]
     recent = Lists(*tf.unstack(tf.constant(np.reshape(asked, (-1, 2)), tf.int32), axis=1))
     rows = tf.constant(LOG.user_ids.get_indexer([user for user, _ in batch]), tf.int32)
-    users = StoredHistories(histories, Scorer.reads).users(rows, recent)
+    users = StoredHistories(histories, Scorer.reads, histories.n_items).users(rows, recent)
     return {name: getattr(users, name) for name in Scorer.reads}
 
 

@@ -1,6 +1,6 @@
 """Fills the report's template."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,10 @@ class Example:
 
 
 def render_report(
-    metrics: Mapping[str, Any], examples: Sequence[Example], titles: Mapping[str, str] | None = None
+    metrics: Mapping[str, Any],
+    examples: Sequence[Example],
+    titles: Mapping[str, str] | None = None,
+    excluded: Collection[str] = (),
 ) -> str:
     """Return the page for a run's metrics.json."""
     # matplotlib takes most of a second to import, and only this page needs it.
@@ -46,5 +49,11 @@ def render_report(
     ]
     results.sort(key=lambda result: -result["full"].get(ndcg, 0))
     return environment.get_template("report.html.jinja").render(
-        metrics, results=results, examples=examples, titles=titles or {}, ndcg=ndcg, charts=charts
+        metrics,
+        results=results,
+        examples=examples,
+        titles=titles or {},
+        excluded=excluded,
+        ndcg=ndcg,
+        charts=charts,
     )

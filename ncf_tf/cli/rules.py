@@ -1,0 +1,83 @@
+"""The options that limit what a list may hold: for one command, or stored with a run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from ncf_tf.cli.options import panel
+from ncf_tf.common.errors import SettingsError
+from ncf_tf.common.progress import logger
+
+if TYPE_CHECKING:
+    from ncf_tf.data import Interactions
+    from ncf_tf.jobs.rules import RuleChanges
+
+_filter, _stored = panel("Filters"), panel("Rules, stored with the run")
+_WHERE = {"metavar": "COLUMN=VALUE", "help": "Only such items of the catalogue. Repeatable."}
+_MAX_PER = {"metavar": "COLUMN=N", "help": "At most N items of a list with one value. Repeatable."}
+_ID_FILE = "a file with an id, or COLUMN=VALUE, on each line."
+
+
+@dataclass
+class Filters:
+    allow: Annotated[Path | None, _filter(help=f"Only these items: {_ID_FILE}")] = None
+    deny: Annotated[Path | None, _filter("--deny", "--exclude", help=f"Never these items: {_ID_FILE}")] = None
+    where: Annotated[list[str] | None, _filter(**_WHERE)] = None
+    max_per: Annotated[list[str] | None, _filter(**_MAX_PER)] = None
+    encoding: Annotated[str | None, _filter(help="Of the id files, if not UTF-8.")] = None
+
+    def keywords(self, log: "Interactions") -> dict[str, Any]:
+        """For `recommend` and `similar`."""
+        from ncf_tf.data.rules import unmatched
+        from ncf_tf.reading import read_ids
+
+        files = {name: path for name, path in (("allow", self.allow), ("deny", self.deny)) if path}
+        lists = {name: read_ids(path, self.encoding, log.all_item_ids) for name, path in files.items()}
+        for name, entries in lists.items():
+            note_unknown(f"--{name}", unmatched(entries, log))
+        return {**lists, "where": _where(self.where), "max_per": _max_per(self.max_per)}
+
+
+@dataclass
+class StoredRules:
+    exclude: Annotated[Path | None, _stored(help=f"Never show these items: {_ID_FILE}")] = None
+    where: Annotated[list[str] | None, _stored(**_WHERE)] = None
+    max_per: Annotated[list[str] | None, _stored(**_MAX_PER)] = None
+    no_rules: Annotated[bool, _stored("--no-rules", help="First drop all the rules that the run has.")] = (
+        False
+    )
+
+    def changes(self, encoding: str | None = None) -> "RuleChanges":
+        from ncf_tf.jobs.rules import RuleChanges
+        from ncf_tf.reading import read_ids
+
+        path = self.exclude
+        exclude = (lambda log: read_ids(path, encoding, log.all_item_ids)) if path else None
+        return RuleChanges(exclude, _where(self.where), _max_per(self.max_per), self.no_rules)
+
+
+def note_unknown(option: str, unknown: list[str]) -> None:
+    if unknown:
+        logger.info(
+            "%s: the model does not know %d of the ids, such as %r.", option, len(unknown), unknown[0]
+        )
+
+
+def _where(texts: list[str] | None) -> dict[str, list[str]] | None:
+    found: dict[str, list[str]] = {}
+    for text in texts or []:
+        column, equals, value = text.partition("=")
+        if not equals:
+            raise SettingsError(f"--where takes COLUMN=VALUE, not {text!r}.")
+        found.setdefault(column, []).append(value)
+    return found or None
+
+
+def _max_per(texts: list[str] | None) -> dict[str, int] | None:
+    found = {}
+    for text in texts or []:
+        column, _, most = text.partition("=")
+        if not most.strip().isdecimal() or not int(most):
+            raise SettingsError(f"--max-per takes COLUMN=N, with N at least 1, not {text!r}.")
+        found[column] = int(most)
+    return found or None

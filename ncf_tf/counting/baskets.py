@@ -1,0 +1,36 @@
+"""Which items are bought together."""
+
+import numpy as np
+from scipy import sparse
+
+from ncf_tf.counting.cooccurrence import nearest_neighbours
+from ncf_tf.counting.weights import ItemWeights
+from ncf_tf.data import Interactions
+from ncf_tf.data.ordering import run_starts
+
+LARGEST_BASKET = 100
+"""A larger one is a wholesaler's order or an import, and says little of any pair in it."""
+NEWEST_EVENTS, MOST_COMPANIONS = 1_000_000, 100
+FEWEST_IN_BASKETS = 0.05
+"""As a share of the events. Below it, equal times are chance."""
+
+
+def baskets(log: Interactions) -> sparse.csr_array | None:
+    """[baskets, items], ones: what a user took at one time, where that is several items."""
+    if log.times is None:
+        return None
+    events = np.flatnonzero(log.liked)
+    events = events[np.argsort(log.times[events], kind="stable")[-NEWEST_EVENTS:]]
+    events = events[np.argsort(log.users[events], kind="stable")]
+    indptr = np.append(run_starts(log.users[events], log.times[events]), len(events))
+    shape = (len(indptr) - 1, len(log.item_ids))
+    matrix = sparse.csr_array((np.ones(len(events), np.float32), log.items[events], indptr), shape)
+    matrix.sum_duplicates()
+    sizes = np.diff(matrix.indptr)
+    matrix = matrix[(sizes > 1) & (sizes <= LARGEST_BASKET)].sign()
+    return matrix if matrix.nnz > FEWEST_IN_BASKETS * len(events) else None
+
+
+def companions(matrix: sparse.csr_array) -> ItemWeights:
+    """For each item, those that most often share a basket with it, for how common both are."""
+    return nearest_neighbours(matrix, MOST_COMPANIONS)

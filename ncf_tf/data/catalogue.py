@@ -1,0 +1,95 @@
+"""What is known of each item apart from its events. It may hold items that nobody has taken yet."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.errors import SettingsError
+
+Kind = Literal["category", "number", "text", "title", "launch date", "date"]
+
+UNDATED, LAUNCH, DORMANT = range(3)
+"""Why an item may have no event: nothing tells; it has only just been listed; or nobody wants it."""
+LATELY = 0.1
+"""The newest share of a log. An item that has been listed for longer is no launch."""
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """The frames and the series share one sorted index of item ids."""
+
+    cells: pd.DataFrame
+    """Text, with "" for an empty cell and `a|b` for two values."""
+    kinds: Mapping[str, Kind]
+    """By column."""
+    numbers: pd.DataFrame
+    """The columns of numbers and the launch date, parsed. A date is seconds since 1970."""
+    added: pd.Series
+    """How many events the log had when an update added the item. 0 for one that was there from the start."""
+    first_update: int = 0
+    """How many events the log had when it first grew with this catalogue, or 0."""
+
+    @property
+    def ids(self) -> pd.Index:
+        return self.cells.index
+
+    @property
+    def titles(self) -> dict[str, str]:
+        columns = (self.cells[name] for name, kind in self.kinds.items() if kind == "title")
+        return {item: text for cells in columns for item, text in cells.to_dict().items() if text}  # type: ignore[misc]
+
+    def column(self, name: str) -> str:
+        """The column of that name, in any letter case."""
+        known = {column.lower(): column for column in self.kinds}
+        if name.strip().lower() not in known:
+            hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, self.kinds, 1))
+            raise SettingsError(f"The catalogue has no column {name!r}, only {', '.join(self.kinds)}.{hint}")
+        return known[name.strip().lower()]
+
+    def values(self, column: str) -> pd.Series:
+        """Each of the column's values in lower case, indexed by its item's place in `ids`."""
+        cells = self.cells[column].reset_index(drop=True).str.lower()
+        if self.kinds[column] != "title" and cells.str.contains("|", regex=False).any():
+            cells = cells.str.split("|", regex=False).explode().astype("str").str.strip()
+            cells = cells[~cells.reset_index().duplicated().to_numpy()]
+        return cells[cells != ""]
+
+    def updated(self, newer: "Catalogue", events: int) -> "Catalogue":
+        """The items and columns of both. Where both have a cell, `newer` wins, even if its own is empty."""
+        ids, kinds = self.ids.union(newer.ids), {**self.kinds, **newer.kinds}
+
+        def overlaid(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+            both, changed = old.reindex(ids), ids.isin(new.index)
+            for name, cells in new.reindex(ids).items():
+                both[name] = cells.where(changed, both[name]) if name in both else cells
+            return both
+
+        cells, numbers = overlaid(self.cells, newer.cells).fillna(""), overlaid(self.numbers, newer.numbers)
+        added = self.added.reindex(ids, fill_value=events)
+        return replace(self, cells=cells, kinds=kinds, numbers=numbers, added=added)
+
+    def same_as(self, other: "Catalogue | None") -> bool:
+        return other is not None and self.cells.equals(other.cells)
+
+    def status(self, ids: pd.Index, times: Floats | None, events: int) -> Ints:
+        """UNDATED, LAUNCH or DORMANT for each of these items, which have no event in a log."""
+        added, lately = self.added[ids].to_numpy(), (1 - LATELY) * events
+        status = np.full(len(ids), DORMANT if 0 < self.first_update < lately else UNDATED)
+        status[added > 0] = np.where(added[added > 0] >= lately, LAUNCH, DORMANT)
+        launch = [name for name, kind in self.kinds.items() if kind == "launch date"]
+        if launch and times is not None and (since := as_seconds(float(np.quantile(times, 1 - LATELY)))):
+            dates = self.numbers.loc[ids, launch[0]].to_numpy()
+            status[dates >= since] = LAUNCH
+            # A shop may begin to stock what came out long ago.
+            status[(dates < since) & (added == 0)] = DORMANT
+        return status
+
+
+def as_seconds(time: float) -> float | None:
+    """A Unix time in seconds or a finer unit, as seconds. None for a number that cannot be one."""
+    return next((time / unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 < time / unit < 5e9), None)
