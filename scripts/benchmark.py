@@ -11,6 +11,7 @@ BENCHMARKS = {
     "visitors": "Lists for users that training never saw",
     "scale": "Time and memory from a large CSV to an export",
     "serving": "The latency and size of exports",
+    "retrieval": "Two-stage ranking of a large catalogue, against exact ranking",
     "updates": "Weekly updates against a retrain",
 }
 

@@ -14,6 +14,7 @@ LAYERS = [
     {"data"},
     {"reading", "evaluation", "runs", "networks", "counting"},
     {"sampling", "scoring"},
+    {"retrieval"},
     {"training", "serving"},
     {"models"},
     {"api"},

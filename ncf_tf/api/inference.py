@@ -22,6 +22,7 @@ from ncf_tf.serving.embeddings import Embeddings
 from ncf_tf.serving.publish import publish
 from ncf_tf.serving.ranker import Ranker
 from ncf_tf.serving.reasons import reasons
+from ncf_tf.serving.two_stage import fastest
 from ncf_tf.training.loop import Record
 from ncf_tf.training.settings import Training
 
@@ -39,6 +40,7 @@ class Inference:
     rules = Rules()
     """Saved with the run, and obeyed by every list. `set_rules` changes them."""
     forgotten = Forgotten()
+    _two_stage: tuple[Ranker, Ranker] | None = None
     _fitted: Fitted | None = None
     _rankers: Mapping[tuple[str, ...], Ranker] = {}
 
@@ -50,7 +52,7 @@ class Inference:
 
     @fitted.setter
     def fitted(self, fitted: Fitted) -> None:
-        self._fitted, self._rankers = fitted, {}
+        self._fitted, self._rankers, self._two_stage = fitted, {}, None
 
     @property
     def interactions(self) -> Interactions:
@@ -92,6 +94,15 @@ class Inference:
             known = {(): known[()], **dict(list(known.items())[-3:]), key: known[()].under(*rules)}
         self._rankers = known
         return known[key]
+
+    def ranker_for_many(self, where: Where | None = None, max_per: Mapping[str, int] | None = None) -> Ranker:
+        """For an export or for all users, where it may pay to build an index."""
+        ranker = self._ranker(where, max_per)
+        if self.training.exact:
+            return ranker
+        if self._two_stage is None or self._two_stage[0] is not ranker:
+            self._two_stage = ranker, fastest(ranker)
+        return self._two_stage[1]
 
     def set_rules(
         self,
@@ -174,7 +185,7 @@ class Inference:
         Example:
             >>> everyone = pandas.concat(model.recommend_all(k=20, deny_pairs="last_week.csv"))
         """
-        ranker, users = self._ranker(where, max_per), self.interactions.user_ids.tolist()
+        ranker, users = self.ranker_for_many(where, max_per), self.interactions.user_ids.tolist()
         return self._lists(ranker, users, k, [], allow, deny, deny_pairs, titles)
 
     def _lists(
@@ -274,4 +285,4 @@ class Inference:
             >>> model.export("saved_models/shop", keep=5)
         """
         candidate = Candidate.of(self.model.name, self.interactions, self.scores, self.metadata)
-        return publish(self.ranker, self.interactions, Path(base), candidate, keep, force)
+        return publish(self.ranker_for_many, Path(base), candidate, keep, force)

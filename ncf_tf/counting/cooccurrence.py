@@ -12,6 +12,7 @@ from ncf_tf.data.histories import Histories
 
 MOST_PAIRS = 600_000_000
 MOST_NEIGHBOURS = 640
+MOST_DENSE_ITEMS, DENSE_ADVANTAGE = 8_000, 800
 SHRINKAGE = 10
 """Without it, two items that share their only user would be perfect neighbours."""
 
@@ -45,6 +46,8 @@ def countable(histories: Histories) -> sparse.csr_array:
 
 def gram(matrix: sparse.csr_array) -> Floats:
     """[items, items]: how many users have both items."""
+    if _is_dense(matrix):
+        return _dense_gram(matrix, np.ones(matrix.shape[0], np.float32))
     whole = np.empty((matrix.shape[1],) * 2, np.float32)
     for start, block in _products(matrix.T.tocsr(), matrix):
         block.toarray(out=whole[start : start + block.shape[0]])
@@ -58,14 +61,33 @@ def nearest_neighbours(matrix: sparse.csr_array, most: int = MOST_NEIGHBOURS) ->
     """
     by_item, n_items = matrix.T.tocsr(), matrix.shape[1]
     by_item.data = np.diff(matrix.indptr).astype(np.float32)[by_item.indices] ** -0.5
-    by_item.data /= by_item.data.mean()
-    norms = np.sqrt(by_item.sum(1))
+    mean = by_item.data.mean()
+    by_item.data /= mean
+    norms, blocks = np.sqrt(by_item.sum(1)), (block for _, block in _products(by_item, matrix))
+    if _is_dense(matrix):
+        whole = _dense_gram(matrix, np.maximum(np.diff(matrix.indptr), 1).astype(np.float32) ** -0.5 / mean)
+        blocks = (sparse.csr_array(part) for part in np.array_split(whole, n_items // 256 + 1))
     return largest(
-        (block for _, block in _products(by_item, matrix)),
+        blocks,
         n_items,
         row_width(most, n_items),
         lambda item, others, shared: shared / (norms[item] * norms[others] + SHRINKAGE),
     )
+
+
+def _is_dense(matrix: sparse.csr_array) -> bool:
+    """Whether multiplying all the zeros too is quicker than passing them over."""
+    users, items = matrix.shape
+    pairs = (np.diff(matrix.indptr).astype(float) ** 2).sum()
+    return bool(items <= MOST_DENSE_ITEMS and (users + 2000) * items**2 < DENSE_ADVANTAGE * pairs)
+
+
+def _dense_gram(matrix: sparse.csr_array, weights: Floats) -> Floats:
+    whole = np.zeros((matrix.shape[1],) * 2, np.float32)
+    for start in range(0, matrix.shape[0], 4096):
+        part = matrix[start : start + 4096].toarray() * np.sqrt(weights[start : start + 4096, None])
+        whole += part.T @ part
+    return whole
 
 
 def _products(by_item: sparse.csr_array, by_user: sparse.csr_array) -> Iterator[tuple[int, sparse.csr_array]]:

@@ -50,10 +50,14 @@ class Assessment:
         seed: int,
         allow_repeats: bool,
         sampled: bool,
+        slow: bool = False,
     ) -> None:
+        """`slow` says that a model will take long over each score, so that fewer are affordable."""
         if not baselines:
             raise SettingsError("An assessment needs at least one baseline.")
-        max_users = min(_MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // len(train.all_item_ids)))
+        max_users = min(
+            _MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // (4 if slow else 1) // len(train.all_item_ids))
+        )
         self._holdout = Holdout.build(
             train, test, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
         )

@@ -61,6 +61,12 @@ class Holdout:
             self.users[rows], targets, np.diff(targets.indptr), self.seen[rows, n:], None, {}, len(rows)
         )
 
+    def sample(self, users: int) -> "Holdout":
+        """At most this many of the users, always the same ones."""
+        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:users])
+        parts = {name: getattr(self, name) for name in ("users", "targets", "n_targets", "seen", "negatives")}
+        return replace(self, **{name: part[rows] for name, part in parts.items() if part is not None})
+
     def with_negatives(self, count: int) -> "Holdout":
         """The same, with this many rivals for each user drawn from what a full ranking would hold."""
         return replace(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats, Ints, row_entries
+from ncf_tf.common.arrays import Floats, Ints, best_columns, row_entries
 from ncf_tf.common.errors import SettingsError, TrainingError
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.metrics import Ranking, measure
@@ -75,7 +75,7 @@ def rank_all(scorer: Scorer, holdout: Holdout, k: Cutoffs) -> tuple[dict[str, Ra
             items = sampled.candidates(rows)
             sampled.add_sampled(rows, items, np.take_along_axis(scores, items, axis=1))
         _hide_seen(scores, holdout, rows)
-        top = np.argpartition(scores, -min(first, holdout.n_items), axis=1)[:, -first:]
+        top = best_columns(scores, first)
         eligible = np.take_along_axis(scores, top, axis=1) > -np.inf
         listed += np.bincount(top[eligible], minlength=holdout.n_items)
         full.add_full(rows, scores)
@@ -119,10 +119,10 @@ class _Tally:
 
     def _add(self, rows: Ints, target_scores: Floats, rivals: Floats) -> None:
         # Only the k best rivals can decide whether a target is in the top k, so nothing is sorted in full.
-        rivals.partition(-min(self.k, rivals.shape[1]), axis=1)
+        rivals = np.take_along_axis(rivals, best_columns(rivals, self.k), 1)
         places, entries = row_entries(self.holdout.targets.indptr, rows)
         target_scores = target_scores[np.lexsort((-target_scores, places))]
-        rivals_ahead = (rivals[places, -self.k :] >= target_scores[:, None]).sum(axis=1)
+        rivals_ahead = (rivals[places] >= target_scores[:, None]).sum(axis=1)
         targets_ahead = entries - self.holdout.targets.indptr[rows][places]
         self.ranks[entries] = rivals_ahead + targets_ahead
 
@@ -149,7 +149,7 @@ def _hide_seen(scores: Floats, holdout: Holdout, rows: Ints) -> None:
 
 
 def _finite(scores: Floats) -> Floats:
-    if not np.isfinite(scores).all():
+    if scores.size and not np.isfinite([scores.min(), scores.max()]).all():
         raise TrainingError(
             "The model gave a score that is not a finite number, so its ranking means nothing. "
             "Train it again with a lower --learning-rate."

@@ -1,6 +1,7 @@
 """The rows on which models choose their epochs and settings."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from ncf_tf import data
@@ -10,7 +11,7 @@ from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.ranking import PairScorer, Scorer, as_pair_scorer, rank_full, rank_sampled
 
-_MOST_USERS = 10_000
+_MOST_USERS, _MOST_TUNING_USERS = 10_000, 4_000
 _FEWEST_USERS = 1_000
 _MOST_SCORES = 200_000_000
 
@@ -92,7 +93,16 @@ class ValidationSplit:
         """What counted models choose their settings by."""
         if self.tunes_on_negatives:
             return self.metrics(scorer, as_pair_scorer(scorer), k)[f"ndcg@{k}"]
-        return self.full_ndcg(scorer, k)
+        return rank_full(scorer, self._for_tuning, k).means()[f"ndcg@{k}"]
+
+    @cached_property
+    def _for_tuning(self) -> Holdout:
+        """Dozens of settings are tried, and a few thousand users tell them apart."""
+        holdout = self.with_cold or self.holdout
+        assert holdout is not None
+        return holdout.sample(
+            min(_MOST_TUNING_USERS, max(_FEWEST_USERS, _MOST_SCORES // 4 // holdout.n_items))
+        )
 
     def metrics(self, scorer: Scorer, pair_scorer: PairScorer, k: int) -> dict[str, float]:
         """HR@k and NDCG@k: among the holdout's negatives if it has any, or else among all items."""

@@ -14,6 +14,7 @@ from ncf_tf.evaluation import Assessment, Holdout
 from ncf_tf.evaluation.validation import ValidationSplit, most_validation_users, papers_protocol
 from ncf_tf.jobs.search import Search, check_trials
 from ncf_tf.models.baselines import baselines_named, fit_baselines
+from ncf_tf.models.neural import MANY_ITEMS
 from ncf_tf.serving.admission import credentials
 from ncf_tf.training.loop import Session
 
@@ -58,7 +59,8 @@ def experiment(
         candidate.model.check(rows, candidate.training)
     # On the baselines' own split, a counted model or a blend's member finds its settings already tried.
     splits = {seed: ValidationSplit.from_log(rows, seed, repeats)}
-    assessment = None if test is None else _baselines(rows, splits[seed], test, repeats, plan)
+    slow = len(rows.item_ids) > MANY_ITEMS and any(each.model.has_wide_head for each in candidates.values())
+    assessment = None if test is None else _baselines(rows, splits[seed], test, repeats, plan, slow)
     once = partial(_train_and_test, candidates, rows, splits, repeats, assessment, plan, sessions)
     best, metrics = once(seed)
     others = [once(other).metrics for other in more_seeds]
@@ -71,12 +73,12 @@ def experiment(
 
 
 def _baselines(
-    rows: Interactions, split: ValidationSplit, test: Interactions, repeats: bool, plan: Plan
+    rows: Interactions, split: ValidationSplit, test: Interactions, repeats: bool, plan: Plan, slow: bool
 ) -> Assessment:
     common: dict[str, Any] = {"seed": plan.seeds[0], "allow_repeats": repeats}
     logger.info("Fitting baselines")
     baselines = fit_baselines(rows, names=plan.baselines, k=plan.k[0], split=split, **common)
-    return Assessment(rows, test, baselines, k=plan.k, sampled=papers_protocol(rows), **common)
+    return Assessment(rows, test, baselines, k=plan.k, sampled=papers_protocol(rows), slow=slow, **common)
 
 
 def _train_and_test(

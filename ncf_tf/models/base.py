@@ -113,6 +113,11 @@ class Model(Settings):
         return 0
 
     @property
+    def has_wide_head(self) -> bool:
+        """Whether it runs hidden layers for every user-item pair, which makes a full ranking slow."""
+        return False
+
+    @property
     def training_defaults(self) -> Mapping[str, Any]:
         """Where this model departs from the general training defaults."""
         return {}

@@ -97,5 +97,4 @@ class HistoryMF(NeuralModel):
         return NextItems
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
-        logits = forward(graph, batch) / self.temperature
-        return losses.softmax_cross_entropy(logits, batch["offset"], batch["target"])
+        return losses.softmax_cross_entropy(forward(graph, batch), self.temperature, batch)

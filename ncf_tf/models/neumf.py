@@ -26,7 +26,8 @@ class NeuMF(TowerModel):
     The graph takes `user` [B] and `item` [B, G], and gives logits [B, G].
 
     Args:
-        factors: The width of p and q, and of the MLP's last hidden layer.
+        factors: The width of p and q, and of the MLP's last hidden layer. If it is not given, they are
+            32 and 16: a wider MLP takes four times as long, and adds nothing to the fusion.
         gmf_factors: Another width for p and q.
         learn_h: Whether GMF's part of h is learned, as in the paper.
         alpha: GMF's share when pre-trained halves are fused. None chooses it on validation.
@@ -46,10 +47,16 @@ class NeuMF(TowerModel):
         "finetune_epochs": 2,
     }
 
+    factors: int = Field(default=16, ge=1, le=1024)
     gmf_factors: int | None = Field(default=None, ge=1, le=1024)
     learn_h: bool = False
     alpha: float | None = Field(default=None, ge=0, le=1)
     shared_embeddings: bool = False
+
+    def model_post_init(self, context: Any) -> None:
+        if not self.model_fields_set & {"factors", "gmf_factors"}:
+            # It stays unset, so that a preset can still decide it.
+            vars(self)["gmf_factors"] = 32
 
     def build(self, users: int, items: int) -> keras.Model:
         user = keras.Input((), dtype="int32", name="user")

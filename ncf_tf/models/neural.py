@@ -94,12 +94,16 @@ class NeuralModel(Model):
     def fit(self, split: ValidationSplit, context: Context) -> "FittedNetwork":
         return self.from_scratch(self.affordable(split), context)
 
+    @property
+    def has_wide_head(self) -> bool:
+        return Towers(Network(self.build, 1, 1, 0).graph).pair_width > WIDE_HEAD
+
     def affordable(self, split: ValidationSplit) -> ValidationSplit:
         """The same split, with sampled negatives if this model would take too long to rank every item."""
         holdout = split.holdout
         if holdout is None or holdout.negatives is not None or holdout.n_items <= MANY_ITEMS:
             return split
-        if Towers(Network(self.build, 1, 1, 0).graph).pair_width <= WIDE_HEAD:
+        if not self.has_wide_head:
             return split
         return replace(split, holdout=holdout.with_negatives(VALIDATION_NEGATIVES))
 

@@ -56,7 +56,7 @@ class DMF(PaperDMF):
     def data_loss(self, cosines: tf.Tensor, batch: Batch) -> tf.Tensor:
         if self.loss != "softmax":
             return super().data_loss(cosines, batch)
-        return losses.softmax_cross_entropy(cosines / self.temperature, batch["offset"], batch["target"])
+        return losses.softmax_cross_entropy(cosines, self.temperature, batch)
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         return (1 + scores) / 2 if self.loss == "softmax" else super().prediction(scores)

@@ -1,5 +1,8 @@
 """Losses, each summed over a batch. In a batch of pairs, column 0 holds the observed item."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 import tensorflow as tf
 
 
@@ -14,10 +17,26 @@ def bpr(logits: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(weight[:, 1:] * tf.nn.softplus(logits[:, 1:] - logits[:, :1]))
 
 
-@tf.function(jit_compile=True)
-def softmax_cross_entropy(logits: tf.Tensor, offset: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
-    """-Σ target * log softmax(logits + offset), over users [B] and candidates [C].
+def softmax_cross_entropy(scores: tf.Tensor, temperature: float, batch: Mapping[str, Any]) -> tf.Tensor:
+    """-Σ target * log softmax(scores / temperature + correction + offset), over users and candidates [B, C].
 
-    `offset` takes items out of a user's softmax, and corrects for the chance that one was sampled.
+    `correction` [C] is for the chance that a candidate was sampled, and the sparse `offset` takes items out
+    of a user's softmax. A user's sparse `target` adds up to their `weight`.
     """
-    return -tf.reduce_sum(target * tf.nn.log_softmax(logits + offset))
+    offset, target = batch["offset"], batch["target"]
+
+    # The gradient is softmax - target. Left to TensorFlow, it would take several more passes over [B, C].
+    @tf.custom_gradient
+    def loss(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        logits = scores * (1 / temperature) + batch["correction"]
+        chances = tf.nn.softmax(tf.sparse.add(logits, offset))
+        total = -tf.reduce_sum(target.values * tf.math.log(tf.gather_nd(chances, target.indices) + 1e-37))
+
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            scale = upstream / temperature
+            expected = chances * (scale * batch["weight"][:, None])
+            return tf.sparse.add(expected, target.with_values(-scale * target.values))
+
+        return total, gradient
+
+    return loss(scores)

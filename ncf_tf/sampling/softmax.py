@@ -26,10 +26,10 @@ FEWEST_STEPS = 40
 
 
 class SoftmaxBatches(Sampler):
-    """Batches of sparse `history` rows, candidates `item` [1, C], and `target` and `offset` [B, C].
+    """Batches of sparse `history` rows, candidates `item` [1, C], and what `softmax_cross_entropy` reads.
 
     A small catalogue is the candidate set itself. Of a large one, a step takes its users' targets and a
-    uniform sample. Other users' candidates get an offset of -log(their chance to be there), so that the
+    uniform sample. Other users' candidates get a correction of -log(their chance to be there), so that the
     softmax estimates the one over all items.
     """
 
@@ -67,7 +67,7 @@ class SoftmaxBatches(Sampler):
 
     def batches(self, shard: Shard) -> tf.data.Dataset:
         rows, candidates = len(shard.places(self.batch_size)), self._candidates
-        sparse = {"history": self._histories.n_items, "target": candidates, "own": candidates}
+        sparse = {"history": self._histories.n_items, "target": candidates, "offset": candidates}
         if self._audiences:
             sparse["audience"] = self._histories.n_users
         dense = {
@@ -81,10 +81,6 @@ class SoftmaxBatches(Sampler):
         def batch(step: tf.Tensor) -> dict[str, Any]:
             arguments = [self._seed.read_value(), step]
             made = from_numpy(partial(self._draw, shard=shard), arguments, sparse=sparse, dense=dense)
-            own, target = made.pop("own"), made["target"]
-            offset = tf.tile(made.pop("correction")[None], [rows, 1])
-            made["offset"] = tf.tensor_scatter_nd_update(offset, own.indices, own.values)
-            made["target"] = tf.scatter_nd(target.indices, target.values, [rows, candidates])
             made |= history_inputs(made["history"], made.pop("ages"), made.pop("counts"))
             return made | {"user_slot": tf.range(rows), "item_slot": tf.range(candidates)[None]}
 
@@ -135,7 +131,9 @@ class SoftmaxBatches(Sampler):
             "item": candidates[None].astype(np.int32),
             "correction": correction.astype(np.float32),
             "target": as_candidates((targets, shares)),
-            "own": as_candidates((owned, EXCLUDED), (left_out, EXCLUDED), (targets, 0.0)),
+            "offset": as_candidates(
+                (owned, EXCLUDED), (left_out, EXCLUDED), (targets, -correction[slots[targets.items]])
+            ),
             "weight": (totals[places] > 0).astype(np.float32),
         }
 

@@ -164,6 +164,9 @@ class CompressedRows:
         self._starts = frozen(np.concatenate([[0], indptr]), tf.int32)
         self._columns = frozen(columns, tf.int32)
 
+    def lengths(self, rows: tf.Tensor) -> tf.Tensor:
+        return rows_of(self._starts, rows + 2) - rows_of(self._starts, rows + 1)
+
     def of(self, rows: tf.Tensor) -> tuple[Lists, tf.Tensor]:
         """These rows' columns, and where each is stored."""
         starts, ends = rows_of(self._starts, rows + 1), rows_of(self._starts, rows + 2)

@@ -11,6 +11,7 @@ from ncf_tf.common.arrays import Floats
 from ncf_tf.counting.trends import recent_users
 from ncf_tf.data import Histories
 from ncf_tf.scoring.base import DotProduct, Scorer, Users, frozen, rows_of
+from ncf_tf.scoring.pairs import keys_of, look_up
 
 PROPOSALS = 50
 """From each member."""
@@ -55,25 +56,32 @@ class Proposer:
         items = tf.reshape(tf.math.top_k(eligible, each).indices, [-1, width])
 
         z = (tf.gather(scores, items, axis=2, batch_dims=1) - mean) * scale
-        features = [
-            tf.transpose(tf.asinh(z), [0, 2, 1]),
-            rows_of(self._popularity, items),
-            tf.tile(tf.math.log1p(users.lengths)[:, None, None], [1, width, 1]),
-            *([_habits(users, items)] if self.allow_repeats else []),
-        ]
         consensus = tf.matmul(scale, scores, transpose_a=True) - tf.reduce_sum(mean * scale, 1, keepdims=True)
-        return Candidates(items, tf.concat(features, 2), consensus[:, 0])
+        return Candidates(items, self.features(users, items, tf.transpose(z, [0, 2, 1])), consensus[:, 0])
+
+    def features(self, users: Users, items: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
+        """[B, C, F], from the candidates [B, C] and their z-scores [B, C, members]."""
+        lengths = tf.tile(tf.math.log1p(users.lengths)[:, None, None], [1, tf.shape(items)[1], 1])
+        habits = [_habits(users, items, self.n_items)] if self.allow_repeats else []
+        return tf.concat([tf.asinh(z), rows_of(self._popularity, items), lengths, *habits], 2)
+
+
+def below(consensus: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Scores in the order of `consensus` that are at least 1 below all of a row's `logits`."""
+    top = tf.maximum(tf.reduce_max(consensus, 1, keepdims=True), 1e-6)
+    return consensus / top + (tf.reduce_min(logits, 1, keepdims=True) - 2)
 
 
 def _dense(history: tf.SparseTensor, values: tf.Tensor) -> tf.Tensor:
     return tf.scatter_nd(history.indices, values, history.dense_shape)
 
 
-def _habits(users: Users, items: tf.Tensor) -> tf.Tensor:
+def _habits(users: Users, items: tf.Tensor, n_items: int) -> tf.Tensor:
     """[B, C, 4]: whether, how often and how long ago the user took each item."""
-    counts, ages = _dense(users.history, users.count.values), _dense(users.history, users.age.values + 1)
-    count, age = tf.gather(counts, items, batch_dims=1), tf.gather(ages, items, batch_dims=1)
-    most = tf.maximum(tf.reduce_max(counts, 1, keepdims=True), 1)
+    keys, values = keys_of(users.history.indices, n_items), (users.count.values, users.age.values + 1)
+    count, age = (tf.nn.relu(look_up(keys, each, items, n_items)) for each in values)
+    most = tf.math.unsorted_segment_max(users.count.values, users.history.indices[:, 0], tf.size(users.rows))
+    most = tf.maximum(most, 1)[:, None]
     return tf.stack([tf.sign(count), tf.math.log1p(count), count / most, tf.math.log1p(age)], 2)
 
 
@@ -81,22 +89,24 @@ class BlendScorer(Scorer):
     """A candidate's score is the head's logit. All other items follow, in the order of the consensus."""
 
     def __init__(self, proposer: Proposer, head: keras.Model) -> None:
-        self._proposer, self.head, members = proposer, head, proposer.members
+        self.proposer, self.head, members = proposer, head, proposer.members
         self._first, self.n_items = members[0], proposer.n_items
         habits = ["age", "count"] * proposer.allow_repeats
         self.reads = frozenset(habits).union(*(member.reads for member in members))
         self.explains = any(member.explains for member in members)
         self.serves_visitors = all(member.serves_visitors for member in members)
 
+    @property
+    def row_cost(self) -> int:
+        return len(self.proposer.members) * (self.n_items + 8 * PROPOSALS)
+
     def query(self, users: Users) -> Candidates:
-        return self._proposer(users)
+        return self.proposer(users)
 
     def scores(self, query: Candidates) -> tf.Tensor:
         items, features, consensus = query
         logits = self.head(features)
-        # The consensus is at most `top`, so every other item is at least 1 below every candidate.
-        top = tf.maximum(tf.reduce_max(consensus, 1, keepdims=True), 1e-6)
-        others = consensus / top + (tf.reduce_min(logits, 1, keepdims=True) - 2)
+        others = below(consensus, logits)
         rows = tf.broadcast_to(tf.range(tf.shape(items)[0])[:, None], tf.shape(items))
         return tf.tensor_scatter_nd_max(others, tf.stack([rows, items], 2), logits)
 

@@ -81,7 +81,7 @@ class ColdItemScorer(Scorer):
     """
 
     def __init__(self, warm: Scorer, interactions: Interactions, head: ColdHead) -> None:
-        self.warm, self._head, self.n_items = warm, head, len(interactions.all_item_ids)
+        self.warm, self.head, self.n_items = warm, head, len(interactions.all_item_ids)
         self.reads, self.explains = warm.reads | {"age"}, warm.explains
         self.serves_visitors = warm.serves_visitors
         self._clues = interactions.features and Clues(interactions)
@@ -109,13 +109,13 @@ class ColdItemScorer(Scorer):
         if self._clues:
             favourites = tf.math.top_k(warm, min(FAVOURITES, n_warm)).indices
             clues = self._clues(query.users, favourites, query.has_warm_items)
-            logits += sum(weight * clue for weight, clue in zip(self._head.weights, clues, strict=True))
+            logits += sum(weight * clue for weight, clue in zip(self.head.weights, clues, strict=True))
         logits += self._trust - tf.reduce_logsumexp(logits[:, :n_warm], 1, keepdims=True)
-        if self._head.offset is None:
+        if self.head.offset is None:
             logits = (1 + tf.nn.softsign(logits / 8)) / 2
             cold = logits[:, n_warm:] + (tf.reduce_min(warm, 1, keepdims=True) - 1)
         else:
-            logits += self._head.offset
+            logits += self.head.offset
             cold = logits[:, n_warm:]
         return tf.where(query.has_warm_items[:, None], tf.concat([warm, cold], 1), logits)
 

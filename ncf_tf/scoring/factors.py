@@ -35,6 +35,13 @@ class FactorScorer(Scorer):
     def scores(self, query: tf.Tensor) -> tf.Tensor:
         return tf.matmul(query, self._items, transpose_b=True)
 
+    def scores_of(self, query: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(rows_of(self._items, items) * query[:, None], 2)
+
+    @property
+    def pair_cost(self) -> int:
+        return int(self._items.shape[1])
+
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         return self._prediction(scores)
 

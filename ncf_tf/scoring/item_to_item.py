@@ -43,7 +43,7 @@ class ItemToItemScorer(Scorer):
         self._weights = weights
         boost = (np.maximum(popularity, 1) / popularity.mean()) ** (popularity_power or 0)
         self._boost = frozen(boost) if popularity_power else None
-        self._tie_break = frozen(popularity * (TIE_BREAK / popularity.max()))
+        self.tie_break = frozen(popularity * (TIE_BREAK / popularity.max()))
 
     def query(self, users: Users) -> tf.SparseTensor:
         values = users.count.values if self._by_count else tf.ones_like(users.history.values)
@@ -59,7 +59,24 @@ class ItemToItemScorer(Scorer):
             scores *= self._boost
         if self._own_weight:
             scores = tf.tensor_scatter_nd_add(scores, query.indices, self._own_weight * query.values)
-        return tf.ensure_shape(scores + self._tie_break, [None, self.n_items])
+        return tf.ensure_shape(scores + self.tie_break, [None, self.n_items])
+
+    @property
+    def votes_per_item(self) -> int:
+        return 1 + (self._weights.values.shape[1] if self._weights else 0)
+
+    def each_vote(self, query: tf.SparseTensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The rows, items and values that add up to `scores`, but for the tie-break."""
+        rows, own = query.indices[:, 0], tf.cast(query.indices[:, 1:], tf.int32)
+        items, votes = own, (self._own_weight or 0.0) * query.values[:, None]
+        if self._weights is not None:
+            values, *columns = (rows_of(table, own[:, 0]) for table in self._variables)
+            others = columns[0] if columns else tf.broadcast_to(tf.range(self.n_items), tf.shape(values))
+            values *= query.values[:, None] * (1 if self._boost is None else rows_of(self._boost, others))
+            items, votes = tf.concat([items, others], 1), tf.concat([votes, values], 1)
+        return tuple(
+            tf.reshape(x, [-1]) for x in (tf.broadcast_to(rows[:, None], tf.shape(items)), items, votes)
+        )
 
     def _votes(self, row: tf.SparseTensor) -> tf.Tensor:
         if self._weights is None:
@@ -83,7 +100,7 @@ class ItemToItemScorer(Scorer):
         size = tf.size(items, tf.int64)
         indices = tf.stack([tf.range(size), tf.cast(items, tf.int64)], 1)
         row = tf.SparseTensor(indices, tf.ones([size]), [size, self.n_items])
-        return tf.nn.softsign(self._votes(row) + self._tie_break)
+        return tf.nn.softsign(self._votes(row) + self.tie_break)
 
 
 def squashed(scores: tf.Tensor) -> tf.Tensor:

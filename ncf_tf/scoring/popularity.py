@@ -13,13 +13,13 @@ class PopularityScorer(Scorer):
     explains = False
 
     def __init__(self, shares: Floats) -> None:
-        self.n_items, self._shares = len(shares), frozen(shares)
+        self.n_items, self.shares = len(shares), frozen(shares)
 
     def query(self, users: Users) -> tf.Tensor:
         return users.rows
 
     def scores(self, query: tf.Tensor) -> tf.Tensor:
-        return tf.tile(self._shares[None], [tf.size(query), 1])
+        return tf.tile(self.shares[None], [tf.size(query), 1])
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         return scores

@@ -15,10 +15,16 @@ class Caps:
 
     def __init__(self, groups: Groups) -> None:
         self._groups, self._caps = frozen(groups.of_items, tf.int32), frozen(groups.caps, tf.int32)
+        self.n_groups = len(groups.caps)
         self.row_cost = groups.of_items.size + len(groups.caps)
 
-    def top_k(self, scores: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Scores [B, items] -> the best, and their items, [B, k]. Where none is left, the score is OUT."""
+    def top_k(
+        self, scores: tf.Tensor, k: tf.Tensor, columns: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Scores [B, items] -> the best, and their items, [B, k]. Where none is left, the score is OUT.
+
+        With `columns` [B, C], the scores are those items', and places among them are returned.
+        """
         size, n_items = tf.unstack(tf.shape(scores), 2)
         rows, length = tf.range(size), tf.minimum(SHORTLIST, n_items)
 
@@ -28,7 +34,10 @@ class Caps:
         def pick(
             done: tf.Tensor, short: tf.Tensor, items: tf.Tensor, room: tf.Tensor, *found: tf.TensorArray
         ) -> tuple:
-            groups, first = rows_of(self._groups, items), tf.argmax(short, 1, tf.int32)
+            groups, first = (
+                rows_of(self._groups, items if columns is None else tf.gather(columns, items, batch_dims=1)),
+                tf.argmax(short, 1, tf.int32),
+            )
             score, item, joined = (tf.gather(x, first, batch_dims=1) for x in (short, items, groups))
             places = tf.stack([tf.broadcast_to(rows[:, None], tf.shape(joined)), joined], 2)
             room = tf.tensor_scatter_nd_sub(room, places, tf.ones_like(joined))
@@ -48,7 +57,10 @@ class Caps:
 
             def what_is_left() -> tf.Tensor:
                 places = tf.stack([tf.broadcast_to(rows[:, None], tf.shape(items)), items], 2)
-                is_open = tf.reduce_min(tf.gather(room, self._groups.read_value(), axis=1), -1) > 0
+                if columns is None:
+                    is_open = tf.reduce_min(tf.gather(room, self._groups.read_value(), axis=1), -1) > 0
+                else:
+                    is_open = has_room(room, rows_of(self._groups, columns))
                 return tf.where(is_open, tf.tensor_scatter_nd_update(scores, places, short), OUT)
 
             left = tf.cond(done < k, what_is_left, lambda: scores)

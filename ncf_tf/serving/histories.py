@@ -16,6 +16,10 @@ class StoredHistories:
         columns = {"history": histories.strengths, "age": histories.ages, "count": histories.counts}
         self._columns = {n: frozen(v) for n, v in columns.items() if n in reads and v is not None}
 
+    def longest(self, rows: tf.Tensor) -> tf.Tensor:
+        """The most items that any of these users has."""
+        return tf.maximum(tf.reduce_max(self._liked.lengths(rows)), 0)
+
     def users(self, rows: tf.Tensor, request: Lists | None = None) -> Users:
         """Users with their stored items, followed by those of `request`, which come oldest first."""
         stored, entries = self._liked.of(rows)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,13 @@ Request = tuple[str, dict[str, tf.Tensor]]
 
 
 def publish(
-    ranker: Ranker, log: Interactions, base: Path, candidate: Candidate, keep: int | None, force: bool
+    make_ranker: Callable[[], Ranker], base: Path, candidate: Candidate, keep: int | None, force: bool
 ) -> Path:
     """Write beside the versions, check the result, and only then give it a number."""
     check_destination(base, keep)
     admit(ExportFolder(base), candidate, force)
-    requests = [request for request in _sample_requests(log) if request[0] in ranker.signatures]
+    ranker = make_ranker()
+    requests = [request for request in _sample_requests(ranker.log) if request[0] in ranker.signatures]
     with files.scratch(base) as folder:
         try:
             _write(ranker, requests, folder)
@@ -38,7 +40,7 @@ def publish(
         except tf.errors.OpError as error:
             raise RunError(f"Cannot write an export in {base}: {error.message.splitlines()[0]}") from error
         candidate.sketch.write(folder / SKETCH)
-        version = _claim(folder, base, candidate, force)
+        version = _claim(folder, base, candidate, force, ranker.search)
         _tidy(base, keep)
     return version
 
@@ -94,11 +96,16 @@ def _verify(ranker: Ranker, requests: list[Request], folder: Path) -> None:
                 )
 
 
-def _claim(folder: Path, base: Path, candidate: Candidate, force: bool) -> Path:
+def _claim(
+    folder: Path, base: Path, candidate: Candidate, force: bool, search: dict[str, float] | None
+) -> Path:
     """Renaming onto a folder that has files fails, so of two exports at once, one is judged again."""
     while True:
         now = ExportFolder(base)
-        marker, version = {"format": EXPORT_FORMAT, **admit(now, candidate, force)}, now.next
+        marker, version = (
+            {"format": EXPORT_FORMAT, "two_stage": search, **admit(now, candidate, force)},
+            now.next,
+        )
         (folder / MARKER).write_text(json.dumps(marker), encoding="utf-8")
         files.flush(folder)
         try:

@@ -42,7 +42,7 @@ class Ranker:
         self, scorer: Scorer, log: Interactions, allow_repeats: bool, half_life: float | None
     ) -> None:
         """`half_life` is that of the popularity which users with no history get."""
-        self.scorer, self.n_items, self._allow_repeats, self._log = scorer, scorer.n_items, allow_repeats, log
+        self.scorer, self.n_items, self.allow_repeats, self.log = scorer, scorer.n_items, allow_repeats, log
         self._users, self._items = Vocabulary(log.user_ids), Vocabulary(log.all_item_ids)
         self._item_ids = frozen(np.append(log.all_item_ids.to_numpy(object), ""), tf.string)
         self._filters = Filters(self._items, tags(log))
@@ -55,6 +55,11 @@ class Ranker:
         self._together = None if (found := baskets(log)) is None else BoughtTogether(found, self.n_items)
         self._obey(Rules())
 
+    @property
+    def search(self) -> dict[str, float] | None:
+        """How its first stage was set, if it has two."""
+        return None
+
     def under(self, *rules: Rules) -> "Ranker":
         """A ranker that shares this one's state, and obeys all of these rules."""
         other = copy.copy(self)
@@ -63,12 +68,15 @@ class Ranker:
         return other
 
     def _obey(self, *rules: Rules) -> None:
-        eligible = np.all([each.eligible(self._log) for each in rules], 0)
+        eligible = np.all([each.eligible(self.log) for each in rules], 0)
         self._eligible = None if eligible.all() else frozen(eligible, tf.bool)
         caps = sorted((pair for each in rules for pair in each.max_per.items()), key=lambda pair: -pair[1])
-        groups = Rules(max_per=dict(caps)).groups(self._log)
+        groups = Rules(max_per=dict(caps)).groups(self.log)
         self._caps = groups and Caps(groups)
         self._cost = self.scorer.row_cost + self._history_cost + (self._caps.row_cost if self._caps else 0)
+        self._sign()
+
+    def _sign(self) -> None:
         self.signatures: dict[str, tf.types.experimental.PolymorphicFunction] = {
             name: tf.function(
                 getattr(self, f"_{name}"),
@@ -167,16 +175,28 @@ class Ranker:
     ) -> Reply:
         personal = self._personal(users)
         scores = tf.where(personal[:, None], self.scorer.scores(self.scorer.query(users)), self._popularity)
-        if not self._allow_repeats:
-            scores = _without(scores, users.history.indices)
-        if self._disliked:
-            scores = _without(scores, self._disliked.of(users.rows)[0].pairs)
+        return self._listed(users, filtered(_without(scores, self._unwanted(users))), k, width)
+
+    def _unwanted(self, users: Users) -> tf.Tensor:
+        """[P, 2]: the rows and items that the users have already, or dislike."""
+        seen = tf.cast(users.history.indices[: 0 if self.allow_repeats else None], tf.int32)
+        return tf.concat([seen, self._disliked.of(users.rows)[0].pairs], 0) if self._disliked else seen
+
+    def _listed(
+        self,
+        users: Users,
+        scores: tf.Tensor,
+        k: tf.Tensor,
+        width: tf.Tensor | int,
+        columns: tf.Tensor | None = None,
+    ) -> Reply:
+        personal = self._personal(users)
 
         def shown(best: tf.Tensor) -> tf.Tensor:
             return tf.where(personal[:, None], self.scorer.prediction(best), best)
 
         source = tf.where(personal, tf.where(users.rows >= 0, "model", "history"), "popular")
-        return self._top(filtered(scores), k, width, shown) | {"source": source}
+        return self._top(scores, k, width, shown, columns) | {"source": source}
 
     def _filtered(
         self, allow: Filter, deny: Filter, start: tf.Tensor, stop: tf.Tensor, scores: tf.Tensor
@@ -200,12 +220,25 @@ class Ranker:
         return checked(rows, values <= limit, f"Rows times k is over {limit:,}. Send fewer rows at a time.")
 
     def _top(
-        self, scores: tf.Tensor, k: tf.Tensor, width: tf.Tensor | int, shown: Callable[[tf.Tensor], tf.Tensor]
+        self,
+        scores: tf.Tensor,
+        k: tf.Tensor,
+        width: tf.Tensor | int,
+        shown: Callable[[tf.Tensor], tf.Tensor],
+        columns: tf.Tensor | None = None,
     ) -> Reply:
-        """The best k of each row that are not OUT and that the rules allow, then padding."""
+        """The best k of each row that are not OUT and that the rules allow, then padding.
+
+        The scores are of all items, or else of `columns` [B, C].
+        """
         if self._eligible is not None:
-            scores = tf.where(self._eligible, scores, OUT)
-        best, items = (self._caps or tf.math).top_k(scores, tf.minimum(width, self.n_items))
+            scores = tf.where(
+                self._eligible if columns is None else rows_of(self._eligible, columns), scores, OUT
+            )
+        most = tf.minimum(width, tf.shape(scores)[1])
+        best, items = self._caps.top_k(scores, most, columns) if self._caps else tf.math.top_k(scores, most)
+        if columns is not None:
+            items = tf.gather(columns, items, batch_dims=1)
         filled = (best > OUT) & (tf.range(tf.shape(best)[1]) < k[:, None])
         padding = [[0, 0], [0, width - tf.shape(best)[1]]]
         items = tf.pad(tf.where(filled, items, self.n_items), padding, constant_values=self.n_items)

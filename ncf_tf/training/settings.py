@@ -40,3 +40,5 @@ class Training(Settings):
     """Whether Adam goes over whole tables or a step's rows. `auto` takes rows for large tables."""
     k: int = Field(default=10, ge=1, le=1000)
     allow_repeats: bool = False
+    exact: bool = False
+    """Whether exports and lists for all users score every item, even of a large catalogue."""

@@ -28,6 +28,8 @@ class Source(NamedTuple):
     items: str | None = None
     seeds: int = 3
     """One, where a fit takes over three minutes."""
+    two_stages: bool = False
+    """Whether to try two-stage ranking too, though the catalogue is too small for it to pay."""
 
 
 SOURCES = {
@@ -38,10 +40,12 @@ SOURCES = {
     "Grocery": Source("logs/grocery.csv.gz"),
     "Grocery with its catalogue": Source("logs/grocery.csv.gz", items="logs/grocery.items.csv.gz"),
     "Grocery with repeats": Source("logs/grocery.csv.gz", repeats=True),
-    "Beauty": Source("logs/beauty.csv.gz"),
+    "Beauty": Source("logs/beauty.csv.gz", two_stages=True),
     "Beauty with its catalogue": Source("logs/beauty.csv.gz", items="logs/beauty.items.csv.gz"),
     "MovieLens-1M": Source("ncf/ml-1m", seeds=1),
-    "Gowalla": Source("logs/gowalla.train.csv.gz", "logs/gowalla.test.csv.gz", k=20, seeds=1),
+    "Gowalla": Source(
+        "logs/gowalla.train.csv.gz", "logs/gowalla.test.csv.gz", k=20, seeds=1, two_stages=True
+    ),
 }
 PAPERS_DATA = ("MovieLens-100K", "Online Retail", "AMusic", "Beauty", "MovieLens-1M")
 RUNS = [
@@ -72,7 +76,7 @@ def _split(folder: Path, source: Source) -> tuple[ncf_tf.Interactions, Holdout]:
 
 
 def _fit(
-    train: ncf_tf.Interactions, source: Source, what: str, seed: int, checkpoints: Path
+    train: ncf_tf.Interactions, holdout: Holdout, source: Source, what: str, seed: int, checkpoints: Path
 ) -> Iterator[tuple[str, Scorer, Result]]:
     """Yield names, scorers and what else is known. A fused model's halves follow it: it has trained them."""
     from ncf_tf.models import model_named
@@ -95,7 +99,13 @@ def _fit(
         files.discard(checkpoints)
     model, session = model_named(name), Session(checkpoints=Checkpoints(checkpoints))
     whole = ncf_tf.Recommender(model, updates=updates or "auto", **common).fit(train, seed, session)
-    yield what, whole.scores, {"seconds": time.process_time() - started, **whole.fitted.findings}
+    about = {"seconds": time.process_time() - started, **whole.fitted.findings}
+    if source.two_stages and name in ("history", "blend") and not seed:
+        from benchmarks.retrieval import quality
+        from ncf_tf.serving.two_stage import fastest
+
+        about["two stages"] = quality(whole.ranker, fastest(whole.ranker, 1), holdout.sample(4000))
+    yield what, whole.scores, about
     for part in getattr(model, "halves", ()):
         yield f"{name}'s {part.name}", ncf_tf.Recommender(part, **common).fit(train, seed, session).scores, {}
 
@@ -108,7 +118,7 @@ def _results(folder: Path, out: Path, name: str, what: str, seed: int) -> dict[s
         before = _results(folder, out, name, first, seed)[first]["seconds"] if first != what else 0
         train, holdout = _split(folder, source)
         results: dict[str, Result] = {}
-        for label, scorer, about in _fit(train, source, what, seed, out / f"{name},{first},{seed}"):
+        for label, scorer, about in _fit(train, holdout, source, what, seed, out / f"{name},{first},{seed}"):
             rankings, _ = rank_all(scorer, holdout, source.k)
             results[label] = about | {protocol: ranking.means() for protocol, ranking in rankings.items()}
             results[label]["ndcg"] = rankings["full"].per_user[f"ndcg@{source.k}"].tolist()
@@ -143,9 +153,11 @@ def _table(source: Source, found: dict[str, list[Result]], baselines: dict[str, 
     names = {"hr": "HR", "recall": "Recall", "ndcg": "NDCG"}
     head = [f"{protocol.title()} {names[metric]}@{source.k}" for protocol, metric in columns]
     cost = baselines[best]["all"]
+    extras = [f"{n}, {key}: {r[0][key]}" for n, r in found.items() for key in ("two stages",) if key in r[0]]
     return (
         table(["", *head, f"Full NDCG less {best}'s", "Verdict for each seed", "CPU time to fit"], rows)
         + f"\n\nBaselines: {cost['seconds']:.0f} s in all; peak memory so far {cost['peak'] / 2**20:.1f} GiB."
+        + "".join(f"\n{extra}" for extra in extras)
     )
 
 

@@ -13,7 +13,7 @@ def pairs(batch):
 
 
 def lists(batch):
-    rows = np.hstack([tf.sparse.to_dense(tf.sparse.reorder(batch["history"])), batch["target"]])
+    rows = np.hstack([tf.sparse.to_dense(tf.sparse.reorder(batch[name])) for name in ("history", "target")])
     return rows[batch["weight"].numpy() > 0].tolist()
 
 

@@ -10,7 +10,7 @@ from helpers import clubs, command
 
 import ncf_tf
 from ncf_tf.evaluation import Holdout, rank_full
-from ncf_tf.models.blend_head import Lists
+from ncf_tf.models.blend_head import CandidateLists
 from ncf_tf.scoring import Users, blend
 from ncf_tf.scoring.blend import Proposer
 
@@ -91,7 +91,9 @@ def test_the_head_learns_from_distinct_unseen_candidates(parts, monkeypatch):
     monkeypatch.setattr(blend, "PROPOSALS", 235)  # More than a user has not seen.
     train, holdout = parts[0], Holdout.build(*parts)
     members = [ncf_tf.Recommender(kind()).fit(train).fitted for kind in (ncf_tf.LastItem, ncf_tf.Popularity)]
-    lists = Lists.of(Proposer([m.scorer for m in members], train.histories, False), train.histories, holdout)
+    lists = CandidateLists.of(
+        Proposer([m.scorer for m in members], train.histories, False), train.histories, holdout
+    )
     assert np.array_equal((lists.proposers == 0b11).sum(1), 240 - train.histories.lengths[holdout.users])
     assert lists.ndcg(lists.features[..., 1], 10) == pytest.approx(
         rank_full(members[1].scores, holdout, 10).means()["ndcg@10"]

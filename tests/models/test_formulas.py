@@ -11,6 +11,7 @@ from scipy.special import expit, log_softmax
 from ncf_tf import DMF, GMF, MLP, NeuMF, SettingsError
 from ncf_tf.models.pretraining import fused_weights
 from ncf_tf.networks import sparse
+from ncf_tf.networks.losses import softmax_cross_entropy
 from ncf_tf.networks.network import Network, forward
 
 USERS, ITEMS = np.array([0, 3, 3], np.int32), np.array([[1, 6, 2], [0, 1, 1], [5, 4, 3]], np.int32)
@@ -159,11 +160,12 @@ def test_dmf_cosines_and_losses(loss, depth, inputs, whole_table_rows, monkeypat
 
     y, predicted = LABELS * (1 if loss == "binary" else STRENGTH[:, None]), np.maximum(cosines, 1e-6)
     if loss == "softmax":
-        offset, target = (
-            np.array([[0, 0.7, -1e9]] * 3, np.float32),
-            np.array([[0.25, 0.75, 0]] * 3, np.float32),
-        )
-        batch |= {"offset": offset, "target": target}
+        offset, target = np.float32([[0, 0.7, -1e9]] * 3), np.float32([[0.25, 0.75, 0]] * 3)
+        batch |= {
+            "offset": tf.sparse.from_dense(offset),
+            "target": tf.sparse.from_dense(target),
+            "correction": 0.0,
+        }
         expected = -(target * log_softmax(cosines / 0.1 + offset, axis=1)).sum()
     elif loss == "squared":
         expected = (WEIGHT * (y - predicted) ** 2).sum()
@@ -171,6 +173,23 @@ def test_dmf_cosines_and_losses(loss, depth, inputs, whole_table_rows, monkeypat
         expected = -(WEIGHT * (y * np.log(predicted) + (1 - y) * np.log(1 - predicted))).sum()
     expected += 0.001 * WEIGHT.sum() * sum((v**2).sum() for name, v in w.items() if not name.endswith("bias"))
     assert float(model.total_loss(network.graph, batch)) == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_softmax_loss_has_the_gradient_of_tensorflows_own():
+    scores, target = (
+        tf.constant([[0.1, 0.5, -0.2], [0.3, 0.0, 0.9]]),
+        np.float32([[0.25, 0.75, 0], [0, 0, 0]]),
+    )
+    offset, correction = np.float32([[0, 0.7, 0], [0, 0, -1e9]]), np.float32([0.1, 0.2, 0.3])
+    sparse_parts = {"offset": tf.sparse.from_dense(offset), "target": tf.sparse.from_dense(target)}
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(scores)
+        ours = 3 * softmax_cross_entropy(
+            scores, 0.2, {**sparse_parts, "correction": correction, "weight": target.sum(1)}
+        )
+        theirs = -3 * tf.reduce_sum(target * tf.nn.log_softmax(scores / 0.2 + correction + offset))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+    np.testing.assert_allclose(tape.gradient(ours, scores), tape.gradient(theirs, scores), atol=1e-5)
 
 
 @pytest.mark.parametrize(

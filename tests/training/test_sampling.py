@@ -74,13 +74,13 @@ def test_what_is_predicted_is_hidden_from_both_towers():
     batch = epoch(examples)[0]
     shown, asked, audience = (
         as_dense(batch["history"]) > 0,
-        batch["target"].numpy() > 0,
+        as_dense(batch["target"]) > 0,
         as_dense(batch["audience"]),
     )
     assert shown.any(1).all() and asked.any(1).all() and not (shown & asked).any()
     assert sorted(map(bytes, shown | asked)) == sorted(map(bytes, whole))
     np.testing.assert_array_equal((audience > 0).sum(1), shown.sum(0))
-    np.testing.assert_array_equal(batch["offset"] < -1e6, shown)
+    np.testing.assert_array_equal(as_dense(batch["offset"]) < -1e6, shown)
 
 
 def test_a_sampled_softmax_estimates_the_whole_one():
@@ -89,7 +89,10 @@ def test_a_sampled_softmax_estimates_the_whole_one():
     logits = 0.2 * np.log(log.histories.popularity)
     batches = epoch(examples)
     assert batches[0]["item"].shape == (1, 160)
-    estimates = [np.exp(logsumexp(logits[b["item"][0]] + b["offset"], axis=1)).mean() for b in batches]
+    estimates = [
+        np.exp(logsumexp(logits[b["item"][0]] + b["correction"] + as_dense(b["offset"]), axis=1)).mean()
+        for b in batches
+    ]
     assert np.mean(estimates) == pytest.approx(np.exp(logits).sum(), rel=0.06)
 
 
@@ -99,10 +102,10 @@ def test_no_item_is_both_a_target_and_out_of_the_softmax(whole_baskets):
     pairs = [(f"u{user}", item) for user in range(8) for item in "abcabcd"]
     log = log_of(pairs, time=[1, 1, 1, 2, 2, 2, 3] * 8)
     sampler = NextItems(log, Sampling(4, 8, HISTORY, True, whole_baskets))
-    written = [sampler._draw([0, 1], step, Shard())["own"].indices for step in range(20)]
+    written = [sampler._draw([0, 1], step, Shard())["offset"].indices for step in range(20)]
     assert all(len(np.unique(indices, axis=0)) == len(indices) for indices in written)
     for batch in epoch(sampler):
-        assert not ((batch["target"] > 0) & (batch["offset"] < -1e6)).numpy().any()
+        assert not ((as_dense(batch["target"]) > 0) & (as_dense(batch["offset"]) < -1e6)).any()
 
 
 def test_negative_samples_are_labelled_pairs_that_are_new_on_each_pass_and_seeded():

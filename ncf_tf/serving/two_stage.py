@@ -1,0 +1,178 @@
+"""Ranks a large catalogue in two stages: a retriever's candidates, and then their exact scores."""
+
+import numpy as np
+import tensorflow as tf
+
+from ncf_tf.common.progress import logger
+from ncf_tf.retrieval import Retriever, retriever_for
+from ncf_tf.retrieval.votes import ConstantRetriever
+from ncf_tf.scoring import Users, frozen
+from ncf_tf.scoring.cold_items import ColdItemScorer
+from ncf_tf.scoring.pairs import is_first, keys_of, padded
+from ncf_tf.serving.blocks import Reply, in_blocks
+from ncf_tf.serving.caps import OUT
+from ncf_tf.serving.ranker import DEFAULT_K, Ranker
+from ncf_tf.serving.requests import Filter, with_rows
+
+FEWEST_ITEMS = 50_000
+"""Below this, scoring every item takes only a few milliseconds."""
+LONGEST_LIST, LONGEST_ALLOW_LIST, MOST_PASSED_OVER = 100, 2_000, 2_000
+"""Beyond these, a row is ranked exactly. The last is for what the user has, dislikes or is denied."""
+EFFORTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+ITEMS_PER_EFFORT = 10_000
+"""A search that reads over a tenth of the catalogue no longer pays."""
+AIM, FLOOR, PROBED_USERS = 0.99, 0.97, 200
+
+
+def fastest(exact: Ranker, fewest_items: int | None = None) -> Ranker:
+    """A two-stage ranker, if that pays and finds nearly all of the exact top 10. Otherwise `exact`."""
+    scorer, log = exact.scorer, exact.log
+    if isinstance(scorer, ColdItemScorer) and scorer.head.offset is None:
+        scorer = scorer.warm  # Cold items come last, so a short list never reaches them.
+    if scorer.n_items < (fewest_items or FEWEST_ITEMS) or scorer.n_items > len(log.item_ids):
+        return exact
+    retriever = retriever_for(scorer, log.histories, exact.allow_repeats)
+    if retriever is None:
+        return exact
+    ranker = TwoStageRanker(exact, retriever)
+    users = np.random.default_rng(1).permutation(np.flatnonzero(log.histories.lengths))[:PROBED_USERS]
+    asked = tf.constant(log.user_ids[users].tolist())
+    expected = exact.signatures["serving_default"](asked)
+    for effort in (effort for effort in EFFORTS if effort <= max(scorer.n_items // ITEMS_PER_EFFORT, 8)):
+        ranker.effort.assign(effort)
+        ranker.agreement = agreement(ranker.signatures["serving_default"](asked), expected)
+        if ranker.agreement >= AIM:
+            break
+    found = f"{ranker.agreement:.1%} of the exact top {DEFAULT_K} of {len(users)} users"
+    if ranker.agreement < FLOOR:
+        logger.info("Ranking stays exact: two stages would find only %s.", found)
+        return exact
+    logger.info("Ranking in two stages, which find %s.", found)
+    return ranker
+
+
+def agreement(found: Reply, expected: Reply) -> float:
+    """The share of the expected items that were found."""
+    wanted = expected["item_ids"].numpy()
+    is_found = (wanted[:, :, None] == found["item_ids"].numpy()[:, None]).any(2)
+    return float(is_found[wanted != b""].mean()) if (wanted != b"").any() else 1.0
+
+
+class TwoStageRanker(Ranker):
+    """It shares the exact ranker's state and rules, and hands it each row that candidates cannot fill."""
+
+    def __init__(self, exact: Ranker, retriever: Retriever) -> None:
+        vars(self).update({name: value for name, value in vars(exact).items() if name != "state"})
+        self.exact, self._retriever = exact, retriever
+        self._popular = ConstantRetriever(self._popularity.numpy())
+        self.effort, self.agreement = frozen(np.array(1), tf.int32), 0.0
+        self._sign()
+        self.signatures = exact.signatures | {n: self.signatures[n] for n in ("serving_default", "recommend")}
+
+    @property
+    def search(self) -> dict[str, float]:
+        return {"effort": int(self.effort), "agreement": self.agreement}
+
+    def _serving_default(self, user_id: tf.Tensor) -> Reply:
+        rows = self._within_limit(self._users.rows(user_id), DEFAULT_K)
+
+        def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
+            users = self._histories.users(rows[start:stop])
+            return self._from_candidates(users, tf.fill(tf.shape(users.rows), DEFAULT_K), DEFAULT_K)
+
+        reply = in_blocks(block, rows, self._row_cost(rows, 0, 0), DEFAULT_K)
+        return self._completed(reply, "serving_default", user_id)
+
+    def _recommend(
+        self, user_id: tf.Tensor, k: tf.Tensor, history: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor
+    ) -> Reply:
+        width = self._width(with_rows(k, "k", user_id))
+        rows = self._within_limit(self._users.rows(user_id), width)
+        recent = self._items.lists(history, "history", rows)
+        filters = self._filters.read(allow, "allow", rows), self._filters.read(deny, "deny", rows)
+
+        def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
+            users = self._histories.users(rows[start:stop], recent.between(start, stop))
+            return self._from_candidates(users, k[start:stop], width, (*filters, start, stop))
+
+        cost = self._row_cost(rows, _longest(recent.rows, tf.size(rows)), tf.reduce_any(filters[0].is_given))
+        reply = in_blocks(block, rows, cost + self._filter_cost(*filters) + width, None)
+        return self._completed(reply, "recommend", user_id, k, history, allow, deny)
+
+    def _row_cost(self, rows: tf.Tensor, requested: tf.Tensor | int, has_allow: tf.Tensor | int) -> tf.Tensor:
+        longest = (
+            self._histories.longest(rows) + requested + tf.cast(has_allow, tf.int32) * LONGEST_ALLOW_LIST
+        )
+        cost = self._retriever.row_cost(self.effort.read_value(), tf.minimum(longest, 10_000) + LONGEST_LIST)
+        return cost + (self._caps.n_groups if self._caps else 0)
+
+    def _from_candidates(
+        self,
+        users: Users,
+        k: tf.Tensor,
+        width: tf.Tensor | int,
+        filters: tuple[Filter, Filter, tf.Tensor, tf.Tensor] | None = None,
+    ) -> Reply:
+        """The reply, and under `done` the rows for which it is whole."""
+        size, n_warm, unwanted = tf.size(k), len(self.log.item_ids), self._unwanted(users)
+        if filters:
+            unwanted = tf.concat([unwanted, self._filters.pairs(*filters[1:])], 0)
+        passed_over = tf.minimum(_longest(unwanted[:, 0], size), MOST_PASSED_OVER)
+        spare = 4 if self._caps or self._eligible is not None else 1
+        count = passed_over + spare * tf.clip_by_value(width, 1, LONGEST_LIST)
+        warm = users.among(n_warm) if n_warm < self.n_items else users
+        found, popular = (
+            r.search(warm, count, self.effort.read_value()) for r in (self._retriever, self._popular)
+        )
+
+        personal, unlimited = self._personal(users)[:, None], tf.fill([size], True)
+        parts = [(found.items, found.scores, personal), (popular.items, popular.scores, ~personal)]
+        if filters:
+            unlimited, (allowed, is_short) = (
+                ~filters[0].is_given[filters[2] : filters[3]],
+                self._short(*filters),
+            )
+            parts = [(items, scores, used & unlimited[:, None]) for items, scores, used in parts]
+            items = tf.maximum(allowed, 0)
+            own = tf.cond(
+                tf.size(items) > 0, lambda: found.scores_of(items), lambda: tf.zeros(tf.shape(items))
+            )
+            parts.append((items, tf.where(personal, own, popular.scores_of(items)), allowed >= 0))
+        # An item in a place that is not in use must not pass for the first of its kind.
+        items = tf.concat([tf.where(used, items, self.n_items) for items, _, used in parts], 1)
+        scores = tf.concat([tf.where(used, scores, OUT) for _, scores, used in parts], 1)
+        scores = tf.where(is_first(items, keys_of(unwanted, self.n_items + 1), self.n_items + 1), scores, OUT)
+        reply = self._listed(users, scores, k, width, tf.minimum(items, self.n_items - 1))
+
+        is_full = tf.reduce_sum(tf.cast(reply["item_ids"] != "", tf.int32), 1) >= k
+        done = tf.where(unlimited, is_full & (k <= LONGEST_LIST), is_short) if filters else is_full
+        return reply | {"done": done & ((warm.lengths > 0) == (users.lengths > 0))}
+
+    def _short(
+        self, allow: Filter, _: Filter, start: tf.Tensor, stop: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The allow lists that can be scored directly, padded with -1, and which rows have such a one."""
+        rows, items = tf.unstack(self._filters.pairs(allow, start, stop), 2, axis=1)
+        weights = tf.where(items < len(self.log.item_ids), 1.0, LONGEST_ALLOW_LIST + 1.0)
+        is_short = tf.math.unsorted_segment_sum(weights, rows, stop - start) <= LONGEST_ALLOW_LIST
+        kept = tf.where(tf.gather(is_short, rows))[:, 0]
+        kept = tf.gather(kept, tf.argsort(tf.gather(rows, kept)))
+        return padded(tf.gather(rows, kept), tf.gather(items, kept), stop - start, -1), is_short
+
+    def _completed(self, reply: Reply, signature: str, *inputs: tf.Tensor) -> Reply:
+        left = tf.where(~reply.pop("done"))
+
+        def exactly() -> Reply:
+            exact = self.exact.signatures[signature](*(tf.gather(x, left[:, 0]) for x in inputs))
+            padding = [[0, 0], [0, tf.shape(reply["scores"])[1] - tf.shape(exact["scores"])[1]]]
+            exact["item_ids"] = tf.pad(exact["item_ids"], padding, constant_values="")
+            exact["scores"] = tf.pad(exact["scores"], padding)
+            return {name: tf.tensor_scatter_nd_update(reply[name], left, exact[name]) for name in reply}
+
+        whole = tf.cond(tf.size(left) > 0, exactly, lambda: reply)
+        return {name: tf.ensure_shape(whole[name], part.shape) for name, part in reply.items()}
+
+
+def _longest(rows: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """The most entries in one row."""
+    return tf.reduce_max(tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, size + 1))
