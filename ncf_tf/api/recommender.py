@@ -25,10 +25,13 @@ from ncf_tf.models.registry import describe, described
 from ncf_tf.reading import load_catalogue
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import home
-from ncf_tf.serving.admission import credentials
+from ncf_tf.serving.admission import credentials, lead_over_popularity
 from ncf_tf.training import board
 from ncf_tf.training.loop import Context, Session
 from ncf_tf.training.memory import require_memory
+
+PROBED_USERS = 2_000
+"""For the checks that guard publishing, which look for gross faults."""
 
 
 class Recommender(Inference):
@@ -101,7 +104,13 @@ class Recommender(Inference):
         if validation is None:
             split = ValidationSplit.from_log(train, seed, repeats)
         self.search(split, seed, session)
-        self.metadata |= credentials(self.summary()["settings"], split.rows, self.scores, split.holdout)
+        holdout = split.holdout and split.holdout.sample(PROBED_USERS)
+        lead = (
+            lead_over_popularity(split.rows, self.fitted.own_scores, holdout, self.training.k)
+            if holdout
+            else None
+        )
+        self.metadata |= credentials(self.summary()["settings"], split.rows, lead)
         return self.continue_training(train, "with-validation", session)
 
     def search(self, split: ValidationSplit, seed: int, session: Session | None = None) -> "Recommender":
@@ -113,7 +122,9 @@ class Recommender(Inference):
         self.fitted = self.model.fit(split, self.context(session))
         self.metadata["fallback"] = fallback_half_life(split, self.training.k)
         # How personal true events look to this model, for judging a later extract.
-        self.metadata["affinity"] = list(affinity(self.pair_scores, split.holdout)) if split.holdout else None
+        self.metadata["affinity"] = split.holdout and list(
+            affinity(self.pair_scores, split.holdout.sample(PROBED_USERS))
+        )
         return self
 
     def continue_training(

@@ -4,8 +4,6 @@
 
 RATE_CUT = 0.25
 """What the learning rate is multiplied by when validation stops improving."""
-LEAST_GAIN = 0.001
-"""A smaller relative gain is kept, but does not by itself keep a stage going."""
 GRACE_STEPS = 1500
 """Steps on pairs before a flat validation score means anything: a model first learns popularity alone."""
 UNVALIDATED_EPOCHS = 20

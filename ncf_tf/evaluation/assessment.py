@@ -11,7 +11,7 @@ from ncf_tf.common.errors import SettingsError
 from ncf_tf.common.progress import track
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.evaluation.holdout import Holdout
-from ncf_tf.evaluation.intervals import mean_interval
+from ncf_tf.evaluation.intervals import mean_interval, paired_difference
 from ncf_tf.evaluation.ranking import Cutoffs, Scorer, cutoffs, rank_all, rank_full
 from ncf_tf.evaluation.verdict import judge
 
@@ -104,6 +104,9 @@ class Assessment:
                     for g in self._groups
                 ],
             },
+            "lead_over_popularity": paired_difference(ndcg, self._baseline_ndcg["popularity"])._asdict()
+            if len(holdout) and "popularity" in self._baselines
+            else None,
             "verdict": judge(
                 chosen,
                 ndcg,

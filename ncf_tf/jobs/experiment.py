@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from ncf_tf.api.recommender import Recommender
 from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, check_trainable
-from ncf_tf.evaluation import Assessment, Holdout
-from ncf_tf.evaluation.validation import ValidationSplit, most_validation_users, papers_protocol
+from ncf_tf.evaluation import Assessment, Interval
+from ncf_tf.evaluation.validation import ValidationSplit, papers_protocol
 from ncf_tf.jobs.search import Search, check_trials
 from ncf_tf.models.baselines import baselines_named, fit_baselines
 from ncf_tf.models.neural import MANY_ITEMS
@@ -65,8 +65,8 @@ def experiment(
     best, metrics = once(seed)
     others = [once(other).metrics for other in more_seeds]
     if test is not None:
-        holdout = Holdout.build(rows, test, allow_repeats=repeats, max_users=most_validation_users(rows))
-        best.metadata |= credentials(best.summary()["settings"], rows, best.scores, holdout)
+        lead = metrics["lead_over_popularity"]
+        best.metadata |= credentials(best.summary()["settings"], rows, lead and Interval(**lead))
         if others:
             metrics["seeds"] = {"seeds": list(plan.seeds), "models": _spread([metrics, *others])}
     return Result(best, metrics)

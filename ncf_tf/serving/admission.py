@@ -9,25 +9,23 @@ import numpy as np
 
 from ncf_tf.common.errors import RefusedError
 from ncf_tf.data import Interactions
-from ncf_tf.evaluation import Holdout, Scorer, paired_difference, rank_full
+from ncf_tf.evaluation import Holdout, Interval, Scorer, paired_difference, rank_full
 from ncf_tf.serving.sketch import MOST, SOME, Sketch
 from ncf_tf.serving.versions import ExportFolder, Version
 
 PROBED_USERS = 32
 
 
-def credentials(
-    settings: Mapping[str, Any], log: Interactions, scores: Scorer, holdout: Holdout | None
-) -> dict[str, Any]:
+def credentials(settings: Mapping[str, Any], log: Interactions, lead: Interval | None) -> dict[str, Any]:
     """What the rule needs to know of a model that has just learned `log`, to be kept in its metadata."""
-    lead = None
-    if holdout:
-        popularity, k = log.histories.popularity.astype(np.float32), settings["k"]
-        scorers = (scores, lambda users: np.tile(popularity, (len(users), 1)))
-        ndcg = (rank_full(scorer, holdout, k).per_user[f"ndcg@{k}"] for scorer in scorers)
-        lead = list(paired_difference(*ndcg))
     run = Sketch.of(log).digest(json.dumps([settings, len(log)], sort_keys=True))
-    return {"run": run, "lead_over_popularity": lead}
+    return {"run": run, "lead_over_popularity": lead and list(lead)}
+
+
+def lead_over_popularity(log: Interactions, scores: Scorer, holdout: Holdout, k: int) -> Interval:
+    popularity = log.histories.popularity.astype(np.float32)
+    scorers = (scores, lambda users: np.tile(popularity, (len(users), 1)))
+    return paired_difference(*(rank_full(scorer, holdout, k).per_user[f"ndcg@{k}"] for scorer in scorers))
 
 
 def run_id(metadata: Mapping[str, Any], sketch: Sketch) -> str:

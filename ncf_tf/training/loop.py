@@ -4,7 +4,7 @@ import math
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -98,13 +98,14 @@ class Stage:
         self.training, self.seed, self.session = self.context
         self.progress = Progress()
         self._best: Mapping[str, np.ndarray] = {}
+        self._average: Mapping[str, np.ndarray] = {}
 
     def converge(self, validator: Validator) -> Progress:
         """Train until validation stops improving, and leave the network with its best weights."""
         with self._running(self.training.epochs) as progress:
             while not progress.done:
                 share = constants.RATE_CUT**progress.cuts
-                record = self._epoch(share, share, validator)
+                record = self._epoch(share, share, validator, self.training.average)
                 if progress.stalls >= self.training.patience:
                     progress.done = progress.cuts == self.training.rate_cuts
                     progress.cuts, progress.stalls = progress.cuts + 1, 0
@@ -142,7 +143,9 @@ class Stage:
         with attached(self.session.callbacks, graph, self.rate, epochs, steps) as self._callbacks:
             yield self.progress
 
-    def _epoch(self, first_share: float, last_share: float, validator: Validator | None) -> Record:
+    def _epoch(
+        self, first_share: float, last_share: float, validator: Validator | None, average: bool = False
+    ) -> Record:
         """Train with the rate moving between two shares of the stage's, and then validate."""
         epoch, started, total = len(self.progress.records) + 1, time.perf_counter(), 0.0
         graph, callbacks, seed = (
@@ -173,18 +176,31 @@ class Stage:
             "examples": self.sampler.count,
             "seconds": time.perf_counter() - started,
             "loss": total / self.sampler.count,
-            "validation": self._validate(validator, epoch) if validator else {},
-        } | ({"protocol": validator.protocol} if validator else {})
-        scores = {f"val_{name}": value for name, value in record["validation"].items()}
-        callbacks.on_epoch_end(epoch - 1, {"loss": record["loss"], **scores})
-        return record
+        }
+        with self._averaged() if average else nullcontext():
+            record["validation"] = self._validate(validator, epoch) if validator else {}
+            scores = {f"val_{name}": value for name, value in record["validation"].items()}
+            callbacks.on_epoch_end(epoch - 1, {"loss": record["loss"], **scores})
+        return record | ({"protocol": validator.protocol} if validator else {})
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        """Give the network a moving average of its epochs' weights, for the time being.
+
+        That evens out the noise of the last steps, as further epochs at a lower rate would.
+        """
+        latest = self.network.values()
+        self._average = {name: (self._average.get(name, now) + now) / 2 for name, now in latest.items()}
+        self.network.assign(self._average)
+        yield
+        self.network.assign(latest)
 
     def _validate(self, validator: Validator, epoch: int) -> dict[str, float]:
         metrics, progress = validator.measure(), self.progress
         score = self.session.broadcast_from_chief(metrics[f"ndcg@{self.training.k}"])
         best = -1.0 if progress.best_score is None else progress.best_score
         early = epoch * self.sampler.steps < self.sampler.grace_steps
-        progress.stalls = 0 if score > best * (1 + constants.LEAST_GAIN) or early else progress.stalls + 1
+        progress.stalls = 0 if score > best * (1 + self.training.least_gain) or early else progress.stalls + 1
         if score > best:
             progress.best_score, progress.best_epoch, self._best = score, epoch, self.network.values()
         return metrics
@@ -222,6 +238,7 @@ class Stage:
         arrays = {f"now/{name}": value for name, value in self.network.values().items()}
         if not self.progress.done:
             arrays |= {f"best/{name}": value for name, value in self._best.items()}
+            arrays |= {f"average/{name}": value for name, value in self._average.items()}
             arrays |= {f"optimizer/{i}": slot.numpy() for i, slot in enumerate(self._steps.state[0])}
         return Checkpoint(asdict(self.progress), arrays)
 
@@ -234,7 +251,7 @@ class Stage:
         if saved:
             self.progress = Progress(**saved.progress)
             self.network.assign(under("now/", saved.arrays))
-            self._best = under("best/", saved.arrays)
+            self._best, self._average = under("best/", saved.arrays), under("average/", saved.arrays)
             for slots in [] if self.progress.done else self._steps.state:
                 for i, slot in enumerate(slots):
                     slot.assign(saved.arrays[f"optimizer/{i}"])

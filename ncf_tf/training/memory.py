@@ -13,8 +13,8 @@ from ncf_tf.sampling.base import Sampler, Sampling
 from ncf_tf.training.settings import Training
 
 GIB = 2**30
-# The weights, Adam's two moments, a gradient, the best epoch's copy and the pre-trained parts.
-WEIGHT_COPIES = 6
+# The weights, Adam's two moments, a gradient, their average, the best epoch and the pre-trained parts.
+WEIGHT_COPIES = 7
 BYTES_PER_PAIR = 60
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

@@ -6,7 +6,14 @@ from pydantic import Field
 
 from ncf_tf.common.settings import Settings
 
-PAPER_SCHEDULE = {"rate_cuts": 0, "patience": 4, "epochs": 100, "updates": "dense", "recency": False}
+PAPER_SCHEDULE = {
+    "average": False,
+    "least_gain": 0.001,
+    "patience": 4,
+    "epochs": 100,
+    "updates": "dense",
+    "recency": False,
+}
 
 
 class Training(Settings):
@@ -24,9 +31,13 @@ class Training(Settings):
     """The rate at the papers' batch of 256 examples; under a softmax, at 32 users."""
     scale_betas: bool = False
     """Whether Adam's memory spans as many examples as at the batch of `base_rate`, or as many steps."""
-    patience: int = Field(default=2, ge=1)
+    patience: int = Field(default=3, ge=1)
     """Epochs without a better validation score before the rate is cut, or the stage ends."""
-    rate_cuts: int = Field(default=2, ge=0)
+    least_gain: float = Field(default=0.003, ge=0)
+    """A smaller relative gain is kept, but does not count as a better score."""
+    rate_cuts: int = Field(default=0, ge=0)
+    average: bool = True
+    """Whether what is validated and kept is a moving average of the epochs' weights."""
     pretrain: bool = True
     finetune_optimizer: Literal["adam", "sgd"] = "adam"
     finetune_rate: float = Field(default=2.0, gt=0)

@@ -38,7 +38,7 @@ NIGHTS = 8
 class Variant(NamedTuple):
     model: str
     changes: Mapping[str, Any] = {}
-    """Constants, or `seed`, `rate_cuts`, `is_future` or `together`."""
+    """Constants, or `seed`, `average`, `least_gain`, `is_future` or `together`."""
     nightly: bool = False
     """Whether the newest rows are learned in several small updates, and not in one."""
 
@@ -50,8 +50,8 @@ VARIANTS = {
     "Continuation at the full rate": Variant("gmf", {"CONTINUATION_RATE": 1}),
     "The newest pairs count as other new ones": Variant("gmf", {"RECENT_CATCH_UP": constants.CATCH_UP}),
     "New pairs count as old ones": Variant("gmf", {"CATCH_UP": 0, "RECENT_CATCH_UP": 0}),
-    "No cut of the rate": Variant("gmf", {"rate_cuts": 0}),
-    "Any gain keeps a stage going": Variant("gmf", {"LEAST_GAIN": 0}),
+    "No average of the weights": Variant("gmf", {"average": False}),
+    "Any gain keeps a stage going": Variant("gmf", {"least_gain": 0}),
     "No grace steps": Variant("gmf", {"GRACE_STEPS": 0}),
     "GMF in small updates": Variant("gmf", nightly=True),
     "A small update keeps its full rate": Variant("gmf", {"SLOWEST_PACE": 1}, True),
@@ -87,7 +87,7 @@ def _searched(path: Path, name: str, changes: tuple[tuple[str, Any], ...]) -> "R
     split = ValidationSplit.from_log(_rows(path)[0], 0, False)
     if "is_future" in asked:
         split = replace(split, horizon=split.horizon._replace(is_future=asked["is_future"]))
-    training = {key: asked[key] for key in asked.keys() & {"rate_cuts"}}
+    training = {key: asked[key] for key in asked.keys() & {"average", "least_gain"}}
     model = ncf_tf.Recommender(model_named(name, **SETTINGS.get(name, {})), **training)
     return model.search(split, asked.get("seed", 0))
 
