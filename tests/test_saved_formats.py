@@ -11,6 +11,7 @@ from helpers import clubs
 import ncf_tf
 from ncf_tf import Recommender
 from ncf_tf.runs.folder import FORMAT
+from ncf_tf.serving.publish import EXPORT_FORMAT
 
 FIXTURES = Path(__file__).with_name("fixtures")
 RUNS = sorted(FIXTURES.glob("format-*/*/run.json"))
@@ -29,12 +30,13 @@ def test_a_saved_run_gives_its_old_answers(folder):
     assert model.interactions.titles["i2"] and (model.records or model.fitted.chosen)
 
 
-def test_an_export_of_format_1_serves_and_its_folder_takes_only_its_own_run():
-    shutil.unpack_archive(FIXTURES / "export-format-1.zip", "served")
+@pytest.mark.parametrize(("number", "run"), [(1, "format-1/gmf"), (EXPORT_FORMAT, "format-2/item-knn")])
+def test_a_saved_export_serves_and_its_folder_takes_only_its_own_run(number, run):
+    shutil.unpack_archive(FIXTURES / f"export-format-{number}.zip", "served")
     with pytest.raises(ncf_tf.RefusedError, match="other data"):
         Recommender(ncf_tf.GMF()).build(ncf_tf.load(clubs())).export("served")
-    Recommender.load(FIXTURES / "format-1/gmf").export("served")
-    expected = pd.read_csv(FIXTURES / "format-1/gmf/expected.csv")["item_id"][:3].tolist()
+    Recommender.load(FIXTURES / run).export("served")
+    expected = pd.read_csv(FIXTURES / run / "expected.csv")["item_id"][:3].tolist()
     none = tf.constant([[""]])
     for version in ("served/1", "served/2"):
         export = tf.saved_model.load(version)

@@ -2,11 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from ncf_tf.scoring import Users
+
+
+class Effort(NamedTuple):
+    """How far an approximate search looks. Numbers, or variables that hold them."""
+
+    pages: Any
+    """Of a clustered index, to be read."""
+    spare: Any
+    """Items to be scored exactly, beyond those asked for."""
 
 
 class Search(NamedTuple):
@@ -26,9 +35,9 @@ class Retriever(ABC):
     """Like a scorer, it uses only stock operations."""
 
     @abstractmethod
-    def search(self, users: Users, count: tf.Tensor, effort: tf.Tensor) -> Search:
-        """Look for each user's best `count` items. An `effort` of 2 looks twice as far as one of 1."""
+    def search(self, users: Users, count: tf.Tensor, effort: Effort) -> Search:
+        """Look for each user's best `count` items."""
 
     @abstractmethod
-    def row_cost(self, effort: tf.Tensor, longest: tf.Tensor) -> tf.Tensor:
+    def row_cost(self, effort: Effort, longest: tf.Tensor) -> tf.Tensor:
         """About how many values a search holds for a user, whose history has at most `longest` items."""

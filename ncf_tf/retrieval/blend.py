@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.retrieval.base import Retriever, Search
+from ncf_tf.retrieval.base import Effort, Retriever, Search
 from ncf_tf.scoring import Users, blend
 from ncf_tf.scoring.blend import BlendScorer
 from ncf_tf.scoring.pairs import is_first, keys_of, look_up, pair_keys
@@ -15,11 +15,11 @@ class BlendRetriever(Retriever):
     def __init__(self, scorer: BlendScorer, members: Sequence[Retriever]) -> None:
         self._scorer, self._members = scorer, members
 
-    def row_cost(self, effort: tf.Tensor, longest: tf.Tensor) -> tf.Tensor:
+    def row_cost(self, effort: Effort, longest: tf.Tensor) -> tf.Tensor:
         head = 64 * blend.PROPOSALS * len(self._members)
         return head + tf.add_n([member.row_cost(effort, longest) for member in self._members])
 
-    def search(self, users: Users, count: tf.Tensor, effort: tf.Tensor) -> Search:
+    def search(self, users: Users, count: tf.Tensor, effort: Effort) -> Search:
         """The candidates are the proposals, whatever the `count`: no other item can pass one of them."""
         proposer, n_items = self._scorer.proposer, self._scorer.n_items
         seen = keys_of(users.history.indices[: 0 if proposer.allow_repeats else None], n_items)

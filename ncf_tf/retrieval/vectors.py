@@ -4,14 +4,12 @@ import numpy as np
 import tensorflow as tf
 
 from ncf_tf.data import Histories
-from ncf_tf.retrieval.base import Retriever, Search
+from ncf_tf.retrieval.base import Effort, Retriever, Search
 from ncf_tf.retrieval.clustering import PAGE, paged
 from ncf_tf.retrieval.stand_in import ANCHORS, StandIn
 from ncf_tf.scoring import Scorer, Users, frozen, rows_of
 from ncf_tf.scoring.pairs import padded
 
-PAGES, SPARE = 32, 32
-"""For each unit of effort: the pages that are read, and the candidates beyond those asked for."""
 REACH = 2.0
 """About how many standard deviations the best item of a page lies above its mean."""
 
@@ -31,18 +29,18 @@ class VectorRetriever(Retriever):
         self._centres, self._spreads, self._units = map(frozen, (centres, spreads, units))
         self._codes = frozen(codes, tf.int8)
 
-    def row_cost(self, effort: tf.Tensor, longest: tf.Tensor) -> tf.Tensor:
-        pairs = (ANCHORS + SPARE * effort + 2 * longest) * self._scorer.pair_cost
-        return pairs + self._pages.shape[0] + PAGES * effort * PAGE * self._width
+    def row_cost(self, effort: Effort, longest: tf.Tensor) -> tf.Tensor:
+        pairs = (ANCHORS + effort.spare + 2 * longest) * self._scorer.pair_cost
+        return pairs + self._pages.shape[0] + effort.pages * PAGE * self._width
 
-    def search(self, users: Users, count: tf.Tensor, effort: tf.Tensor) -> Search:
+    def search(self, users: Users, count: tf.Tensor, effort: Effort) -> Search:
         query, size = self._scorer.query(users), tf.size(users.rows)
         user = self._scorer.scores_of(query, tf.tile(self._anchors, [size, 1])) @ self._to_user
         user, mean = user[:, :-1], user[:, -1]
 
         usual = tf.matmul(user, self._centres, transpose_b=True)
         promise = usual + tf.norm(user, axis=1, keepdims=True) * self._spreads
-        n_pages = tf.minimum(PAGES * effort + count // PAGE, self._pages.shape[0])
+        n_pages = tf.minimum(effort.pages + count // PAGE, self._pages.shape[0])
         pages = tf.math.top_k(promise, n_pages, sorted=False).indices
         codes = tf.reshape(
             tf.cast(rows_of(self._codes, pages), tf.float32), [size, n_pages * PAGE, self._width]
@@ -54,7 +52,7 @@ class VectorRetriever(Retriever):
 
         best = tf.math.top_k(
             tf.reshape(rough, [size, n_pages * PAGE]),
-            tf.minimum(count + SPARE * effort, n_pages * PAGE),
+            tf.minimum(count + effort.spare, n_pages * PAGE),
             sorted=False,
         )
         items = tf.gather(

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from ncf_tf.common.arrays import Floats
-from ncf_tf.retrieval.base import Retriever, Search
+from ncf_tf.retrieval.base import Effort, Retriever, Search
 from ncf_tf.scoring import Scorer, Users, frozen, rows_of
 from ncf_tf.scoring.item_to_item import ItemToItemScorer
 from ncf_tf.scoring.pairs import padded, pair_keys
@@ -17,10 +17,10 @@ class ConstantRetriever(Retriever):
         self._scores, self._order = frozen(scores), frozen(np.argsort(-scores, kind="stable"), tf.int32)
         self._mean, self._variance = float(scores.mean(dtype=float)), float(scores.var(dtype=float))
 
-    def row_cost(self, effort: tf.Tensor, longest: tf.Tensor) -> tf.Tensor:
+    def row_cost(self, effort: Effort, longest: tf.Tensor) -> tf.Tensor:
         return 4 * longest
 
-    def search(self, users: Users, count: tf.Tensor, effort: tf.Tensor) -> Search:
+    def search(self, users: Users, count: tf.Tensor, effort: Effort) -> Search:
         ones = tf.ones_like(users.rows, tf.float32)
         items = tf.tile(self._order[None, :count], [tf.size(ones), 1])
         return Search(items, self._of(items), self._of, lambda: (self._mean * ones, self._variance * ones))
@@ -35,10 +35,10 @@ class VoteRetriever(Retriever):
     def __init__(self, scorer: ItemToItemScorer) -> None:
         self._scorer, self._unvoted = scorer, ConstantRetriever(scorer.tie_break.numpy())
 
-    def row_cost(self, effort: tf.Tensor, longest: tf.Tensor) -> tf.Tensor:
+    def row_cost(self, effort: Effort, longest: tf.Tensor) -> tf.Tensor:
         return 16 * longest * self._scorer.votes_per_item
 
-    def search(self, users: Users, count: tf.Tensor, effort: tf.Tensor) -> Search:
+    def search(self, users: Users, count: tf.Tensor, effort: Effort) -> Search:
         size, n_items = tf.size(users.rows), self._scorer.n_items
         unvoted = self._unvoted.search(users, count, effort)
         rows, voted, votes = self._scorer.each_vote(self._scorer.query(users))
@@ -74,10 +74,10 @@ class ExhaustiveRetriever(Retriever):
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
 
-    def row_cost(self, effort: tf.Tensor, longest: tf.Tensor) -> tf.Tensor:
+    def row_cost(self, effort: Effort, longest: tf.Tensor) -> tf.Tensor:
         return tf.constant(self._scorer.row_cost)
 
-    def search(self, users: Users, count: tf.Tensor, effort: tf.Tensor) -> Search:
+    def search(self, users: Users, count: tf.Tensor, effort: Effort) -> Search:
         scores = self._scorer.scores(self._scorer.query(users))[:, : users.history.dense_shape[1]]
         best = tf.math.top_k(scores, tf.minimum(count, tf.shape(scores)[1]))
         return Search(

@@ -4,7 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from ncf_tf.common.progress import logger
-from ncf_tf.retrieval import Retriever, retriever_for
+from ncf_tf.retrieval import Effort, Retriever, retriever_for
+from ncf_tf.retrieval.clustering import PAGE
 from ncf_tf.retrieval.votes import ConstantRetriever
 from ncf_tf.scoring import Users, frozen
 from ncf_tf.scoring.cold_items import ColdItemScorer
@@ -18,9 +19,9 @@ FEWEST_ITEMS = 50_000
 """Below this, scoring every item takes only a few milliseconds."""
 LONGEST_LIST, LONGEST_ALLOW_LIST, MOST_PASSED_OVER = 100, 2_000, 2_000
 """Beyond these, a row is ranked exactly. The last is for what the user has, dislikes or is denied."""
-EFFORTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-ITEMS_PER_EFFORT = 10_000
-"""A search that reads over a tenth of the catalogue no longer pays."""
+FIRST_EFFORT = Effort(pages=32, spare=16)
+MOST_READ, MOST_SCORED = 0.15, 0.02
+"""Shares of the catalogue, beyond which a search no longer pays."""
 AIM, FLOOR, PROBED_USERS = 0.99, 0.97, 200
 
 
@@ -38,17 +39,29 @@ def fastest(exact: Ranker, fewest_items: int | None = None) -> Ranker:
     users = np.random.default_rng(1).permutation(np.flatnonzero(log.histories.lengths))[:PROBED_USERS]
     asked = tf.constant(log.user_ids[users].tolist())
     expected = exact.signatures["serving_default"](asked)
-    for effort in (effort for effort in EFFORTS if effort <= max(scorer.n_items // ITEMS_PER_EFFORT, 8)):
-        ranker.effort.assign(effort)
-        ranker.agreement = agreement(ranker.signatures["serving_default"](asked), expected)
-        if ranker.agreement >= AIM:
-            break
+
+    def agreement_at(effort: Effort) -> float:
+        ranker.set_effort(effort)
+        return agreement(ranker.signatures["serving_default"](asked), expected)
+
+    effort, share = FIRST_EFFORT, agreement_at(FIRST_EFFORT)
+    while share < AIM and (tried := {wider: agreement_at(wider) for wider in _wider(effort, scorer.n_items)}):
+        effort, share = max(tried.items(), key=lambda pair: pair[1])
+    ranker.set_effort(effort)
+    ranker.agreement = share
     found = f"{ranker.agreement:.1%} of the exact top {DEFAULT_K} of {len(users)} users"
     if ranker.agreement < FLOOR:
         logger.info("Ranking stays exact: two stages would find only %s.", found)
         return exact
     logger.info("Ranking in two stages, which find %s.", found)
     return ranker
+
+
+def _wider(effort: Effort, n_items: int) -> list[Effort]:
+    wider = [effort._replace(pages=effort.pages * 3 // 2), effort._replace(spare=effort.spare * 2)]
+    return [
+        one for one in wider if one.pages * PAGE <= MOST_READ * n_items and one.spare <= MOST_SCORED * n_items
+    ]
 
 
 def agreement(found: Reply, expected: Reply) -> float:
@@ -65,13 +78,17 @@ class TwoStageRanker(Ranker):
         vars(self).update({name: value for name, value in vars(exact).items() if name != "state"})
         self.exact, self._retriever = exact, retriever
         self._popular = ConstantRetriever(self._popularity.numpy())
-        self.effort, self.agreement = frozen(np.array(1), tf.int32), 0.0
+        self._effort, self.agreement = Effort(*(frozen(np.array(n), tf.int32) for n in FIRST_EFFORT)), 0.0
         self._sign()
         self.signatures = exact.signatures | {n: self.signatures[n] for n in ("serving_default", "recommend")}
 
     @property
     def search(self) -> dict[str, float]:
-        return {"effort": int(self.effort), "agreement": self.agreement}
+        return {name: int(n) for name, n in self._effort._asdict().items()} | {"agreement": self.agreement}
+
+    def set_effort(self, effort: Effort) -> None:
+        for variable, value in zip(self._effort, effort, strict=True):
+            variable.assign(value)
 
     def _serving_default(self, user_id: tf.Tensor) -> Reply:
         rows = self._within_limit(self._users.rows(user_id), DEFAULT_K)
@@ -103,7 +120,7 @@ class TwoStageRanker(Ranker):
         longest = (
             self._histories.longest(rows) + requested + tf.cast(has_allow, tf.int32) * LONGEST_ALLOW_LIST
         )
-        cost = self._retriever.row_cost(self.effort.read_value(), tf.minimum(longest, 10_000) + LONGEST_LIST)
+        cost = self._retriever.row_cost(self._effort, tf.minimum(longest, 10_000) + LONGEST_LIST)
         return cost + (self._caps.n_groups if self._caps else 0)
 
     def _from_candidates(
@@ -121,9 +138,7 @@ class TwoStageRanker(Ranker):
         spare = 4 if self._caps or self._eligible is not None else 1
         count = passed_over + spare * tf.clip_by_value(width, 1, LONGEST_LIST)
         warm = users.among(n_warm) if n_warm < self.n_items else users
-        found, popular = (
-            r.search(warm, count, self.effort.read_value()) for r in (self._retriever, self._popular)
-        )
+        found, popular = (r.search(warm, count, self._effort) for r in (self._retriever, self._popular))
 
         personal, unlimited = self._personal(users)[:, None], tf.fill([size], True)
         parts = [(found.items, found.scores, personal), (popular.items, popular.scores, ~personal)]

@@ -19,7 +19,7 @@ from ncf_tf.evaluation.metrics import measure
 from ncf_tf.serving import two_stage
 from ncf_tf.serving.ranker import DEFAULT_K, Ranker
 
-HEAD = ["Effort", "Of the exact top 10", "NDCG@10, exact", "In two stages"]
+HEAD = ["Pages, spare items", "Of the exact top 10", "NDCG@10, exact", "In two stages"]
 
 
 def quality(exact: Ranker, ranker: Ranker, holdout: Holdout) -> list[str]:
@@ -28,7 +28,7 @@ def quality(exact: Ranker, ranker: Ranker, holdout: Holdout) -> list[str]:
     asked = tf.constant(log.user_ids[holdout.users].tolist())
     expected, found = (each.signatures["serving_default"](asked) for each in (exact, ranker))
     cells = [
-        str(ranker.search["effort"]) if ranker.search else "exact",
+        "{pages}, {spare}".format(**ranker.search) if ranker.search else "exact",
         f"{two_stage.agreement(found, expected):.1%}",
     ]
     for reply in (expected, found):

@@ -13,7 +13,7 @@ from serving.older_runtime import assert_same_on_the_older_runtime
 
 import ncf_tf
 from ncf_tf.data import demo
-from ncf_tf.retrieval import retriever_for, vectors
+from ncf_tf.retrieval import Effort, retriever_for
 from ncf_tf.retrieval.clustering import PAGE, paged
 from ncf_tf.scoring import Users
 from ncf_tf.serving import two_stage
@@ -39,7 +39,9 @@ def served(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(two_stage, "FEWEST_ITEMS", 100)
         patch.setattr(two_stage, "LONGEST_ALLOW_LIST", 130)
-        patch.setattr(vectors, "PAGES", 100)  # All of them, so that any difference is a fault.
+        patch.setattr(
+            two_stage, "FIRST_EFFORT", Effort(100, 50)
+        )  # All of them, so that any difference is a fault.
         return Served(model, model.export(tmp_path_factory.mktemp("two-stage")))
 
 
@@ -84,7 +86,7 @@ def test_a_search_gives_the_scorers_scores_and_their_moments(model):
     scorer = (made.build if model.name == "history" else made.fit)(LOG).fitted.scorer
     users, asked = Users.of(LOG.histories, np.arange(5)), tf.tile(tf.range(0, 900, 9)[None], [5, 1])
     scores = scorer.scores(scorer.query(users)).numpy()
-    found = retriever_for(scorer, LOG.histories, True).search(users, tf.constant(20), tf.constant(8))
+    found = retriever_for(scorer, LOG.histories, True).search(users, tf.constant(20), Effort(100, 50))
     np.testing.assert_allclose(np.sort(found.scores)[:, -1], scores.max(1), atol=1e-5)
     np.testing.assert_allclose(found.scores_of(asked), scores[:, :900:9], atol=1e-5)
     np.testing.assert_allclose(found.moments(), [scores.mean(1), scores.var(1)], rtol=0.02, atol=1e-5)
@@ -92,14 +94,15 @@ def test_a_search_gives_the_scorers_scores_and_their_moments(model):
 
 def test_the_search_widens_until_it_agrees_and_otherwise_ranking_stays_exact(monkeypatch):
     exact, asked = untrained("neumf", LOG).ranker, tensors({"user_id": USERS})
-    monkeypatch.setattr(vectors, "PAGES", 6)
+    for name, value in {"FIRST_EFFORT": Effort(6, 4), "MOST_READ": 1.5, "MOST_SCORED": 0.3}.items():
+        monkeypatch.setattr(two_stage, name, value)
     ranker = two_stage.fastest(exact, 100)
-    assert ranker.search["effort"] > 1
+    assert ranker.search["pages"] > 6
     found, expected = (
         arrays(each.signatures["serving_default"](**asked))["item_ids"] for each in (ranker, exact)
     )
     assert np.mean([np.isin(a, b) for a, b in zip(found, expected, strict=True)]) > 0.95
-    monkeypatch.setattr(two_stage, "EFFORTS", (1,))
+    monkeypatch.setattr(two_stage, "MOST_READ", 0.15)
     assert two_stage.fastest(exact, 100) is exact and two_stage.fastest(exact) is exact
 
 
