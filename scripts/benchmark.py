@@ -5,6 +5,8 @@ import sys
 
 BENCHMARKS = {
     "speed": "Training and ranking, beside stock Keras, RecBole and Cornac. The default.",
+    "jobs": "Whole jobs, in turn with an earlier release",
+    "frontier": "A plot of quality against time, with implicit's ALS and RecBole's NeuMF",
     "quality": "Every model and baseline on public data",
     "constants": "What each of training's tuned constants is worth",
     "new_items": "Items that have no event, against nearest neighbours on their features",

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import pytest
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Tiny models gain nothing from threads, and test processes would fight over the cores.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# As the command line does.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Registers the commands, and turns errors and signals into messages and exit statuses."""
 
 import errno
+import gc
 import logging
 import os
 import signal
@@ -59,6 +60,8 @@ class _Notes(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     logger.handlers, logger.propagate = [_Notes()], False
     logger.setLevel(logging.INFO)
+    # Importing TensorFlow and tracing graphs make millions of objects, and the collector would keep counting them.
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         try:

@@ -234,7 +234,9 @@ class FittedNetwork(Fitted):
         if newest or self.model.sampler.catches_up:
             oversampled = warm_start.oversampled_pairs(interactions, is_new, newest, self.horizon)
         added = len(interactions) - len(self.interactions)
-        epochs, pace = warm_start.continuation_schedule(self.epochs_needed, added, self.horizon)
+        # Averaging saves about half of the epochs, and a continuation has no average.
+        needed = self.epochs_needed * (2 if training.average else 1)
+        epochs, pace = warm_start.continuation_schedule(needed, added, self.horizon)
         if training.continuation:
             epochs, pace = training.continuation, 1
         going_on = grown.stage(stage, context, "adam", constants.CONTINUATION_RATE * pace, oversampled)

@@ -7,19 +7,22 @@ import numpy as np
 
 from benchmarks.side import Rows
 from ncf_tf import data, load
-from ncf_tf.evaluation import validation_holdout
+from ncf_tf.evaluation import Holdout, validation_holdout
+
+
+def rows_of(log: data.Interactions, holdout: Holdout) -> Rows:
+    histories, rankable = log.histories, np.diff(holdout.targets.indptr) == 1
+    candidates = np.column_stack([holdout.targets.indices, np.asarray(holdout.negatives)[rankable]])
+    ratings = histories.strengths * histories.top_rating
+    return Rows(histories.users, histories.items, ratings, holdout.users[rankable], candidates)
 
 
 def main(prefix: str, folder: Path) -> None:
     train, _ = data.split(load(prefix))
-    carved = validation_holdout(train, seed=0, allow_repeats=False, sampled=True)
-    if carved is None or carved[1].negatives is None or train.split != "leave-one-out":
+    parts = validation_holdout(train, seed=0, allow_repeats=False, sampled=True)
+    if parts is None or train.split != "leave-one-out":
         sys.exit(f"{prefix} is not the prefix of the NCF authors' three files.")
-    log, holdout = carved
-    histories, rankable = log.histories, np.diff(holdout.targets.indptr) == 1
-    candidates = np.column_stack([holdout.targets.indices, np.asarray(holdout.negatives)[rankable]])
-    ratings = histories.strengths * histories.top_rating
-    Rows(histories.users, histories.items, ratings, holdout.users[rankable], candidates).save(folder)
+    rows_of(*parts).save(folder)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ SOURCES = {
         "logs/gowalla.train.csv.gz", "logs/gowalla.test.csv.gz", k=20, seeds=1, two_stages=True
     ),
 }
-PAPERS_DATA = ("MovieLens-100K", "Online Retail", "AMusic", "Beauty", "MovieLens-1M")
+PAPERS_DATA = ("MovieLens-100K", "Online Retail", "AMusic", "Beauty")
 RUNS = [
     *((data, model, 0) for data in SOURCES for model in ("baselines", "history", "blend")),
     *(
@@ -58,7 +58,7 @@ RUNS = [
         if seed < SOURCES[data].seeds
     ),
     *((data, model, 0) for data in PAPERS_DATA for model in ("gmf", "neumf", "dmf")),
-    *((data, f"gmf {updates}", 0) for data in ("MovieLens-1M", "Gowalla") for updates in ("dense", "rows")),
+    *(("MovieLens-1M", f"gmf {updates}", 0) for updates in ("dense", "rows")),
 ]
 Result = dict[str, Any]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 import typer
 
@@ -32,7 +33,9 @@ def quality(exact: Ranker, ranker: Ranker, holdout: Holdout) -> list[str]:
         f"{two_stage.agreement(found, expected):.1%}",
     ]
     for reply in (expected, found):
-        items = log.all_item_ids.get_indexer([item.decode() for item in reply["item_ids"].numpy().ravel()])
+        items = log.all_item_ids.get_indexer(
+            pd.Index([item.decode() for item in reply["item_ids"].numpy().ravel()])
+        )
         rows, ranks = np.divmod(np.arange(len(items)), DEFAULT_K)
         hit = holdout.targets[rows, items] & (items >= 0)
         cells.append(f"{measure(rows[hit], ranks[hit], holdout.n_targets, DEFAULT_K).means()['ndcg@10']:.4f}")

@@ -96,7 +96,7 @@ def _sampled_ndcg(side: Side) -> float:
 
 def quality(side: Side, work: Work, limits: Limits) -> Result:
     """The time from building the model to the end of the first good enough epoch, less validation."""
-    result: Result = {"epochs": 0, "ndcg": None, "reached": False}
+    result: Result = {"epochs": 0, "ndcg": None, "reached": False, "curve": []}
     started, spent, done = perf_counter(), 0.0, 0
     first_step = math.inf
 
@@ -114,6 +114,7 @@ def quality(side: Side, work: Work, limits: Limits) -> Result:
         spent += perf_counter() - started
         ndcg = _sampled_ndcg(side)
         result.update(epochs=result["epochs"] + 1, ndcg=ndcg, reached=ndcg >= limits.target)
+        result["curve"].append([spent, ndcg])
         if result["reached"]:
             raise _StopError
         started, done, first_step = perf_counter(), 0, math.inf

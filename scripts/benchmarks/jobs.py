@@ -1,0 +1,47 @@
+"""Times whole jobs, from the command to the export, in turn with another checkout. Run it on an idle machine."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks.processes import SCRIPTS, hardware, run
+from benchmarks.tables import table
+
+JOBS = {
+    "The README's demo": "",
+    "MovieLens-1M, HistoryMF": "--data {data} --model history",
+    "MovieLens-1M, the default NeuMF": "--data {data}",
+}
+
+
+def _job(checkout: Path, options: list[str]) -> tuple[float, str]:
+    """The seconds, and the test's figures."""
+    with tempfile.TemporaryDirectory() as folder:
+        places = ["--out", f"{folder}/run", "--export-dir", f"{folder}/export"]
+        usage = run([sys.executable, "-m", "ncf_tf", "train", *options, *places], checkout)
+        test = json.loads(Path(folder, "run", "metrics.json").read_bytes())["test"]
+    return usage.seconds, "; ".join(
+        f"{name} {of['hr@10']:.3f}/{of['ndcg@10']:.3f}" for name, of in test.items()
+    )
+
+
+def main(
+    data: Annotated[Path, typer.Option(help="The prefix of the NCF authors' files for MovieLens-1M.")],
+    against: Annotated[Path, typer.Option(help="A checkout of an earlier release.")],
+) -> None:
+    rows = []
+    for name, template in JOBS.items():
+        options = [word.format(data=data.resolve()) for word in template.split()]
+        (old, before), (new, now) = (_job(checkout, options) for checkout in (against, SCRIPTS.parent))
+        rows.append([name, f"{old:.0f} s", f"{new:.0f} s", f"{old / new:.1f}", before, now])
+        typer.echo(" | ".join(rows[-1]), err=True)
+    typer.echo(table(["Job", "Earlier", "Now", "Times as fast", "HR/NDCG@10, earlier", "Now"], rows))
+    typer.echo(f"\n{hardware()}")
+
+
+if __name__ == "__main__":
+    typer.run(main)
