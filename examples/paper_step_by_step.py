@@ -12,6 +12,7 @@ from keras import layers
 import ncf_tf
 
 FACTORS, EPOCHS, ALPHA = 8, 5, 0.5
+keras.utils.set_random_seed(0)
 
 # 1. The protocol (section 4.1): each user's latest item is held out for the test.
 log = ncf_tf.load(sys.argv[1] if len(sys.argv) > 1 else "demo")

@@ -29,6 +29,22 @@ def stub_exports(monkeypatch):
     monkeypatch.setattr(publish, "_verify", lambda *_: None)
 
 
+@pytest.fixture(scope="module")
+def unoptimised_graphs():
+    """For modules that run many graphs once each. Optimising one takes longer than that."""
+    import tensorflow as tf
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    yield
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forget_earlier_modules():
+    """What earlier tests have left would otherwise make each collection, and so each new network, slower."""
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     """Default run and export folders are relative."""

@@ -12,7 +12,8 @@ PACKAGE = Path(ncf_tf.__file__).parent
 LAYERS = [
     {"common"},
     {"data"},
-    {"reading", "evaluation", "runs", "networks", "counting"},
+    {"reading", "runs", "networks", "counting"},
+    {"evaluation"},
     {"sampling", "scoring"},
     {"retrieval"},
     {"training", "serving"},

@@ -5,7 +5,10 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import clubs
+
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -7,7 +7,7 @@ from helpers import command
 
 
 @pytest.mark.parametrize("model", ["gmf", "mlp", "neumf", "dmf", "history"])
-def test_every_model_beats_popularity_on_movielens_100k(real_data, model):
+def test_every_model_beats_popularity_on_movielens_100k(real_data, model, stub_exports):
     options = ["--model", model, "--factors", 8, "--epochs", 3, "--learning-rate", 0.01, "--no-pretrain"]
     options += ["--baselines", "popularity", "--out", "run"]
     assert command("train", "--data", real_data / "ml-100k/u.data", *options) == 0

@@ -13,6 +13,8 @@ from ncf_tf import Recommender
 from ncf_tf.runs.folder import FORMAT
 from ncf_tf.serving.publish import EXPORT_FORMAT
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 FIXTURES = Path(__file__).with_name("fixtures")
 RUNS = sorted(FIXTURES.glob("format-*/*/run.json"))
 

@@ -60,7 +60,7 @@ class _Notes(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     logger.handlers, logger.propagate = [_Notes()], False
     logger.setLevel(logging.INFO)
-    # Importing TensorFlow and tracing graphs make millions of objects, and the collector would keep counting them.
+    # TensorFlow's imports and traces make millions of objects, which the collector would keep visiting.
     gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

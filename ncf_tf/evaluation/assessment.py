@@ -143,11 +143,11 @@ def _assess_one(
         "by_history": [float(ndcg[group].mean()) for group in groups],
     }
     if len(listed) > holdout.n_items - holdout.n_cold:
-        result["new_items"] = _new_items(scorer, holdout, listed, ks[0])
+        result["new_items"] = new_item_figures(scorer, holdout, listed, ks[0])
     return result, ndcg
 
 
-def _new_items(scorer: Scorer, holdout: Holdout, listed: Ints, k: int) -> dict[str, Any]:
+def new_item_figures(scorer: Scorer, holdout: Holdout, listed: Ints, k: int) -> dict[str, Any]:
     """Cold items' share of the lists, how many of them were hits, and how they rank among themselves."""
     n, cold, hits = holdout.n_items - holdout.n_cold, holdout.cold, 0
 

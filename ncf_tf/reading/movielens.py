@@ -59,7 +59,6 @@ def fetch(release: str) -> tuple[Table, pd.DataFrame]:
     name = f"movielens/{release}"
     if release not in RELEASES:
         raise DataError(f"There is no {name}. Choose from {', '.join(f'movielens/{r}' for r in RELEASES)}.")
-    import tensorflow as tf
     import tensorflow_datasets as tfds
     from tensorflow_datasets.structured.movielens import Movielens
 
@@ -67,26 +66,18 @@ def fetch(release: str) -> tuple[Table, pd.DataFrame]:
     if not builder.is_prepared():
         _prepare(builder, name)
     wanted = tfds.decode.PartialDecoding(dict.fromkeys(_FEATURES, True))
-    genres = builder.info.features["movie_genres"].names
-
-    def named(row: dict[str, Any]) -> dict[str, Any]:
-        return row | {
-            "movie_genres": tf.strings.reduce_join(tf.gather(genres, row["movie_genres"]), separator="|")
-        }
-
-    batches = tfds.as_numpy(builder.as_dataset(split="train", decoders=wanted).map(named).batch(65_536))
-    frames = [
-        pd.DataFrame(
-            {
-                key: pd.Series(batch[key], dtype="str" if batch[key].dtype == object else None)
-                for key in _FEATURES
-            }
-        )
-        for batch in batches
-    ]
-    ratings = pd.concat(frames, ignore_index=True)
-    films = pd.DataFrame({"movie_id": ratings["movie_id"], "genres": ratings.pop("movie_genres")})
-    return open_frame(ratings, name), films.drop_duplicates("movie_id")
+    rows = builder.as_dataset(split="train", decoders=wanted)
+    # Genres are numbered from 1 here, so that padding is none of them.
+    batches = rows.map(lambda row: row | {"movie_genres": row["movie_genres"] + 1}).padded_batch(65_536)
+    names, frames, films = builder.info.features["movie_genres"].names, [], {}
+    for batch in tfds.as_numpy(batches):
+        films.update(zip(batch["movie_id"], batch.pop("movie_genres").tolist(), strict=True))
+        text = {key: "str" if cells.dtype == object else None for key, cells in batch.items()}
+        frames.append(pd.DataFrame({key: pd.Series(batch[key], dtype=text[key]) for key in _FEATURES[:-1]}))
+    genres = {film: "|".join(names[n - 1] for n in numbers if n) for film, numbers in films.items()}
+    return open_frame(pd.concat(frames, ignore_index=True), name), pd.DataFrame(
+        genres.items(), columns=["movie_id", "genres"]
+    )
 
 
 def _prepare(builder: Any, name: str) -> None:

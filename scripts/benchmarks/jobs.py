@@ -1,4 +1,4 @@
-"""Times whole jobs, from the command to the export, in turn with another checkout. Run it on an idle machine."""
+"""Times whole jobs, from the command to the export, in turn with another checkout, on an idle machine."""
 
 import json
 import sys

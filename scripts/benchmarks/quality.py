@@ -16,6 +16,7 @@ import ncf_tf
 from benchmarks.tables import table
 from ncf_tf.common import files
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference
+from ncf_tf.evaluation.assessment import new_item_figures
 from ncf_tf.evaluation.ranking import rank_all
 from ncf_tf.evaluation.verdict import judge
 
@@ -119,8 +120,10 @@ def _results(folder: Path, out: Path, name: str, what: str, seed: int) -> dict[s
         train, holdout = _split(folder, source)
         results: dict[str, Result] = {}
         for label, scorer, about in _fit(train, holdout, source, what, seed, out / f"{name},{first},{seed}"):
-            rankings, _ = rank_all(scorer, holdout, source.k)
+            rankings, listed = rank_all(scorer, holdout, source.k)
             results[label] = about | {protocol: ranking.means() for protocol, ranking in rankings.items()}
+            if source.items and what == "blend":
+                results[label]["new items"] = new_item_figures(scorer, holdout, listed, source.k)
             results[label]["ndcg"] = rankings["full"].per_user[f"ndcg@{source.k}"].tolist()
         if before:
             results[what]["seconds"] += before
@@ -153,7 +156,12 @@ def _table(source: Source, found: dict[str, list[Result]], baselines: dict[str, 
     names = {"hr": "HR", "recall": "Recall", "ndcg": "NDCG"}
     head = [f"{protocol.title()} {names[metric]}@{source.k}" for protocol, metric in columns]
     cost = baselines[best]["all"]
-    extras = [f"{n}, {key}: {r[0][key]}" for n, r in found.items() for key in ("two stages",) if key in r[0]]
+    extras = [
+        f"{n}, {key}: {r[0][key]}"
+        for n, r in found.items()
+        for key in ("two stages", "new items")
+        if key in r[0]
+    ]
     return (
         table(["", *head, f"Full NDCG less {best}'s", "Verdict for each seed", "CPU time to fit"], rows)
         + f"\n\nBaselines: {cost['seconds']:.0f} s in all; peak memory so far {cost['peak'] / 2**20:.1f} GiB."

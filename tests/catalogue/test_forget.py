@@ -15,6 +15,8 @@ import ncf_tf
 from ncf_tf.data.erasure import Forgotten
 from ncf_tf.serving.versions import versions
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 # It sorts first, so the summary and the warm-up requests name it too.
 USER = "a.secret@example.org"
 EVENTS = clubs().replace({"user_id": {"u5": USER}})

@@ -11,6 +11,8 @@ from serving.exports import untrained
 import ncf_tf
 from ncf_tf.data.catalogue import DORMANT, LAUNCH
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 DAY, START = 86_400, 1.7e9
 
 

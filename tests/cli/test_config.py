@@ -42,7 +42,7 @@ def test_a_file_gives_what_typing_gives(run):
 
 
 def test_typed_options_win_and_leave_a_tables_other_entries(run):
-    *_, learning, testing, _, _ = run("-k", 7, "--pretrain", "--set", "patience=9", "--config=run.toml")
+    *_, learning, testing, _, _, _ = run("-k", 7, "--pretrain", "--set", "patience=9", "--config=run.toml")
     assert testing.k == [7] and learning.pretrain
     assert (learning.settings()["patience"], learning.settings()["recency"]) == ("9", "False")
 
@@ -51,7 +51,7 @@ def test_the_manuals_file_gives_the_manuals_command(run):
     page = (Path(__file__).parents[2] / "docs/experiments.md").read_text(encoding="utf-8")
     content, line = (re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)[0] for kind in ("toml", "sh"))
     Path("run.toml").write_text(content)
-    assert run("--config", "run.toml") == run(*line.split()[2:], "--allow-repeats", "--set", "patience=3")
+    assert run("--config", "run.toml") == run(*line.split()[2:], "--allow-repeats", "--set", "patience=5")
 
 
 @pytest.mark.parametrize(

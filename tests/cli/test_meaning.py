@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import tensorflow as tf
 from helpers import clubs, command, same_weights
 
 import ncf_tf
+
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
 QUICK = ["--model", "history", "--factors", 4, "--epochs", 1, "--baselines", "popularity", "--out", "run"]
 

@@ -5,7 +5,10 @@ import shlex
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from helpers import club_catalogue, clubs, command
+
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
 PAGE = (Path(__file__).parents[2] / "docs/shop.md").read_text(encoding="utf-8")
 

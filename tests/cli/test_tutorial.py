@@ -10,6 +10,8 @@ import pytest
 import tensorflow as tf
 from helpers import clubs, command
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
 
 

@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import clubs, command
@@ -112,9 +113,12 @@ class World:
 
 @pytest.mark.parametrize("seed", range(2))
 def test_any_sequence_of_commands(seed, stub_exports, monkeypatch):
-    for slow in ("sample_users", "render_report"):
-        monkeypatch.setattr(job, slow, lambda *_: "")
-    monkeypatch.setattr(Recommender, "ranker", None)
+    monkeypatch.setattr(job, "report", lambda *_: "")
+    monkeypatch.setattr(
+        Recommender,
+        "ranker_for_many",
+        lambda m: SimpleNamespace(log=m.interactions, signatures={}, search=None),
+    )
     monkeypatch.setattr(Recommender, "write_results", lambda *_: None)
     world = World(seed)
     for _ in range(50):

@@ -107,7 +107,7 @@ def test_a_killed_update_or_rollback_changes_nothing_and_can_be_repeated(unbroke
 def test_a_rollback_that_stops_at_any_write_is_finished_by_the_next(live, monkeypatch, stub_exports):
     updated = Recommender.load("run")
     updated.metadata["updates"] = [{"data": "new.csv"}]
-    with run_folder.saving(Path("run"), updated.state(), undoable=True):
+    with run_folder.saving(Path("run"), updated.state(), previous="current"):
         pass
     monkeypatch.setattr(Recommender, "load", cache(Recommender.load))
     rename, budget = files.rename, [0]

@@ -9,6 +9,8 @@ import ncf_tf
 from ncf_tf.jobs.experiment import Plan, experiment
 from ncf_tf.jobs.sessions import ResumableSessions
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 TRAIN, TEST = ncf_tf.split(ncf_tf.load(clubs().drop(columns="rating")), "random")
 GMF = ncf_tf.Recommender(ncf_tf.GMF(factors=4), epochs=1, learning_rate=0.05)
 

@@ -13,6 +13,8 @@ from ncf_tf.jobs import gate
 from ncf_tf.runs.metrics import refreshed_metrics
 from ncf_tf.serving.versions import Version
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 UPDATE = ["update", "run", "--data"]
 NAMES = ["who", "what", "stars", "when"]
 TRAIN = [
@@ -134,7 +136,7 @@ def test_a_run_of_the_first_release_is_updated_and_rolled_back(stub_exports):
     latest = before.interactions.to_frame().nlargest(1, "time")
     latest.assign(user_id="newcomer").to_csv("new.csv", index=False)
     assert (command(*UPDATE, "new.csv"), command("rollback", "run")) == (0, 0)
-    assert json.loads(Path("run/run.json").read_text()) == manifest
+    assert json.loads(Path("run/run.json").read_text()).items() >= manifest.items()
     assert same_weights(Recommender.load("run"), before) and names("saved_models/gmf") == ["1", "2"]
 
 

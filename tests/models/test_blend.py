@@ -14,6 +14,8 @@ from ncf_tf.models.blend_head import CandidateLists
 from ncf_tf.scoring import Users, blend
 from ncf_tf.scoring.blend import Proposer
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 COUNTED = ["ease", "last-item", "popularity"]
 
 

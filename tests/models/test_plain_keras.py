@@ -13,6 +13,8 @@ from keras import layers
 import ncf_tf
 from ncf_tf import DMF, GMF, MLP, HistoryMF, NeuMF, Recommender
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 MODELS = {
     "gmf": GMF(factors=4, learn_h=True),
     "mlp": MLP(widths=[8, 4], dropout=0.1),

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import ncf_tf
 from ncf_tf import RefusedError, load
 from ncf_tf.evaluation import Holdout
 from ncf_tf.serving import publish, sketch
-from ncf_tf.serving.admission import Candidate, credentials
+from ncf_tf.serving.admission import Candidate, lead_over_popularity
 from ncf_tf.serving.sketch import Sketch
 from ncf_tf.serving.versions import MARKER, SKETCH, versions
 
@@ -30,7 +31,9 @@ def export(events, keep=None, force=False, spread=1.0, **metadata):
     log = load(events)
     row = 1 + spread * np.arange(len(log.item_ids), dtype=np.float32)
     candidate = Candidate.of("model", log, lambda users: np.tile(row, (len(users), 1)), metadata)
-    return publish.publish(None, log, BASE, candidate, keep, force).name
+    return publish.publish(
+        lambda: SimpleNamespace(log=log, signatures={}, search=None), BASE, candidate, keep, force
+    ).name
 
 
 def served():
@@ -123,8 +126,9 @@ def test_the_lead_over_popularity_is_measured_on_held_out_events():
     popularity = train.histories.popularity.astype(np.float32)
 
     def lead(row):
-        found = credentials({"k": 10}, train, lambda u: np.tile(row, (len(u), 1)), Holdout.build(train, test))
-        return found["lead_over_popularity"]
+        return list(
+            lead_over_popularity(train, lambda u: np.tile(row, (len(u), 1)), Holdout.build(train, test), 10)
+        )
 
     assert lead(popularity) == [0, 0, 0] and lead(-popularity)[2] < 0
 

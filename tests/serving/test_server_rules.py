@@ -26,6 +26,10 @@ CONTRACT = {
     ),
     "score": ({"user_id": IDS, "item_id": IDS}, {"score": ("float32", [-1]), "known": ("bool", [-1])}),
     "similar_items": ({"item_id": IDS, "k": KS}, {"item_ids": ROWS, "scores": SCORES}),
+    **dict.fromkeys(
+        ("similar", "bought_together"),
+        ({"item_id": IDS, "k": KS, "allow": EITHER, "deny": EITHER}, {"item_ids": ROWS, "scores": SCORES}),
+    ),
 }
 
 

@@ -56,7 +56,7 @@ def test_k_may_be_a_numpy_integer_or_beyond_the_catalogue(neumf):
 def test_blocks_change_no_answer(neumf, monkeypatch):
     model = neumf.model
     lists, scores = model.recommend(USERS), model.score(USERS[:7], ITEMS[:7])
-    monkeypatch.setattr(tables, "SCORES_PER_BLOCK", 2000)
+    monkeypatch.setattr(tables, "IDS_PER_BLOCK", 100)
     monkeypatch.setattr(tables, "PAIRS_PER_BLOCK", 3)
     blocks = list(model.recommend_all())
     assert len(blocks) > 2

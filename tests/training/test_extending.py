@@ -14,6 +14,8 @@ from ncf_tf import GMF, MLP, Recommender, RunError, SettingsError
 from ncf_tf.training.checkpoints import Checkpoints
 from ncf_tf.training.loop import Session
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 USERS = np.arange(5)
 
 

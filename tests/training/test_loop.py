@@ -13,6 +13,8 @@ from ncf_tf.models import neural
 from ncf_tf.training import memory, warm_start
 from ncf_tf.training.loop import Validator
 
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
+
 
 @pytest.fixture(scope="module")
 def log():
@@ -74,7 +76,7 @@ def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, new
 
 def test_fine_tuning_may_dip_and_recover_but_ends_when_it_keeps_falling(log, validated, monkeypatch):
     monkeypatch.setattr(neural.NeuralModel, "from_scratch", lambda m, s, c: m.untrained(s.rows, c, s.horizon))
-    neumf = Recommender(NeuMF(factors=2, layers=0, alpha=0.5), epochs=8, rate_cuts=0)
+    neumf = Recommender(NeuMF(factors=2, layers=0, alpha=0.5), epochs=8, patience=2)
     model, _ = validated(neumf, log, [0.5, 0.2, 0.3, 0.6, 0.55, 0.5, 0.9])
     assert [record["validation"]["ndcg@10"] for record in model.records] == [0.2, 0.3, 0.6, 0.55, 0.5]
 
