@@ -98,8 +98,8 @@ class Blend(Model):
         ]
 
     def _named(self, name: str) -> Model:
-        model = MODELS[name]()
-        return model.changed(factors=self.factors) if self.factors and hasattr(model, "factors") else model
+        kind = MODELS[name]
+        return kind(**{"factors": self.factors} if self.factors and "factors" in kind.model_fields else {})
 
     def check(self, interactions: Interactions, training: Training) -> None:
         for member in self.members_for(interactions, training.allow_repeats):

@@ -47,6 +47,11 @@ class NeuMF(TowerModel):
         "finetune_epochs": 2,
     }
 
+    search_space: ClassVar[Mapping[str, tuple[float, float]]] = {
+        **TowerModel.search_space,
+        "gmf_factors": (8, 96),
+    }
+
     factors: int = Field(default=16, ge=1, le=1024)
     gmf_factors: int | None = Field(default=None, ge=1, le=1024)
     learn_h: bool = False

@@ -75,6 +75,9 @@ class FeaturedItemVectors(ItemVectors):
     which lets the catalogue change. `feature_tables` gives the two weights that say which an item has.
     """
 
+    # An Embedding would save its own table alone.
+    save_own_variables, load_own_variables = keras.Layer.save_own_variables, keras.Layer.load_own_variables
+
     def build(self, shape: Shape | None = None) -> None:
         if not self.built:
             each = (self.input_dim, FEATURES_PER_ITEM)

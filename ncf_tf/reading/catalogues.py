@@ -16,11 +16,12 @@ from ncf_tf.reading.candidates import TIME
 from ncf_tf.reading.columns import find_column, names_among
 from ncf_tf.reading.dates import parse_dates, plain_times
 from ncf_tf.reading.identifiers import are_lists, elements, refuse_damaged
-from ncf_tf.reading.names import ID, LAUNCHES, is_named, plain, recognise
-from ncf_tf.reading.numerals import BadValue, look_numeric, parse_numbers, tidy
+from ncf_tf.reading.names import ID, LAUNCHES, TOTALS, is_named, plain, recognise
+from ncf_tf.reading.numerals import MISSING, BadValue, look_numeric, parse_numbers, tidy
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.rows import as_written
 from ncf_tf.reading.tables import File, Table, open_frame, open_table
+from ncf_tf.reading.times import from_day_numbers, is_day_number
 
 MOST_ITEMS, MOST_COLUMNS, MOST_CELLS = 10_000_000, 500, 100_000_000
 MOST_VALUES_IN_A_CELL = 200
@@ -45,7 +46,8 @@ def read_catalogue(source: File | pd.DataFrame, options: ReadOptions, log: Inter
     columns = _columns(table)
     at = _id_column(table, columns, names_among(asked), log.all_item_ids)
     ids, header = pd.Index(columns.pop(at)), table.header or [""] * table.width
-    rows = np.asarray((ids != "") & (ids.str.lower() != header[at].lower()))
+    footer = ids.str.fullmatch(f"(?i)({TOTALS}):?|[-=`*_#.]*") | (ids.str.lower() == header[at].lower())
+    rows = np.asarray(~footer | ids.isin(log.all_item_ids))
     if not rows.any():
         raise DataError(f"{table.label(at)} of {table.name} holds no ids.")
     ids = respelled(without_point_zero(ids[rows]), log.all_item_ids)
@@ -57,7 +59,8 @@ def read_catalogue(source: File | pd.DataFrame, options: ReadOptions, log: Inter
     kinds: dict[str, Kind] = {}
     for place, column in columns.items():
         name = _name(header[place] or f"column{place + 1}", earlier, kinds)
-        text = _with_bars(tidy(pd.Index(column[rows])), f"{table.label(place)} of {table.name}").set_axis(ids)
+        text = column[rows].mask(column.str.lower().isin(MISSING), "").reset_index(drop=True)
+        text = _with_bars(text, f"{table.label(place)} of {table.name}").set_axis(ids)
         # An empty column says nothing, unless it clears an earlier one. The row numbers of a frame never do.
         if name not in earlier and (not (text != "").any() or (table.header and not header[place])):
             continue
@@ -65,7 +68,7 @@ def read_catalogue(source: File | pd.DataFrame, options: ReadOptions, log: Inter
         kinds[name] = kind = earlier.get(name) or ("title" if titled else _kind(name, text))
         cells[name] = text = _one_row_each(text, kind)
         if kind in ("number", "launch date"):
-            text = text.reset_index(drop=True)
+            text = tidy(pd.Index(text))
             try:
                 numbers[name] = _numbers(text, options) if kind == "number" else _dates(text, options)
             except BadValue as error:
@@ -139,7 +142,9 @@ def _with_bars(text: pd.Series, label: str) -> pd.Series:
 
 def _kind(name: str, text: pd.Series) -> Kind:
     filled = text[text != ""]
-    sample = filled.iloc[:: len(filled) // 2000 + 1]
+    sample = tidy(pd.Index(filled.iloc[:: len(filled) // 2000 + 1]))
+    if is_named(name, LAUNCHES) and sample.str.fullmatch(r"[3-5][0-9]{4}(\.[0-9]+)?").all():
+        return "launch date"
     if sample.str.fullmatch(TIME).mean() > 0.9 and not is_named(name, f".*({ID}|ean|upc|isbn.*|gtin)"):
         return "launch date" if is_named(name, LAUNCHES) else "date"
     if look_numeric(sample.str.replace(_CURRENCY, "", regex=True)).mean() > 0.9:
@@ -171,4 +176,6 @@ def _dates(text: pd.Series, options: ReadOptions) -> Floats:
     if times is None:
         return parse_dates(text, options.day_first, options.before.get("day_first"), None)[0]
     middle = float(np.nanmedian(times)) if (text != "").any() else 0
+    if is_day_number(middle):
+        return from_day_numbers(times)
     return times * ((as_seconds(middle) or middle) / middle if middle else 1)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.arrays import Bools, Floats, Ints
 from ncf_tf.common.errors import DataError
 from ncf_tf.data.interactions import SplitName
 from ncf_tf.data.splitting import times_differ
@@ -46,10 +46,18 @@ def read_times(rows: Rows) -> Floats | None:
     if options.time_format == "unix":
         return times / 1000 ** np.floor(np.log10(np.maximum(times / _EPOCH_SIZED, 1)) / 3)
     if options.time_format is None:
-        if rows.is_named("time", _DATES) and np.all(np.isnan(times) | (np.abs(times - 45_000) < 15_000)):
-            return np.round((times - _SPREADSHEET_1970) * 86_400, 3)
+        if rows.is_named("time", _DATES) and np.all(np.isnan(times) | is_day_number(times)):
+            return from_day_numbers(times)
         _refuse_mixed_units(rows, times[rows.keep & (times > _EPOCH_SIZED / 1e4)])
     return times
+
+
+def is_day_number(numbers: Floats | float) -> Bools:
+    return np.abs(numbers - 45_000) < 15_000
+
+
+def from_day_numbers(days: Floats) -> Floats:
+    return np.round((days - _SPREADSHEET_1970) * 86_400, 3)
 
 
 def _are_digit_dates(rows: Rows, text: pd.Series) -> bool:

@@ -107,10 +107,8 @@ class Ranker:
     def _recommend(
         self, user_id: tf.Tensor, k: tf.Tensor, history: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor
     ) -> Reply:
-        width = self._width(with_rows(k, "k", user_id))
-        rows = self._within_limit(self._users.rows(user_id), width)
+        width, rows, filters = self._read(self._users, user_id, k, allow, deny)
         recent = self._items.lists(history, "history", rows)
-        filters = self._filters.read(allow, "allow", rows), self._filters.read(deny, "deny", rows)
 
         def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
             users = self._histories.users(rows[start:stop], recent.between(start, stop))
@@ -153,9 +151,7 @@ class Ranker:
         allow: tf.Tensor,
         deny: tf.Tensor,
     ) -> Reply:
-        width = self._width(with_rows(k, "k", item_id))
-        rows = self._within_limit(self._items.rows(item_id), width)
-        filters = self._filters.read(allow, "allow", rows), self._filters.read(deny, "deny", rows)
+        width, rows, filters = self._read(self._items, item_id, k, allow, deny)
 
         def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
             items = tf.maximum(rows[start:stop], 0)
@@ -212,8 +208,13 @@ class Ranker:
         """Whether the scorer has anything to go on. Other users get what is popular."""
         return (users.lengths > 0) & (self.scorer.serves_visitors | (users.rows >= 0))
 
-    def _width(self, k: tf.Tensor) -> tf.Tensor:
-        return tf.clip_by_value(tf.reduce_max(k), 0, max(self.n_items, WIDEST_PADDING))
+    def _read(
+        self, known: Vocabulary, ids: tf.Tensor, k: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tuple[Filter, Filter]]:
+        """Check a request for lists. Return the reply's width, the ids' rows, and the filters."""
+        width = tf.clip_by_value(tf.reduce_max(with_rows(k, "k", ids)), 0, max(self.n_items, WIDEST_PADDING))
+        rows = self._within_limit(known.rows(ids), width)
+        return width, rows, (self._filters.read(allow, "allow", rows), self._filters.read(deny, "deny", rows))
 
     def _within_limit(self, rows: tf.Tensor, width: tf.Tensor | int) -> tf.Tensor:
         values, limit = tf.size(rows, tf.int64) * tf.cast(tf.maximum(width, 1), tf.int64), self._items.limit

@@ -13,12 +13,12 @@ from ncf_tf.scoring.pairs import is_first, keys_of, padded
 from ncf_tf.serving.blocks import Reply, in_blocks
 from ncf_tf.serving.caps import OUT
 from ncf_tf.serving.ranker import DEFAULT_K, Ranker
-from ncf_tf.serving.requests import Filter, with_rows
+from ncf_tf.serving.requests import Filter
 
 FEWEST_ITEMS = 50_000
 """Below this, scoring every item takes only a few milliseconds."""
-LONGEST_LIST, LONGEST_ALLOW_LIST, MOST_PASSED_OVER = 100, 2_000, 2_000
-"""Beyond these, a row is ranked exactly. The last is for what the user has, dislikes or is denied."""
+LONGEST_LIST, LONGEST_ALLOW_LIST, LONGEST_HISTORY = 100, 2_000, 2_000
+"""Beyond these, a row is ranked exactly."""
 FIRST_EFFORT = Effort(pages=32, spare=16)
 MOST_READ, MOST_SCORED = 0.15, 0.02
 """Shares of the catalogue, beyond which a search no longer pays."""
@@ -103,10 +103,8 @@ class TwoStageRanker(Ranker):
     def _recommend(
         self, user_id: tf.Tensor, k: tf.Tensor, history: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor
     ) -> Reply:
-        width = self._width(with_rows(k, "k", user_id))
-        rows = self._within_limit(self._users.rows(user_id), width)
+        width, rows, filters = self._read(self._users, user_id, k, allow, deny)
         recent = self._items.lists(history, "history", rows)
-        filters = self._filters.read(allow, "allow", rows), self._filters.read(deny, "deny", rows)
 
         def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
             users = self._histories.users(rows[start:stop], recent.between(start, stop))
@@ -120,7 +118,7 @@ class TwoStageRanker(Ranker):
         longest = (
             self._histories.longest(rows) + requested + tf.cast(has_allow, tf.int32) * LONGEST_ALLOW_LIST
         )
-        cost = self._retriever.row_cost(self._effort, tf.minimum(longest, 10_000) + LONGEST_LIST)
+        cost = self._retriever.row_cost(self._effort, tf.minimum(longest, LONGEST_HISTORY) + LONGEST_LIST)
         return cost + (self._caps.n_groups if self._caps else 0)
 
     def _from_candidates(
@@ -134,10 +132,11 @@ class TwoStageRanker(Ranker):
         size, n_warm, unwanted = tf.size(k), len(self.log.item_ids), self._unwanted(users)
         if filters:
             unwanted = tf.concat([unwanted, self._filters.pairs(*filters[1:])], 0)
-        passed_over = tf.minimum(_longest(unwanted[:, 0], size), MOST_PASSED_OVER)
+        passed_over = tf.minimum(_longest(unwanted[:, 0], size), LONGEST_HISTORY)
         spare = 4 if self._caps or self._eligible is not None else 1
         count = passed_over + spare * tf.clip_by_value(width, 1, LONGEST_LIST)
-        warm = users.among(n_warm) if n_warm < self.n_items else users
+        rows, own = tf.unstack(users.history.indices, 2, axis=1)
+        warm = users.where((own < n_warm) & (tf.gather(users.lengths, rows) <= LONGEST_HISTORY), n_warm)
         found, popular = (r.search(warm, count, self._effort) for r in (self._retriever, self._popular))
 
         personal, unlimited = self._personal(users)[:, None], tf.fill([size], True)

@@ -1,5 +1,6 @@
 """After `forget`, no file holds the user."""
 
+import json
 import shutil
 import time
 import zlib
@@ -90,6 +91,13 @@ def test_a_killed_job_leaves_a_live_version_and_is_finished_by_running_it_again(
     assert (versions(here / "served")[-1] / "saved_model.pb").exists() and ncf_tf.Recommender.load("run")
     assert command(*FORGET) == 0
     assert traces(here) == [] and len(versions(here / "served")) == 1
+
+
+def test_a_report_from_the_first_releases_figures_is_written_again(here, stub_exports):
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    del metrics["models"]["gmf"]["most_recommended"], metrics["evaluated"]["new_items"]
+    Path("run/metrics.json").write_text(json.dumps(metrics))
+    assert command(*FORGET) == 0 and "Verdict" in Path("run/report.html").read_text()
 
 
 def test_a_mistyped_id_erases_nothing(here, capsys):

@@ -16,7 +16,8 @@ EVENTS = pd.DataFrame({"user": ["a", "a", "b"], "sku": ["007", "8", "8"]})
 CELLS = {"name": ["Green tea", "Black tea", "Jam"], "tags": ["hot|green", "hot", ""]}
 FILES = {
     "plain.csv": "sku,name,tags\n007,Green tea,hot|green\n8,Black tea,hot\n9,Jam,\n",
-    "titled.csv": "Our range\n\nname;ID;tags\nJam;9;NA\n\nGreen tea;007;hot|green\nBlack tea; 8 ;hot\n;;\n",
+    "titled.csv": "Our range\n\nname;ID;tags\nJam;9;NA\n\nGreen tea;007;hot|green\n"
+    "Black tea; 8 ;hot\n;;\n;Total;\n",
     "indexed.csv": ",code,name,tags\n0,007,Green tea,hot|green\n1,8,Black tea,hot\n2,9,Jam,\n",
     "long.tsv": "sku\tname\ttags\n007\tGreen tea\thot\n007\tGreen tea\tgreen\n8\tBlack tea\thot\n9\tJam\t\n",
     "python.csv": "sku,name,tags\n007,Green tea,\"['hot', 'green']\"\n8,Black tea,['hot']\n9,Jam,[]\n",
@@ -46,6 +47,12 @@ def test_columns_are_judged_by_their_values():
     kinds = ["title", "category", "category", "number", "text", "launch date", "date"]
     assert list(log.catalogue.kinds.values()) == kinds
     assert log.catalogue.numbers.loc["12"].tolist() == [12.5, pd.Timestamp("2024-01-13").timestamp()]
+
+
+def test_a_spreadsheets_day_numbers_are_launch_dates_and_text_stays_as_written():
+    log = with_items("sku,name,added\n8,36 m²,45322\n9,Jam,\n")
+    assert log.catalogue.numbers.loc["8", "added"] == pd.Timestamp("2024-01-31").timestamp()
+    assert log.titles["8"] == "36 m²"
 
 
 def test_features_are_tf_idf_by_hand():

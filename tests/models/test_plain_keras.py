@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import clubs
+from helpers import club_catalogue, clubs
 from keras import layers
 
 import ncf_tf
@@ -28,14 +28,19 @@ MODELS = {
 
 @pytest.fixture(scope="module")
 def log():
-    return ncf_tf.load(clubs())
+    return ncf_tf.load(clubs(), items=club_catalogue(40))
 
 
 def randomised(model, log, **training):
     """The recommender, its weights by name, and one batch of its network's inputs."""
     built, rng = Recommender(model, **training).build(log), np.random.default_rng(0)
     network = built.fitted.network
-    network.assign({name: rng.normal(0.1, 0.3, value.shape) for name, value in network.values().items()})
+    drawn = {
+        name: rng.normal(0.1, 0.3, x.shape)
+        for name, x in network.values().items()
+        if name not in network.given
+    }
+    network.assign(network.values() | drawn)
     inputs, _ = next(iter(ncf_tf.negative_samples(log, batch_size=20, network=network.graph)))
     return built, network.values(), inputs
 
@@ -123,6 +128,8 @@ def stock_history(name, w, inputs):
         as_dense(inputs["age"]),
         w["item_embedding/embeddings"],
     )
+    features = w["item_embedding/features"][w["item_embedding/buckets"].astype(int)]
+    table = table + np.einsum("if,ifd->id", w["item_embedding/strengths"], features)
     weights = np.stack([has * 2 ** (-ages / half_life) for half_life in (1, 5, 25, np.inf)], 1)
     rows = layers.UnitNormalization()(np.float32(weights * (weights >= 2**-6)))
     sums = stock(layers.Dense(4, use_bias=False), table)(rows)
