@@ -33,12 +33,13 @@ LOGS = {
     "Beauty": "logs/beauty.csv.gz",
 }
 NIGHTS = 8
+RATE_CUTS = {"average": False, "rate_cuts": 2, "patience": 2, "least_gain": 0.001}
 
 
 class Variant(NamedTuple):
     model: str
     changes: Mapping[str, Any] = {}
-    """Constants, or `seed`, `average`, `least_gain`, `is_future` or `together`."""
+    """Constants or settings; or `seed`, `is_future` or `together`."""
     nightly: bool = False
     """Whether the newest rows are learned in several small updates, and not in one."""
 
@@ -50,7 +51,7 @@ VARIANTS = {
     "Continuation at the full rate": Variant("gmf", {"CONTINUATION_RATE": 1}),
     "The newest pairs count as other new ones": Variant("gmf", {"RECENT_CATCH_UP": constants.CATCH_UP}),
     "New pairs count as old ones": Variant("gmf", {"CATCH_UP": 0, "RECENT_CATCH_UP": 0}),
-    "No average of the weights": Variant("gmf", {"average": False}),
+    "Cuts of the rate, and no average": Variant("gmf", RATE_CUTS),
     "Any gain keeps a stage going": Variant("gmf", {"least_gain": 0}),
     "No grace steps": Variant("gmf", {"GRACE_STEPS": 0}),
     "GMF in small updates": Variant("gmf", nightly=True),
@@ -58,6 +59,8 @@ VARIANTS = {
     "A small update favours only its own pairs": Variant("gmf", {"is_future": False}, True),
     "HistoryMF": Variant("history"),
     "HistoryMF, another seed": Variant("history", {"seed": 1}),
+    "Cuts of the rate in place of the average": Variant("history", RATE_CUTS),
+    "No features": Variant("history", {"features": False}),
     "No dropout of the past": Variant("history", {"HISTORY_DROPOUT": 0}),
     "Baskets are cut in two": Variant("history", {"is_future": False}),
     "Look ten times as far ahead": Variant("history", {"LOOK_AHEAD": 30}),
@@ -87,8 +90,9 @@ def _searched(path: Path, name: str, changes: tuple[tuple[str, Any], ...]) -> "R
     split = ValidationSplit.from_log(_rows(path)[0], 0, False)
     if "is_future" in asked:
         split = replace(split, horizon=split.horizon._replace(is_future=asked["is_future"]))
-    training = {key: asked[key] for key in asked.keys() & {"average", "least_gain"}}
-    model = ncf_tf.Recommender(model_named(name, **SETTINGS.get(name, {})), **training)
+    training = {key: asked[key] for key in asked.keys() & RATE_CUTS.keys()}
+    settings = {**SETTINGS.get(name, {}), **{key: asked[key] for key in asked.keys() & {"features"}}}
+    model = ncf_tf.Recommender(model_named(name, **settings), **training)
     return model.search(split, asked.get("seed", 0))
 
 
