@@ -91,7 +91,10 @@ def _searched(path: Path, name: str, changes: tuple[tuple[str, Any], ...]) -> "R
     if "is_future" in asked:
         split = replace(split, horizon=split.horizon._replace(is_future=asked["is_future"]))
     training = {key: asked[key] for key in asked.keys() & RATE_CUTS.keys()}
-    settings = {**SETTINGS.get(name, {}), **{key: asked[key] for key in asked.keys() & {"features"}}}
+    settings = {
+        **SETTINGS.get(name, {}),
+        **{key: asked[key] for key in asked.keys() & {"features"} if name == "history"},
+    }
     model = ncf_tf.Recommender(model_named(name, **settings), **training)
     return model.search(split, asked.get("seed", 0))
 
@@ -125,15 +128,19 @@ def main(
     data: Annotated[Path, typer.Option(help="The folder of data sets; see docs/benchmarks.md.")],
     out: Annotated[Path, typer.Option(help="Where results are kept.")] = Path("runs/constants"),
     only: Annotated[str, typer.Option(help="Run only what matches this, as in 'Grocery, GMF'.")] = "",
+    rate_cuts: Annotated[bool, typer.Option(help="Cut the rate, and use no features, in every row.")] = False,
 ) -> None:
     ncf_tf.import_tensorflow()
-    rows, usual = [], {}
+    rows, usual, common = [], {}, {**RATE_CUTS, "features": False} if rate_cuts else {}
     for name, variant in VARIANTS.items():
         rows.append([name if variant.changes else f"**{name}**"])
         for log, source in LOGS.items():
             path = out / f"{log}, {name}.json"
             if re.search(only, path.stem) and not path.exists():
-                files.write_text(path, json.dumps(_run(data / source, variant)))
+                files.write_text(
+                    path,
+                    json.dumps(_run(data / source, variant._replace(changes={**common, **variant.changes}))),
+                )
             ndcg = np.array(json.loads(path.read_bytes()) if path.exists() else [np.nan])
             if not variant.changes:
                 usual[log] = ndcg

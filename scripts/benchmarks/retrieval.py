@@ -3,6 +3,7 @@
 Both are exported and reloaded, and then answer single users in turn. So run it on an idle machine.
 """
 
+import gc
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +21,7 @@ from ncf_tf.evaluation.metrics import measure
 from ncf_tf.serving import two_stage
 from ncf_tf.serving.ranker import DEFAULT_K, Ranker
 
+REQUESTS = 150
 HEAD = ["Pages, spare items", "Of the exact top 10", "NDCG@10, exact", "In two stages"]
 
 
@@ -42,21 +44,28 @@ def quality(exact: Ranker, ranker: Ranker, holdout: Holdout) -> list[str]:
     return cells
 
 
-def _row(model: "ncf_tf.Recommender", test: Path, users: int, requests: int) -> list[str]:
+def _prepared(
+    model: "ncf_tf.Recommender", test: Path, users: int, folder: Path
+) -> tuple[list[str], list[str]]:
+    """Export it both ways. Return the row's cells that need no timing, and some users."""
     log = model.interactions
-    holdout = Holdout.build(log, ncf_tf.load(test), max_users=users)
-    cells = quality(model.ranker, model.ranker_for_many(), holdout)
-    with tempfile.TemporaryDirectory() as folder:
-        exports = [tf.saved_model.load(str(model.export(Path(folder, "two"))))]
-        model.training = model.training.changed(exact=True)
-        exports.append(tf.saved_model.load(str(model.export(Path(folder, "exact")))))
-    asked = np.random.default_rng(0).choice(log.user_ids, (WARM_UP_ROUNDS + requests, 1))
+    cells = quality(
+        model.ranker, model.ranker_for_many(), Holdout.build(log, ncf_tf.load(test), max_users=users)
+    )
+    model.export(folder / "two")
+    model.training = model.training.changed(exact=True)
+    model.export(folder / "exact")
+    asked = np.random.default_rng(0).choice(log.user_ids, WARM_UP_ROUNDS + REQUESTS).tolist()
+    return [model.model.name, f"{len(log.item_ids):,}", *cells], asked
+
+
+def _latency(folder: Path, users: list[str]) -> list[str]:
+    exports = [tf.saved_model.load(str(folder / kind / "1")) for kind in ("two", "exact")]
     times = [
-        [milliseconds(one.signatures["serving_default"], user_id=user) for one in exports] for user in asked
+        [milliseconds(one.signatures["serving_default"], user_id=[user]) for one in exports] for user in users
     ]
     (quick, slow), (quick_tail, _) = np.percentile(times[WARM_UP_ROUNDS:], [50, 99], axis=0)
-    speed = [f"{slow:.1f} ms", f"{quick:.1f} ms", f"{quick_tail:.1f} ms", f"{slow / quick:.1f}"]
-    return [model.model.name, f"{len(log.item_ids):,}", *speed, *cells]
+    return [f"{slow:.1f} ms", f"{quick:.1f} ms", f"{quick_tail:.1f} ms", f"{slow / quick:.1f}"]
 
 
 def _models(run: Path) -> list["ncf_tf.Recommender"]:
@@ -71,17 +80,22 @@ def _models(run: Path) -> list["ncf_tf.Recommender"]:
 
 def main(
     folders: Annotated[list[Path], typer.Argument(help="Each holds `run` and next.csv.")],
-    users: Annotated[int, typer.Option(help="For the agreement and NDCG.")] = 2000,
-    requests: Annotated[int, typer.Option(help="For the latency.")] = 300,
+    users: Annotated[int, typer.Option(help="For the agreement and NDCG.")] = 500,
 ) -> None:
-    rows = []
-    for folder in folders:
-        models = _models(folder / "run")
-        while models:
-            rows.append(_row(models.pop(0), folder / "next.csv", users, requests))
-            typer.echo(" | ".join(rows[-1]), err=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        prepared: list[tuple[list[str], list[str]]] = []
+        for folder in folders:
+            models = _models(folder / "run")
+            while models:
+                prepared.append(
+                    _prepared(models.pop(0), folder / "next.csv", users, Path(scratch, str(len(prepared))))
+                )
+                typer.echo(" | ".join(prepared[-1][0]), err=True)
+        typer.echo("Timing", err=True)
+        gc.collect()
+        rows = [cells + _latency(Path(scratch, str(n)), asked) for n, (cells, asked) in enumerate(prepared)]
     typer.echo(
-        table(["Model", "Items", "Exact", "Two stages", "99th percentile", "Times as fast", *HEAD], rows)
+        table(["Model", "Items", *HEAD, "Exact", "Two stages", "99th percentile", "Times as fast"], rows)
     )
 
 
