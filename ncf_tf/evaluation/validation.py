@@ -101,7 +101,7 @@ class ValidationSplit:
         holdout = self.with_cold or self.holdout
         assert holdout is not None
         return holdout.sample(
-            min(_MOST_TUNING_USERS, max(_FEWEST_USERS, _MOST_SCORES // 4 // holdout.n_items))
+            min(_MOST_TUNING_USERS, max(_FEWEST_USERS, _MOST_SCORES // 4 // len(self.rows.item_ids)))
         )
 
     def metrics(self, scorer: Scorer, pair_scorer: PairScorer, k: int) -> dict[str, float]:
