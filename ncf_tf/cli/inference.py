@@ -67,7 +67,7 @@ def recommend(
     if everyone:
         return write_tables(track(model.recommend_all(k, **options), "Recommending"), output)
     table = model.recommend(user or None, k, history=history, explain=explain, **options)
-    return write_tables([table], output) if output else printing.items(table, log.titles)
+    return write_tables([table], output) if output else printing.items(table, log)
 
 
 def similar(
@@ -100,7 +100,7 @@ def similar(
             f"The model does not know the item {unknown[0]!r}. Its ids look like {log.item_ids[0]!r}."
         )
     table = model.similar(items, k, **options)
-    return write_tables([table], output) if output else printing.items(table, log.titles)
+    return write_tables([table], output) if output else printing.items(table, log)
 
 
 def embeddings(

@@ -15,6 +15,8 @@ from ncf_tf.common.progress import logger
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ncf_tf.data import Interactions
+
 PROTOCOLS = {
     "full": "Full ranking: among all items that could be recommended",
     "sampled": "Sampled, as in the papers: among 99 negatives, so the figures are far higher",
@@ -139,7 +141,8 @@ def places(run: Path, version: Path | None) -> None:
     )
 
 
-def items(frame: "pd.DataFrame", titles: Mapping[str, str]) -> None:
+def items(frame: "pd.DataFrame", log: "Interactions") -> None:
+    titles = log.labels([*frame["item_id"], *(item for own in frame.get("because", ()) for item in own)])
     frame = frame.assign(score=[f"{score:.4f}" for score in frame["score"]])
     if titles:
         frame["title"] = [titles.get(item, "") for item in frame["item_id"]]

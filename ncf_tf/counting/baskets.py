@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.counting.cooccurrence import nearest_neighbours
-from ncf_tf.counting.weights import ItemWeights
+from ncf_tf.counting.cooccurrence import SHRINKAGE, products_in_blocks
+from ncf_tf.counting.weights import ItemWeights, largest, row_width
 from ncf_tf.data import Interactions
 from ncf_tf.data.ordering import run_starts
 
@@ -32,5 +32,11 @@ def baskets(log: Interactions) -> sparse.csr_array | None:
 
 
 def companions(matrix: sparse.csr_array) -> ItemWeights:
-    """For each item, those that most often share a basket with it, for how common both are."""
-    return nearest_neighbours(matrix, MOST_COMPANIONS)
+    """Each item's others that most often share a basket with it, for how common both are. Once is chance."""
+    n_items, norms = matrix.shape[1], np.sqrt(matrix.sum(0))
+    return largest(
+        (block for _, block in products_in_blocks(matrix.T.tocsr(), matrix)),
+        n_items,
+        row_width(MOST_COMPANIONS, n_items),
+        lambda item, others, shared: (shared > 1) * shared / (norms[item] * norms[others] + SHRINKAGE),
+    )

@@ -49,12 +49,12 @@ def gram(matrix: sparse.csr_array) -> Floats:
     if _is_dense(matrix):
         return _dense_gram(matrix, np.ones(matrix.shape[0], np.float32))
     whole = np.empty((matrix.shape[1],) * 2, np.float32)
-    for start, block in _products(matrix.T.tocsr(), matrix):
+    for start, block in products_in_blocks(matrix.T.tocsr(), matrix):
         block.toarray(out=whole[start : start + block.shape[0]])
     return whole
 
 
-def nearest_neighbours(matrix: sparse.csr_array, most: int = MOST_NEIGHBOURS) -> ItemWeights:
+def nearest_neighbours(matrix: sparse.csr_array) -> ItemWeights:
     """Each item's nearest others, by shared users / (sqrt(users of one * users of the other) + 10).
 
     A user counts in proportion to 1 / sqrt(their items): taking two items out of hundreds says little.
@@ -63,14 +63,14 @@ def nearest_neighbours(matrix: sparse.csr_array, most: int = MOST_NEIGHBOURS) ->
     by_item.data = np.diff(matrix.indptr).astype(np.float32)[by_item.indices] ** -0.5
     mean = by_item.data.mean()
     by_item.data /= mean
-    norms, blocks = np.sqrt(by_item.sum(1)), (block for _, block in _products(by_item, matrix))
+    norms, blocks = np.sqrt(by_item.sum(1)), (block for _, block in products_in_blocks(by_item, matrix))
     if _is_dense(matrix):
         whole = _dense_gram(matrix, np.maximum(np.diff(matrix.indptr), 1).astype(np.float32) ** -0.5 / mean)
         blocks = (sparse.csr_array(part) for part in np.array_split(whole, n_items // 256 + 1))
     return largest(
         blocks,
         n_items,
-        row_width(most, n_items),
+        row_width(MOST_NEIGHBOURS, n_items),
         lambda item, others, shared: shared / (norms[item] * norms[others] + SHRINKAGE),
     )
 
@@ -90,7 +90,9 @@ def _dense_gram(matrix: sparse.csr_array, weights: Floats) -> Floats:
     return whole
 
 
-def _products(by_item: sparse.csr_array, by_user: sparse.csr_array) -> Iterator[tuple[int, sparse.csr_array]]:
+def products_in_blocks(
+    by_item: sparse.csr_array, by_user: sparse.csr_array
+) -> Iterator[tuple[int, sparse.csr_array]]:
     """Yield the rows of by_item @ by_user in blocks, each with the number of its first row."""
     lengths = np.diff(by_user.indptr)
     pairs = np.bincount(by_user.indices, np.repeat(lengths, lengths), by_user.shape[1])

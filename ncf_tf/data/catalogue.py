@@ -43,6 +43,12 @@ class Catalogue:
         columns = (self.cells[name] for name, kind in self.kinds.items() if kind == "title")
         return {item: text for cells in columns for item, text in cells.to_dict().items() if text}  # type: ignore[misc]
 
+    def label(self, item: str) -> str:
+        """The id, and the first few of its categories that are words."""
+        names = [name for name, kind in self.kinds.items() if kind == "category" and item in self.ids]
+        words = [cell for name in names if (cell := str(self.cells.loc[item, name]))[:1].isalpha()]
+        return f"{item}: {' / '.join(words[:4])}" if words else ""
+
     def column(self, name: str) -> str:
         """The column of that name, in any letter case."""
         known = {column.lower(): column for column in self.kinds}

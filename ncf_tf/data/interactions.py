@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -110,6 +110,13 @@ class Interactions:
     def features(self) -> ItemFeatures | None:
         """A row for each of `all_item_ids`, from the catalogue and the titles."""
         return item_features(self.all_item_ids, self.catalogue, self.titles)
+
+    def labels(self, items: Iterable[str]) -> dict[str, str]:
+        """What to show a person for each item that has any: its title, or else its categories."""
+        found = {
+            item: self.titles.get(item) or (self.catalogue and self.catalogue.label(item)) for item in items
+        }
+        return {item: label for item, label in found.items() if label}
 
     def order(self) -> Ints:
         """Event numbers by user, item, time, rating and weight: an order that ignores the file's."""

@@ -14,8 +14,9 @@ LENGTH_QUANTILES = (0.15, 0.5, 0.85)
 
 def report(recommender: Recommender, metrics: Mapping[str, Any]) -> str:
     log = recommender.interactions
+    shown = [item for model in metrics["models"].values() for item in model.get("most_recommended", ())]
     excluded = log.all_item_ids[~recommender.rules.eligible(log)]
-    return render_report(metrics, sample_users(recommender), log.titles, set(excluded.tolist()))
+    return render_report(metrics, sample_users(recommender), log.labels(shown), set(excluded.tolist()))
 
 
 def sample_users(recommender: Recommender) -> list[Example]:
@@ -26,7 +27,7 @@ def sample_users(recommender: Recommender) -> list[Example]:
     examples, explains = [], recommender.fitted.scorer.explains
 
     def titles(items: Iterable[str]) -> list[str]:
-        return [log.titles.get(item, item) for item in items]
+        return [log.labels([item]).get(item, item) for item in items]
 
     for user in dict.fromkeys(by_length[int(q * len(by_length))] for q in LENGTH_QUANTILES):
         own = np.arange(histories.indptr[user], histories.indptr[user + 1])
