@@ -1,6 +1,7 @@
 """Times whole jobs, from the command to the export, in turn with another checkout, on an idle machine."""
 
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -32,9 +33,12 @@ def _job(checkout: Path, options: list[str]) -> tuple[float, str]:
 def main(
     data: Annotated[Path, typer.Option(help="The prefix of the NCF authors' files for MovieLens-1M.")],
     against: Annotated[Path, typer.Option(help="A checkout of an earlier release.")],
+    only: Annotated[str, typer.Option(help="Run only the jobs whose names match this.")] = "",
 ) -> None:
     rows = []
     for name, template in JOBS.items():
+        if not re.search(only, name):
+            continue
         options = [word.format(data=data.resolve()) for word in template.split()]
         (old, before), (new, now) = (_job(checkout, options) for checkout in (against, SCRIPTS.parent))
         rows.append([name, f"{old:.0f} s", f"{new:.0f} s", f"{old / new:.1f}", before, now])
