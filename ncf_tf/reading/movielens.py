@@ -69,7 +69,8 @@ def fetch(release: str) -> tuple[Table, pd.DataFrame]:
     rows = builder.as_dataset(split="train", decoders=wanted)
     # Genres are numbered from 1 here, so that padding is none of them.
     batches = rows.map(lambda row: row | {"movie_genres": row["movie_genres"] + 1}).padded_batch(65_536)
-    names, frames, films = builder.info.features["movie_genres"].names, [], {}
+    names, frames = builder.info.features["movie_genres"].names, []
+    films: dict[bytes, list[int]] = {}
     for batch in tfds.as_numpy(batches):
         films.update(zip(batch["movie_id"], batch.pop("movie_genres").tolist(), strict=True))
         text = {key: "str" if cells.dtype == object else None for key, cells in batch.items()}
