@@ -53,7 +53,9 @@ def test_signatures_are_as_documented_and_every_tensor_has_a_batch_dimension(ser
 
 def test_the_manuals_bodies_get_full_rows_of_strict_json(served):
     asked = [manual.parse(served, body) for body in manual.BODIES]
-    assert {signature for signature, _ in asked} == set(CONTRACT)
+    assert {signature for signature, _ in asked} == set(CONTRACT) - {
+        "bought_together"
+    }  # The demo has no baskets.
     for signature, inputs in asked:
         reply = served.ask(signature, **inputs)
         assert len({len(values) for values in (*inputs.values(), *reply.values())}) == 1
