@@ -2,9 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import ncf_tf
 from ncf_tf.cli.app import main
+
+
+def slow_but(usual, cases):
+    """Parameters, of which only the `usual` ones run by default."""
+    return [pytest.param(case, marks=() if case in usual else pytest.mark.slow) for case in cases]
 
 
 def log_of(pairs, **columns):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import club_catalogue, clubs, same_weights
+from helpers import club_catalogue, clubs, same_weights, slow_but
 from own_model import AttentionMF
 
 import ncf_tf
@@ -38,7 +38,7 @@ def parts():
     return ncf_tf.split(ncf_tf.load(clubs(users=300, items=60), items=club_catalogue(64)), "leave-one-out")
 
 
-@pytest.fixture(scope="module", params=VARIANTS)
+@pytest.fixture(scope="module", params=slow_but([*MODELS, "outside"], VARIANTS))
 def model(request, parts):
     settings, training = VARIANTS[request.param]
     if request.param in ("als", "bpr"):

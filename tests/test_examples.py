@@ -22,6 +22,7 @@ def test_the_paper_in_plain_keras_learns(monkeypatch, capsys):
     assert list(hits) == ["GMF", "MLP", "NeuMF"] and min(map(float, hits.values())) > 0.4
 
 
+@pytest.mark.slow
 def test_a_model_of_your_own_is_trained_saved_and_exported():
     runpy.run_path(str(EXAMPLES / "own_model.py"), run_name="__main__")
     assert Path("saved_models/attention/1/saved_model.pb").exists()

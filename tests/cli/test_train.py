@@ -22,6 +22,7 @@ def metrics(run="run"):
     return json.loads(Path(run, "metrics.json").read_text())
 
 
+@pytest.mark.slow
 def test_two_processes_with_one_seed_agree_and_print_no_start_up_noise():
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     for run in ("a", "b"):

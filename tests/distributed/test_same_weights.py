@@ -46,6 +46,7 @@ def two_devices(train):
     return train(1, "mirrored")[0]
 
 
+@pytest.mark.slow
 def test_two_devices_learn_what_one_does(two_devices, alone):
     assert_same(two_devices, alone)
 

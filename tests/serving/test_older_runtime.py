@@ -1,6 +1,7 @@
 """An older TensorFlow gives the library's answers."""
 
 import pytest
+from helpers import slow_but
 from serving.exports import AWKWARD_IDS, CASES, USERS, request
 from serving.older_runtime import assert_same_on_the_older_runtime
 
@@ -26,6 +27,6 @@ REQUESTS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "allow_repeats"), CASES)
-def test_the_c_api_gives_the_librarys_answers(serve, name, allow_repeats):
-    assert_same_on_the_older_runtime(serve(name, allow_repeats), REQUESTS)
+@pytest.mark.parametrize("case", slow_but([("neumf", False), ("dmf", False), ("history", True)], CASES))
+def test_the_c_api_gives_the_librarys_answers(serve, case):
+    assert_same_on_the_older_runtime(serve(*case), REQUESTS)
