@@ -18,6 +18,8 @@ pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
 IMPERSONAL = (ncf_tf.Popularity, ncf_tf.RecentPopularity, ncf_tf.BuyAgain)
 """They cannot lead a user to new items of their own taste."""
+CLOSE_KIN = {"mlp", "last-item", "recent-popularity", "ease-recency", "item-knn", "bpr"}
+"""They share nearly all their code with another, so they run only with -m slow."""
 VARIANTS = {
     name: (kind(factors=8) if "factors" in kind.model_fields else kind(), {}) for name, kind in MODELS.items()
 } | {
@@ -38,7 +40,7 @@ def parts():
     return ncf_tf.split(ncf_tf.load(clubs(users=300, items=60), items=club_catalogue(64)), "leave-one-out")
 
 
-@pytest.fixture(scope="module", params=slow_but([*MODELS, "outside"], VARIANTS))
+@pytest.fixture(scope="module", params=slow_but({*MODELS, "outside"} - CLOSE_KIN, VARIANTS))
 def model(request, parts):
     settings, training = VARIANTS[request.param]
     if request.param in ("als", "bpr"):
