@@ -31,12 +31,11 @@ def stub_exports(monkeypatch):
 
 @pytest.fixture(scope="module")
 def unoptimised_graphs():
-    """For modules that run many graphs once each. Optimising one takes longer than that."""
-    import tensorflow as tf
+    """For modules that run many graphs once each."""
+    from ncf_tf.common import compiling
 
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    yield
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+    with compiling.unoptimised_graphs():
+        yield
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -237,9 +237,8 @@ class Inference:
         Example:
             >>> model.similar(["i3"], k=5)
         """
-        ranker = self._ranker(where, max_per)
-        found = tables.related_items(ranker, together, self._items(items), k, *self._filters(allow, deny))
-        return pd.concat(map(self._titled, found) if titles else found, ignore_index=True)
+        found = self._related(self._items(items), k, together, allow, deny, where, max_per, titles)
+        return pd.concat(found, ignore_index=True)
 
     def similar_all(self, k: int = 10, **options: Any) -> Iterator[pd.DataFrame]:
         """Yield every item's list, a block of items at a time. The arguments are `similar`'s.
@@ -247,8 +246,22 @@ class Inference:
         Example:
             >>> pages = pandas.concat(model.similar_all(k=6, together=True))
         """
-        ids, size = self.interactions.all_item_ids, tables.IDS_PER_BLOCK // 8
-        return (self.similar(ids[start : start + size], k, **options) for start in range(0, len(ids), size))
+        return self._related(self.interactions.all_item_ids.tolist(), k, **options)
+
+    def _related(
+        self,
+        items: list[str],
+        k: int,
+        together: bool = False,
+        allow: Ids | None = None,
+        deny: Ids = (),
+        where: Where | None = None,
+        max_per: Mapping[str, int] | None = None,
+        titles: bool = False,
+    ) -> Iterator[pd.DataFrame]:
+        ranker = self._ranker(where, max_per)
+        found = tables.related_items(ranker, together, items, k, *self._filters(allow, deny))
+        return map(self._titled, found) if titles else found
 
     def embeddings(self, users: bool = False) -> pd.DataFrame:
         """Return `item_id` and `vector` for each item that has events or, with `users`, for each user.

@@ -1,5 +1,6 @@
 """Registers the commands, and turns errors and signals into messages and exit statuses."""
 
+import atexit
 import errno
 import gc
 import logging
@@ -60,8 +61,10 @@ class _Notes(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     logger.handlers, logger.propagate = [_Notes()], False
     logger.setLevel(logging.INFO)
-    # TensorFlow's imports and traces make millions of objects, which the collector would keep visiting.
+    # TensorFlow's imports and traces make millions of objects, which the collector would keep visiting,
+    # even as the process ends.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         try:

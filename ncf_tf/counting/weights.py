@@ -1,6 +1,8 @@
 """An item-by-item matrix, kept whole or as the largest weights of each row."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from ncf_tf.common.arrays import Floats, Ints
 
 MOST_WEIGHTS = 20_000_000
 PAIRS_PER_BLOCK = 4_000_000
+VOTES_PER_THREAD = 1_000_000
 
 
 class ItemWeights(NamedTuple):
@@ -23,8 +26,16 @@ class ItemWeights(NamedTuple):
 
     def votes(self, rows: sparse.csr_array) -> Floats:
         """Users' rows [B, items] times the matrix."""
+        threads = min(rows.nnz * self.values.shape[1] // VOTES_PER_THREAD, os.cpu_count() or 1)
+        if threads < 2:
+            return self._product(rows)
+        bounds = np.linspace(0, rows.shape[0], threads + 1, dtype=int)
+        with ThreadPoolExecutor(threads) as pool:
+            return np.vstack(list(pool.map(self._product, (rows[i:j] for i, j in pairwise(bounds)))))
+
+    def _product(self, rows: sparse.csr_array) -> Floats:
         if self.columns is None:
-            return rows @ self.values
+            return rows.tocsc() @ self.values  # By item, each of the matrix's rows is read only once.
         n_items, width = self.values.shape
         indptr = np.arange(n_items + 1, dtype=np.int32) * width
         matrix = sparse.csr_array((self.values.ravel(), self.columns.ravel(), indptr), (n_items, n_items))

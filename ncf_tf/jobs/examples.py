@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ncf_tf.api.recommender import Recommender
+from ncf_tf.common.compiling import unoptimised_graphs
 from ncf_tf.evaluation import Example, render_report
 
 HISTORY_SHOWN, RECOMMENDED = 8, 5
@@ -16,7 +17,9 @@ def report(recommender: Recommender, metrics: Mapping[str, Any]) -> str:
     log = recommender.interactions
     shown = [item for model in metrics["models"].values() for item in model.get("most_recommended", ())]
     excluded = log.all_item_ids[~recommender.rules.eligible(log)]
-    return render_report(metrics, sample_users(recommender), log.labels(shown), set(excluded.tolist()))
+    with unoptimised_graphs():
+        examples = sample_users(recommender)
+    return render_report(metrics, examples, log.labels(shown), set(excluded.tolist()))
 
 
 def sample_users(recommender: Recommender) -> list[Example]:

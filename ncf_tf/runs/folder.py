@@ -102,6 +102,7 @@ def saving(folder: Path, state: State, previous: State | Literal["current"] | No
     with files.scratch(folder) as path, files.scratch(folder) as other:
         entry = _write(state, path) | _as_json(state.policy)
         earlier = _write(previous, other) if isinstance(previous, State) else None
+        del state  # Its copy of the weights would add to the block's memory.
         yield
         if earlier:
             files.rename(other, folder / earlier["state"])

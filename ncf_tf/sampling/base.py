@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ncf_tf.common.arrays import NONE, Ints
-from ncf_tf.common.xla import tune_xla
+from ncf_tf.common.compiling import tune_xla
 from ncf_tf.data import Histories, Interactions
 
 

@@ -71,28 +71,27 @@ class UnseenItems:
         self._unseen_below = tf.constant(histories.items - places, tf.int32)
         self._indptr = tf.constant(histories.indptr, tf.int32)
         self._n_items = histories.n_items
-        self._depth = int(histories.lengths.max()).bit_length()
+        self._stride = tf.constant(2 ** (int(histories.lengths.max()).bit_length() - 1))
 
     def draw(self, users: tf.Tensor, random: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Turn random integers [B, N] into items. Also return which users [B] have an unseen item at all."""
         start, end = tf.gather(self._indptr, users), tf.gather(self._indptr, users + 1)
         unseen = self._n_items - (end - start)
-        items = self._search(self._unseen_below, start[:, None], end[:, None], unseen[:, None], random)
-        return items, unseen > 0
+        rank = random % tf.maximum(unseen, 1)[:, None]
+        items = rank + _seen_below(self._unseen_below, start[:, None], end[:, None], rank, self._stride)
+        return tf.minimum(items, self._n_items - 1), unseen > 0
 
-    @tf.function(jit_compile=True, autograph=False)
-    def _search(
-        self, unseen_below: tf.Tensor, start: tf.Tensor, end: tf.Tensor, unseen: tf.Tensor, random: tf.Tensor
-    ) -> tf.Tensor:
-        rank = random % tf.maximum(unseen, 1)
 
-        def halve(stride: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            probe = tf.minimum(found + stride, end)
-            return stride // 2, tf.where(tf.gather(unseen_below, probe - 1) <= rank, probe, found)
+@tf.function(jit_compile=True, autograph=False)
+def _seen_below(
+    unseen_below: tf.Tensor, start: tf.Tensor, end: tf.Tensor, rank: tf.Tensor, stride: tf.Tensor
+) -> tf.Tensor:
+    def halve(stride: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        probe = tf.minimum(found + stride, end)
+        return stride // 2, tf.where(tf.gather(unseen_below, probe - 1) <= rank, probe, found)
 
-        first = (2 ** (self._depth - 1), tf.broadcast_to(start, tf.shape(rank)))
-        _, found = tf.while_loop(lambda stride, _: stride > 0, halve, first)
-        return tf.minimum(rank + found - start, self._n_items - 1)
+    first = (stride, tf.broadcast_to(start, tf.shape(rank)))
+    return tf.while_loop(lambda stride, _: stride > 0, halve, first)[1] - start
 
 
 class SampledNegatives(Sampler):

@@ -6,17 +6,23 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from ncf_tf.counting.baskets import companions
+from ncf_tf.counting.baskets import baskets, companions
+from ncf_tf.data import Interactions
 from ncf_tf.scoring.base import frozen, rows_of
 
 
 class BoughtTogether:
-    def __init__(self, baskets: sparse.csr_array, n_items: int) -> None:
-        self._baskets, self._n_items = baskets, n_items
+    def __init__(self, log: Interactions, n_items: int) -> None:
+        self._log, self._n_items = log, n_items
+
+    @cached_property
+    def baskets(self) -> sparse.csr_array | None:
+        return baskets(self._log)
 
     @cached_property
     def _tables(self) -> tuple[tf.Variable, tf.Variable]:
-        values, columns = companions(self._baskets)
+        assert self.baskets is not None
+        values, columns = companions(self.baskets)
         assert columns is not None
         # One more row, an empty one, serves every cold item.
         values, columns = np.pad(values, [(0, 1), (0, 0)]), np.pad(columns, [(0, 1), (0, 0)])

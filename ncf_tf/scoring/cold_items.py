@@ -11,8 +11,9 @@ from ncf_tf.counting.trends import recent_users
 from ncf_tf.data import Interactions
 from ncf_tf.data.catalogue import LAUNCH
 from ncf_tf.scoring.base import Scorer, Users, frozen, rows_of
-from ncf_tf.scoring.content import taste, tie_break
+from ncf_tf.scoring.content import taste
 from ncf_tf.scoring.features import FeatureMatrix
+from ncf_tf.scoring.item_to_item import tie_break
 
 FAVOURITES = 100
 RECENT_ITEMS, RECENT_SHARE = 3.0, 0.05
@@ -87,7 +88,8 @@ class ColdItemScorer(Scorer):
         self._clues = interactions.features and Clues(interactions)
         status = interactions.cold_status
         self._trust = frozen(np.pad(np.log(head.trust)[status], (warm.n_items, 0)))
-        self._is_launch, self._tie_break = frozen(status == LAUNCH, tf.bool), frozen(tie_break(interactions))
+        self._is_launch = frozen(status == LAUNCH, tf.bool)
+        self._tie_break = tie_break(interactions.histories.popularity, self.n_items)
 
     @property
     def row_cost(self) -> int:

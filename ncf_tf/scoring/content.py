@@ -3,12 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats
 from ncf_tf.data import Interactions
 from ncf_tf.data.catalogue import DORMANT, LAUNCH
 from ncf_tf.scoring.base import Scorer, Users, frozen
 from ncf_tf.scoring.features import FeatureMatrix
-from ncf_tf.scoring.item_to_item import TIE_BREAK
+from ncf_tf.scoring.item_to_item import TIE_BREAK, tie_break
 
 DORMANT_SHARE = 0.1
 
@@ -18,12 +17,6 @@ def taste(features: FeatureMatrix, users: Users, half_life: float | None, floor:
     weights = floor + users.recency(half_life) if half_life else tf.ones_like(users.history.values)
     rows, items = tf.unstack(users.history.indices, 2, axis=1)
     return tf.math.l2_normalize(features.profiles(rows, items, weights, tf.size(users.rows)), 1)
-
-
-def tie_break(interactions: Interactions) -> Floats:
-    """For all items: among equals, the popular come first."""
-    popularity = interactions.histories.popularity
-    return np.pad(popularity * (TIE_BREAK / popularity.max()), (0, len(interactions.cold_ids)))
 
 
 class ContentScorer(Scorer):
@@ -44,7 +37,7 @@ class ContentScorer(Scorer):
         users = np.append(popularity, np.where(status == LAUNCH, popularity.mean(), 0))
         boost = ((users + 1) / (popularity.mean() + 1)) ** (popularity_power or 0)
         boost[len(popularity) :][status == DORMANT] *= DORMANT_SHARE
-        self._boost, self._tie_break = frozen(boost), frozen(tie_break(interactions))
+        self._boost, self._tie_break = frozen(boost), tie_break(popularity, self.n_items)
 
     @property
     def row_cost(self) -> int:

@@ -43,7 +43,7 @@ class ItemToItemScorer(Scorer):
         self._weights = weights
         boost = (np.maximum(popularity, 1) / popularity.mean()) ** (popularity_power or 0)
         self._boost = frozen(boost) if popularity_power else None
-        self.tie_break = frozen(popularity * (TIE_BREAK / popularity.max()))
+        self.tie_break = tie_break(popularity, self.n_items)
 
     def query(self, users: Users) -> tf.SparseTensor:
         values = users.count.values if self._by_count else tf.ones_like(users.history.values)
@@ -101,6 +101,11 @@ class ItemToItemScorer(Scorer):
         indices = tf.stack([tf.range(size), tf.cast(items, tf.int64)], 1)
         row = tf.SparseTensor(indices, tf.ones([size]), [size, self.n_items])
         return tf.nn.softsign(self._votes(row) + self.tie_break)
+
+
+def tie_break(popularity: Ints, n_items: int) -> tf.Variable:
+    """Among equals, the popular come first, and cold items last."""
+    return frozen(np.pad(popularity * (TIE_BREAK / popularity.max()), (0, n_items - len(popularity))))
 
 
 def squashed(scores: tf.Tensor) -> tf.Tensor:

@@ -48,8 +48,8 @@ class Candidate:
     @classmethod
     def of(cls, model: str, log: Interactions, scores: Scorer, metadata: Mapping[str, Any]) -> "Candidate":
         sketch = Sketch.of(log)
-        probed = scores(np.unique(log.users[:: max(1, len(log) // PROBED_USERS)]))
-        collapsed = bool(np.allclose(probed.min(1), probed.max(1), rtol=1e-6, atol=1e-12))
+        probed = map(scores, np.unique(log.users[:: max(1, len(log) // PROBED_USERS)])[:, None])
+        collapsed = all(np.isclose(row.min(), row.max(), rtol=1e-6, atol=1e-12) for row in probed)
         lead = metadata.get("lead_over_popularity")
         return cls(model, run_id(metadata, sketch), log.origin.name, sketch, collapsed, lead)
 

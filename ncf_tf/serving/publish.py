@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from ncf_tf.common import files
+from ncf_tf.common.compiling import unoptimised_graphs
 from ncf_tf.common.errors import RunError
 from ncf_tf.data import Interactions
 from ncf_tf.serving.admission import Candidate, admit
@@ -32,11 +33,12 @@ def publish(
     check_destination(base, keep)
     admit(ExportFolder(base), candidate, force)
     ranker = make_ranker()
-    requests = [request for request in _sample_requests(ranker.log) if request[0] in ranker.signatures]
+    requests = [request for request in _sample_requests(ranker.log) if ranker.offers(request[0])]
     with files.scratch(base) as folder:
         try:
             _write(ranker, requests, folder)
-            _verify(ranker, requests, folder)
+            with unoptimised_graphs():
+                _verify(ranker, requests, folder)
         except tf.errors.OpError as error:
             raise RunError(f"Cannot write an export in {base}: {error.message.splitlines()[0]}") from error
         candidate.sketch.write(folder / SKETCH)
@@ -72,8 +74,12 @@ def _sample_requests(log: Interactions) -> list[Request]:
 def _write(ranker: Ranker, requests: list[Request], folder: Path) -> None:
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     # Traced here, the graphs also serve the check that follows. `save` would trace copies of its own.
-    signatures = {name: function.get_concrete_function() for name, function in ranker.signatures.items()}
-    tf.saved_model.save(ranker.state, str(folder), signatures, options)
+    signatures = {name: ranker.signatures[name].get_concrete_function() for name, _ in requests}
+    # Only the bare variables that the signatures read are saved, and no Keras objects.
+    state = tf.Module()
+    state.vocabularies = ranker.vocabularies
+    state.arrays = list({id(v): v for function in signatures.values() for v in function.variables}.values())
+    tf.saved_model.save(state, str(folder), signatures, options)
     (folder / WARM_UP).parent.mkdir()
     with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
         for name, inputs in requests:

@@ -2,21 +2,19 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
 
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.counting.baskets import baskets
 from ncf_tf.data import Interactions
 from ncf_tf.data.rules import Rules, tags
 from ncf_tf.evaluation.fallback import fallback_scores
-from ncf_tf.scoring import CompressedRows, Scorer, Users, frozen, rows_of
+from ncf_tf.scoring import CompressedRows, Lists, Scorer, Users, frozen, rows_of
 from ncf_tf.scoring.baskets import BoughtTogether
 from ncf_tf.serving.blocks import Reply, in_blocks
 from ncf_tf.serving.caps import OUT, Caps
 from ncf_tf.serving.histories import StoredHistories
-from ncf_tf.serving.requests import Filter, Filters, Vocabulary, checked, with_rows
+from ncf_tf.serving.requests import Filter, Filters, Limits, Vocabulary, checked, with_rows
 
 DEFAULT_K = 10
 WIDEST_PADDING = 10_000
@@ -52,7 +50,7 @@ class Ranker:
         )
         self._popularity = frozen(fallback_scores(log, half_life))
         self._history_cost = HISTORY_COST * int(log.histories.lengths.max())
-        self._together = None if (found := baskets(log)) is None else BoughtTogether(found, self.n_items)
+        self._together = BoughtTogether(log, self.n_items)
         self._obey(Rules())
 
     @property
@@ -63,7 +61,6 @@ class Ranker:
     def under(self, *rules: Rules) -> "Ranker":
         """A ranker that shares this one's state, and obeys all of these rules."""
         other = copy.copy(self)
-        vars(other).pop("state", None)
         other._obey(*rules)
         return other
 
@@ -84,25 +81,24 @@ class Ranker:
                 autograph=False,
             )
             for name, inputs in SIGNATURES.items()
-            if name != "bought_together" or self._together
         }
 
-    @cached_property
-    def state(self) -> tf.Module:
-        """What an export saves: the bare variables that the signatures read, and no Keras objects."""
-        state, traced = tf.Module(), [each.get_concrete_function() for each in self.signatures.values()]
-        state.vocabularies = list(filter(None, [self._users, self._items, self._filters.tags]))
-        state.arrays = list({id(v): v for function in traced for v in function.variables}.values())
-        return state
+    def offers(self, signature: str) -> bool:
+        """Whether the log has what this signature needs."""
+        return signature != "bought_together" or self._together.baskets is not None
+
+    @property
+    def vocabularies(self) -> list[Vocabulary]:
+        return list(filter(None, [self._users, self._items, self._filters.tags]))
 
     def _serving_default(self, user_id: tf.Tensor) -> Reply:
         rows = self._within_limit(self._users.rows(user_id), DEFAULT_K)
 
         def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
             users = self._histories.users(rows[start:stop])
-            return self._best_for(users, tf.fill(tf.shape(users.rows), DEFAULT_K), DEFAULT_K, lambda x: x)
+            return self._best_for(users, tf.fill(tf.shape(users.rows), DEFAULT_K), DEFAULT_K)
 
-        return in_blocks(block, rows, self._cost, DEFAULT_K)
+        return in_blocks(block, rows, self._user_cost(rows), DEFAULT_K)
 
     def _recommend(
         self, user_id: tf.Tensor, k: tf.Tensor, history: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor
@@ -112,9 +108,10 @@ class Ranker:
 
         def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
             users = self._histories.users(rows[start:stop], recent.between(start, stop))
-            return self._best_for(users, k[start:stop], width, partial(self._filtered, *filters, start, stop))
+            return self._best_for(users, k[start:stop], width, self._filters.between(*filters, start, stop))
 
-        return in_blocks(block, rows, self._cost + self._filter_cost(*filters) + width, None)
+        cost = self._user_cost(rows, recent, filters[0]) + self._filter_cost(*filters) + width
+        return in_blocks(block, rows, cost, None)
 
     def _score(self, user_id: tf.Tensor, item_id: tf.Tensor) -> Reply:
         items = self._items.rows(with_rows(item_id, "item_id", user_id))
@@ -140,7 +137,6 @@ class Ranker:
         return self.signatures["similar"](item_id, k, none, none)
 
     def _bought_together(self, item_id: tf.Tensor, k: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor) -> Reply:
-        assert self._together is not None
         return self._related(self._together.scores, item_id, k, allow, deny)
 
     def _related(
@@ -157,7 +153,8 @@ class Ranker:
             items = tf.maximum(rows[start:stop], 0)
             scores = tf.where(rows[start:stop, None] >= 0, scores_for(items), OUT)
             scores = _without(scores, tf.stack([tf.range(tf.size(items)), items], 1))
-            return self._top(self._filtered(*filters, start, stop, scores), k[start:stop], width, tf.identity)
+            scores = _within(scores, self._filters.between(*filters, start, stop))
+            return self._top(scores, k[start:stop], width, tf.identity)
 
         return in_blocks(block, rows, self._cost + self._filter_cost(*filters) + width, None)
 
@@ -166,12 +163,19 @@ class Ranker:
         rows = self._users.rows(tf.constant([user_id]))
         return self._histories.users(rows, self._items.lists(tf.constant([["", *history]]), "history", rows))
 
+    def _user_cost(
+        self, rows: tf.Tensor, recent: Lists | None = None, allow: Filter | None = None
+    ) -> tf.Tensor | int:
+        """About how many values `_best_for` holds for one row of this request."""
+        return self._cost
+
     def _best_for(
-        self, users: Users, k: tf.Tensor, width: tf.Tensor | int, filtered: Callable[[tf.Tensor], tf.Tensor]
+        self, users: Users, k: tf.Tensor, width: tf.Tensor | int, limits: Limits | None = None
     ) -> Reply:
         personal = self._personal(users)
         scores = tf.where(personal[:, None], self.scorer.scores(self.scorer.query(users)), self._popularity)
-        return self._listed(users, filtered(_without(scores, self._unwanted(users))), k, width)
+        scores = _without(scores, self._unwanted(users))
+        return self._listed(users, personal, _within(scores, limits) if limits else scores, k, width)
 
     def _unwanted(self, users: Users) -> tf.Tensor:
         """[P, 2]: the rows and items that the users have already, or dislike."""
@@ -181,24 +185,17 @@ class Ranker:
     def _listed(
         self,
         users: Users,
+        personal: tf.Tensor,
         scores: tf.Tensor,
         k: tf.Tensor,
         width: tf.Tensor | int,
         columns: tf.Tensor | None = None,
     ) -> Reply:
-        personal = self._personal(users)
-
         def shown(best: tf.Tensor) -> tf.Tensor:
             return tf.where(personal[:, None], self.scorer.prediction(best), best)
 
         source = tf.where(personal, tf.where(users.rows >= 0, "model", "history"), "popular")
         return self._top(scores, k, width, shown, columns) | {"source": source}
-
-    def _filtered(
-        self, allow: Filter, deny: Filter, start: tf.Tensor, stop: tf.Tensor, scores: tf.Tensor
-    ) -> tf.Tensor:
-        scores = _without(scores, self._filters.pairs(deny, start, stop))
-        return _only(scores, self._filters.pairs(allow, start, stop), allow.is_given[start:stop])
 
     def _filter_cost(self, *filters: Filter) -> tf.Tensor | int:
         named = sum(tf.size(each.tags.items) for each in filters if each.tags is not None)
@@ -253,8 +250,8 @@ def _without(scores: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
     return tf.tensor_scatter_nd_update(scores, pairs, tf.fill(tf.shape(pairs)[:1], OUT))
 
 
-def _only(scores: tf.Tensor, pairs: tf.Tensor, limited: tf.Tensor) -> tf.Tensor:
-    """In the `limited` rows, leave only the scores of `pairs`."""
+def _within(scores: tf.Tensor, limits: Limits) -> tf.Tensor:
+    scores, (pairs, limited, _) = _without(scores, limits.denied), limits
 
     def closed() -> tf.Tensor:
         return tf.tensor_scatter_nd_update(

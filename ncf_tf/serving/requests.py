@@ -72,6 +72,15 @@ class Filter(NamedTuple):
     """[B]: whether the row names anything at all, known or not."""
 
 
+class Limits(NamedTuple):
+    """The filters of a block of B rows. A pair is a row, counted from the block's first, and an item."""
+
+    allowed: tf.Tensor
+    has_allow_list: tf.Tensor
+    """[B]."""
+    denied: tf.Tensor
+
+
 class Filters:
     """Reads filters, in which COLUMN=VALUE stands for all such items unless it is an item's id."""
 
@@ -97,8 +106,11 @@ class Filters:
             tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, tf.size(ids)) > 0,
         )
 
-    def pairs(self, given: Filter, start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
-        """[P, 2]: a row, counted from `start`, and an item that it names."""
+    def between(self, allow: Filter, deny: Filter, start: tf.Tensor, stop: tf.Tensor) -> Limits:
+        allowed, denied = (self._pairs(given, start, stop) for given in (allow, deny))
+        return Limits(allowed, allow.is_given[start:stop], denied)
+
+    def _pairs(self, given: Filter, start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
         pairs = given.items.between(start, stop).pairs
         if given.tags is None:
             return pairs

@@ -91,11 +91,13 @@ def related_items(
     deny: Sequence[str],
 ) -> Iterator[pd.DataFrame]:
     """Yield the items' neighbours, or what is bought `together` with them, a block at a time."""
-    ask, allow = ranker.signatures.get("bought_together" if together else "similar"), _allowed(allow)
-    if ask is None:
+    name, allow = "bought_together" if together else "similar", _allowed(allow)
+    if not ranker.offers(name):
         raise SettingsError("This log has no baskets: its users hardly ever take several items at one time.")
     for block, ks in _blocks(items, k, ranker.n_items, max(len(allow), len(deny))):
-        reply = ask(_strings(block), ks, _texts(allow, len(block)), _texts(deny, len(block)))
+        reply = ranker.signatures[name](
+            _strings(block), ks, _texts(allow, len(block)), _texts(deny, len(block))
+        )
         yield _table("similar_to", "item_id", block, reply)
 
 

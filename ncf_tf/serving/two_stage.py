@@ -7,13 +7,13 @@ from ncf_tf.common.progress import logger
 from ncf_tf.retrieval import Effort, Retriever, retriever_for
 from ncf_tf.retrieval.clustering import PAGE
 from ncf_tf.retrieval.votes import ConstantRetriever
-from ncf_tf.scoring import Users, frozen
+from ncf_tf.scoring import Lists, Users, frozen
 from ncf_tf.scoring.cold_items import ColdItemScorer
 from ncf_tf.scoring.pairs import is_first, keys_of, padded
-from ncf_tf.serving.blocks import Reply, in_blocks
+from ncf_tf.serving.blocks import Reply
 from ncf_tf.serving.caps import OUT
 from ncf_tf.serving.ranker import DEFAULT_K, Ranker
-from ncf_tf.serving.requests import Filter
+from ncf_tf.serving.requests import Filter, Limits
 
 FEWEST_ITEMS = 50_000
 """Below this, scoring every item takes only a few milliseconds."""
@@ -75,7 +75,7 @@ class TwoStageRanker(Ranker):
     """It shares the exact ranker's state and rules, and hands it each row that candidates cannot fill."""
 
     def __init__(self, exact: Ranker, retriever: Retriever) -> None:
-        vars(self).update({name: value for name, value in vars(exact).items() if name != "state"})
+        vars(self).update(vars(exact))
         self.exact, self._retriever = exact, retriever
         self._popular = ConstantRetriever(self._popularity.numpy())
         self._effort, self.agreement = Effort(*(frozen(np.array(n), tf.int32) for n in FIRST_EFFORT)), 0.0
@@ -91,62 +91,43 @@ class TwoStageRanker(Ranker):
             variable.assign(value)
 
     def _serving_default(self, user_id: tf.Tensor) -> Reply:
-        rows = self._within_limit(self._users.rows(user_id), DEFAULT_K)
-
-        def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
-            users = self._histories.users(rows[start:stop])
-            return self._from_candidates(users, tf.fill(tf.shape(users.rows), DEFAULT_K), DEFAULT_K)
-
-        reply = in_blocks(block, rows, self._row_cost(rows, 0, 0), DEFAULT_K)
-        return self._completed(reply, "serving_default", user_id)
+        return self._completed(super()._serving_default(user_id), "serving_default", user_id)
 
     def _recommend(
         self, user_id: tf.Tensor, k: tf.Tensor, history: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor
     ) -> Reply:
-        width, rows, filters = self._read(self._users, user_id, k, allow, deny)
-        recent = self._items.lists(history, "history", rows)
+        inputs = (user_id, k, history, allow, deny)
+        return self._completed(super()._recommend(*inputs), "recommend", *inputs)
 
-        def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
-            users = self._histories.users(rows[start:stop], recent.between(start, stop))
-            return self._from_candidates(users, k[start:stop], width, (*filters, start, stop))
-
-        cost = self._row_cost(rows, _longest(recent.rows, tf.size(rows)), tf.reduce_any(filters[0].is_given))
-        reply = in_blocks(block, rows, cost + self._filter_cost(*filters) + width, None)
-        return self._completed(reply, "recommend", user_id, k, history, allow, deny)
-
-    def _row_cost(self, rows: tf.Tensor, requested: tf.Tensor | int, has_allow: tf.Tensor | int) -> tf.Tensor:
-        longest = (
-            self._histories.longest(rows) + requested + tf.cast(has_allow, tf.int32) * LONGEST_ALLOW_LIST
-        )
+    def _user_cost(
+        self, rows: tf.Tensor, recent: Lists | None = None, allow: Filter | None = None
+    ) -> tf.Tensor:
+        longest = self._histories.longest(rows)
+        if recent and allow:
+            longest += _longest(recent.rows, tf.size(rows))
+            longest += tf.cast(tf.reduce_any(allow.is_given), tf.int32) * LONGEST_ALLOW_LIST
         cost = self._retriever.row_cost(self._effort, tf.minimum(longest, LONGEST_HISTORY) + LONGEST_LIST)
         return cost + (self._caps.n_groups if self._caps else 0)
 
-    def _from_candidates(
-        self,
-        users: Users,
-        k: tf.Tensor,
-        width: tf.Tensor | int,
-        filters: tuple[Filter, Filter, tf.Tensor, tf.Tensor] | None = None,
+    def _best_for(
+        self, users: Users, k: tf.Tensor, width: tf.Tensor | int, limits: Limits | None = None
     ) -> Reply:
         """The reply, and under `done` the rows for which it is whole."""
         size, n_warm, unwanted = tf.size(k), len(self.log.item_ids), self._unwanted(users)
-        if filters:
-            unwanted = tf.concat([unwanted, self._filters.pairs(*filters[1:])], 0)
+        if limits:
+            unwanted = tf.concat([unwanted, limits.denied], 0)
         passed_over = tf.minimum(_longest(unwanted[:, 0], size), LONGEST_HISTORY)
         spare = 4 if self._caps or self._eligible is not None else 1
         count = passed_over + spare * tf.clip_by_value(width, 1, LONGEST_LIST)
-        rows, own = tf.unstack(users.history.indices, 2, axis=1)
-        warm = users.where((own < n_warm) & (tf.gather(users.lengths, rows) <= LONGEST_HISTORY), n_warm)
+        (rows, own), lengths = tf.unstack(users.history.indices, 2, axis=1), users.lengths
+        warm = users.where((own < n_warm) & (tf.gather(lengths, rows) <= LONGEST_HISTORY), n_warm)
         found, popular = (r.search(warm, count, self._effort) for r in (self._retriever, self._popular))
 
-        personal, unlimited = self._personal(users)[:, None], tf.fill([size], True)
+        personal = self._personal(users)[:, None]
         parts = [(found.items, found.scores, personal), (popular.items, popular.scores, ~personal)]
-        if filters:
-            unlimited, (allowed, is_short) = (
-                ~filters[0].is_given[filters[2] : filters[3]],
-                self._short(*filters),
-            )
-            parts = [(items, scores, used & unlimited[:, None]) for items, scores, used in parts]
+        if limits:
+            allowed, is_short = self._short(limits.allowed, size)
+            parts = [(items, scores, used & ~limits.has_allow_list[:, None]) for items, scores, used in parts]
             items = tf.maximum(allowed, 0)
             own = tf.cond(
                 tf.size(items) > 0, lambda: found.scores_of(items), lambda: tf.zeros(tf.shape(items))
@@ -156,22 +137,21 @@ class TwoStageRanker(Ranker):
         items = tf.concat([tf.where(used, items, self.n_items) for items, _, used in parts], 1)
         scores = tf.concat([tf.where(used, scores, OUT) for _, scores, used in parts], 1)
         scores = tf.where(is_first(items, keys_of(unwanted, self.n_items + 1), self.n_items + 1), scores, OUT)
-        reply = self._listed(users, scores, k, width, tf.minimum(items, self.n_items - 1))
+        reply = self._listed(users, personal[:, 0], scores, k, width, tf.minimum(items, self.n_items - 1))
 
-        is_full = tf.reduce_sum(tf.cast(reply["item_ids"] != "", tf.int32), 1) >= k
-        done = tf.where(unlimited, is_full & (k <= LONGEST_LIST), is_short) if filters else is_full
-        return reply | {"done": done & ((warm.lengths > 0) == (users.lengths > 0))}
+        done = tf.reduce_sum(tf.cast(reply["item_ids"] != "", tf.int32), 1) >= k
+        if limits:
+            done = tf.where(limits.has_allow_list, is_short, done & (k <= LONGEST_LIST))
+        return reply | {"done": done & ((warm.lengths > 0) == (lengths > 0))}
 
-    def _short(
-        self, allow: Filter, _: Filter, start: tf.Tensor, stop: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def _short(self, allowed: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The allow lists that can be scored directly, padded with -1, and which rows have such a one."""
-        rows, items = tf.unstack(self._filters.pairs(allow, start, stop), 2, axis=1)
+        rows, items = tf.unstack(allowed, 2, axis=1)
         weights = tf.where(items < len(self.log.item_ids), 1.0, LONGEST_ALLOW_LIST + 1.0)
-        is_short = tf.math.unsorted_segment_sum(weights, rows, stop - start) <= LONGEST_ALLOW_LIST
+        is_short = tf.math.unsorted_segment_sum(weights, rows, size) <= LONGEST_ALLOW_LIST
         kept = tf.where(tf.gather(is_short, rows))[:, 0]
         kept = tf.gather(kept, tf.argsort(tf.gather(rows, kept)))
-        return padded(tf.gather(rows, kept), tf.gather(items, kept), stop - start, -1), is_short
+        return padded(tf.gather(rows, kept), tf.gather(items, kept), size, -1), is_short
 
     def _completed(self, reply: Reply, signature: str, *inputs: tf.Tensor) -> Reply:
         left = tf.where(~reply.pop("done"))

@@ -154,9 +154,9 @@ class Stage:
             zlib.crc32(f"{self.seed} {self.name}".encode()),
         )
         callbacks.on_epoch_begin(epoch - 1)
-        rate, stride = float(graph.optimizer.learning_rate), self._steps.stride
+        rate, stride = float(graph.optimizer.learning_rate), self.steps.stride
         self.sampler.begin(seed, epoch)
-        losses = self._steps.epoch(rate * first_share, rate * last_share, seed + 1000 * epoch)
+        losses = self.steps.epoch(rate * first_share, rate * last_share, seed + 1000 * epoch)
         starts = range(0, self.sampler.steps, stride)
         for start in track(starts, f"{self.name} epoch {epoch}", len(starts)):
             callbacks.on_train_batch_begin(start)
@@ -214,10 +214,11 @@ class Stage:
         return bool(self.session.broadcast_from_chief(time.monotonic() > self.session.deadline))
 
     @cached_property
-    def _steps(self) -> Steps | DistributedSteps:
+    def steps(self) -> Steps | DistributedSteps:
         by_row = updates_by_row(self.network, self.sampler, self.training.updates)
         span = self.sampler.rate_scale**2 if self.training.scale_betas else 1
-        parts = (self.network, self.loss, self.sampler, Updates(self.optimizer, by_row, span))
+        updates = Updates(self.optimizer, by_row, span, exact=self.training.updates == "dense")
+        parts = (self.network, self.loss, self.sampler, updates)
         return DistributedSteps(self.session.strategy, *parts) if self.session.strategy else Steps(*parts)
 
     def _record(self, record: Record) -> None:
@@ -239,7 +240,7 @@ class Stage:
         if not self.progress.done:
             arrays |= {f"best/{name}": value for name, value in self._best.items()}
             arrays |= {f"average/{name}": value for name, value in self._average.items()}
-            arrays |= {f"optimizer/{i}": slot.numpy() for i, slot in enumerate(self._steps.state[0])}
+            arrays |= {f"optimizer/{i}": slot.numpy() for i, slot in enumerate(self.steps.state[0])}
         return Checkpoint(asdict(self.progress), arrays)
 
     def _resume(self) -> None:
@@ -252,7 +253,7 @@ class Stage:
             self.progress = Progress(**saved.progress)
             self.network.assign(under("now/", saved.arrays))
             self._best, self._average = under("best/", saved.arrays), under("average/", saved.arrays)
-            for slots in [] if self.progress.done else self._steps.state:
+            for slots in [] if self.progress.done else self.steps.state:
                 for i, slot in enumerate(slots):
                     slot.assign(saved.arrays[f"optimizer/{i}"])
             for record in self.progress.records:

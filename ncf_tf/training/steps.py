@@ -33,10 +33,10 @@ def trainable(graph: keras.Model) -> list[tf.Variable]:
 
 
 def updates_by_row(network: Network, sampler: Sampler, updates: str) -> list[bool]:
-    """For each trainable weight, whether to update only the rows that a step touches."""
+    """For each trainable weight, whether it is a table of which a step touches few rows."""
 
     def by_row(name: str, shape: tuple[int, ...]) -> bool:
-        if name not in network.tables or len(shape) != 2 or updates == "dense":
+        if name not in network.tables or len(shape) != 2:
             return False
         return updates == "rows" or shape[0] > DENSE_ADVANTAGE * sampler.table_rows[network.tables[name]]
 

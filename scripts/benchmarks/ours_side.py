@@ -15,8 +15,6 @@ from ncf_tf.data import Interactions, Origin
 from ncf_tf.evaluation import Holdout, rank_full
 from ncf_tf.models import model_named
 from ncf_tf.models.neural import FittedNetwork
-from ncf_tf.training.optimizer import Updates
-from ncf_tf.training.steps import Steps, updates_by_row
 
 VERSION = f"ncf-tf {ncf_tf.__version__} on TensorFlow {tf.__version__}"
 
@@ -45,8 +43,7 @@ class Runner(Side):
         assert isinstance(built.fitted, FittedNetwork)
         self._fitted, self._rate = built.fitted, work.learning_rate
         stage = self._fitted.stage("timed", built.context())
-        self._sampler, by_row = stage.sampler, updates_by_row(stage.network, stage.sampler, "dense")
-        self._steps = Steps(stage.network, stage.loss, stage.sampler, Updates("adam", by_row))
+        self._sampler, self._steps = stage.sampler, stage.steps
 
     def train(self, on_step: OnStep, on_epoch: OnEpoch) -> None:
         per_call = self._steps.stride * self._sampler.batch_size

@@ -147,7 +147,8 @@ def test_the_command_blends_named_models_and_stores_a_shared_matrix_once():
     loaded = ncf_tf.Recommender.load("run")
     assert loaded.fitted.members[0].model == ncf_tf.GMF(factors=4)
     assert [array.shape for array in loaded.fitted.state().arrays.values()].count((40, 40)) == 1
-    assert [tuple(array.shape) for array in loaded.ranker.state.arrays].count((40, 40)) == 1
+    read = loaded.ranker.signatures["recommend"].get_concrete_function().variables
+    assert [tuple(array.shape) for array in read].count((40, 40)) == 1
 
 
 def test_members_with_their_own_settings_are_saved():

@@ -14,10 +14,10 @@ def dense(rows, values, size=6):
     return gradient
 
 
-def pair(kind, by_row, compiled, span=1):
+def pair(kind, by_row, compiled, span=1, exact=False):
     start = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
     ours, theirs = tf.Variable(start), keras.Variable(start)
-    optimizer = Optimizer([ours], Updates(kind, [by_row], span))
+    optimizer = Optimizer([ours], Updates(kind, [by_row], span, exact))
     adam = keras.optimizers.Adam(0.01, 0.9**span, 0.999**span, EPSILON)
     reference = adam if kind == "adam" else keras.optimizers.SGD(0.01)
 
@@ -42,6 +42,31 @@ def test_steps_with_repeated_ids_equal_keras_on_the_dense_gradient(kind, by_row,
     for values in np.random.default_rng(1).normal(size=(steps, 6, 3)).astype(np.float32):
         step(ROWS, values)
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize(("span", "compiled"), [(1, True), (16, False), (64, True)])
+def test_exact_updates_by_row_equal_keras_while_rows_sit_idle_and_moments_are_rescaled(span, compiled):
+    ours, theirs, step = pair("adam", True, compiled, span, exact=True)
+    rng = np.random.default_rng(1)
+    for _ in range(300 // span + 20):
+        rows = rng.choice(6, 3, p=[0.6, 0.2, 0.1, 0.08, 0.02, 0]).astype(np.int32)
+        # Some are so small that epsilon matters.
+        step(rows, (rng.normal(size=(3, 3)) * [1, 1e-4, 1e-8]).astype(np.float32))
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=2e-5)
+
+
+def test_small_weights_that_are_updated_together_and_a_large_one_equal_keras():
+    rng, shapes = np.random.default_rng(0), [(3, 2), (200, 100), (), (5,)]
+    starts = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+    ours, theirs = list(map(tf.Variable, starts)), list(map(keras.Variable, starts))
+    optimizer = Optimizer(ours, Updates("adam", [False] * 4))
+    reference = keras.optimizers.Adam(0.01, epsilon=EPSILON)
+    for _ in range(3):
+        gradients = [tf.constant(rng.normal(size=shape), tf.float32) for shape in shapes]
+        optimizer.apply(gradients, tf.constant(0.01))
+        reference.apply(gradients, theirs)
+    for mine, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(mine.numpy(), expected.numpy(), atol=1e-5)
 
 
 def test_row_updates_move_a_rare_row_as_far_as_adam_does():
