@@ -41,6 +41,7 @@ def unoptimised_graphs():
 @pytest.fixture(scope="module", autouse=True)
 def forget_earlier_modules():
     """What earlier tests have left would otherwise make each collection, and so each new network, slower."""
+    gc.collect()
     gc.freeze()
 
 

@@ -1,5 +1,6 @@
 """HistoryMF's layers. Sparse inputs are [B, items], and those of one batch have the same entries."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +14,9 @@ from ncf_tf.data.features import ItemFeatures
 from ncf_tf.networks.layers import Embedding, Shape, normal, serializable
 from ncf_tf.networks.sparse import as_sparse, product_with, sparse_product, unit_rows, used_columns
 
-HALF_LIVES = (1.0, 5.0, 25.0)
-"""In items. One more time scale weighs the whole history alike."""
-SCALES = len(HALF_LIVES) + 1
+HALF_LIVES = (1.0, 5.0, 25.0, math.inf)
+"""In items. The last time scale weighs the whole history alike."""
+SCALES = len(HALF_LIVES)
 NEGLIGIBLE = 2.0**-6
 BUCKETS, FEATURES_PER_ITEM = 4096, 16
 
@@ -37,13 +38,14 @@ class TimeScales(keras.Layer):
         users, items, present = history.indices[:, 0], history.indices[:, 1], history.values > 0
         newest = tf.math.unsorted_segment_min(tf.where(present, ages, 1e9), users, n_users)
         since = tf.maximum(ages - tf.gather(newest, users), 0)
-        lasting = tf.maximum(history.values, NEGLIGIBLE) if self.by_strength else tf.ones_like(since)
-        weights = tf.stack([*(2 ** (-since / half_life) for half_life in HALF_LIVES), lasting])
-        kept = tf.where(present & (weights >= NEGLIGIBLE))
-        scale, entry = kept[:, 0], kept[:, 1]
+        reach = tf.constant(HALF_LIVES)[:, None] * -math.log2(NEGLIGIBLE)
+        scale, entry = tf.unstack(tf.where(present & (since <= reach)), 2, axis=1)
+        weights = tf.exp(tf.gather(since, entry) * tf.gather([-math.log(2) / h for h in HALF_LIVES], scale))
+        if self.by_strength:
+            strengths = tf.maximum(tf.gather(history.values, entry), NEGLIGIBLE)
+            weights = tf.where(scale == SCALES - 1, strengths, weights)
         indices = tf.stack([scale * n_users + tf.gather(users, entry), tf.gather(items, entry)], 1)
-        shape = history.dense_shape * [SCALES, 1]
-        return unit_rows(tf.SparseTensor(indices, tf.gather_nd(weights, kept), shape))
+        return unit_rows(tf.SparseTensor(indices, weights, history.dense_shape * [SCALES, 1]))
 
     def compute_output_spec(self, inputs: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
         return keras.KerasTensor(inputs[0].shape, sparse=True)

@@ -10,8 +10,8 @@ from ncf_tf.retrieval.stand_in import ANCHORS, StandIn
 from ncf_tf.scoring import Scorer, Users, frozen, rows_of
 from ncf_tf.scoring.pairs import padded
 
-REACH = 2.0
-"""About how many standard deviations the best item of a page lies above its mean."""
+REACH = 3.0
+"""How many standard deviations above its mean a page may well have its best item."""
 
 
 class VectorRetriever(Retriever):

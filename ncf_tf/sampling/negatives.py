@@ -1,6 +1,9 @@
 """The papers' training examples: each observed pair, with fresh negatives for the same user."""
 
 import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import keras
@@ -114,6 +117,8 @@ class SampledNegatives(Sampler):
         self.steps, self.grace_steps = -(-self._rows // self._positives), constants.GRACE_STEPS
         calls = -(-self.count // max(EXAMPLES_PER_CALL, self.batch_size))
         self.steps_per_call = -(-self.steps // calls)
+        self._calls = -(-self.steps // self.steps_per_call)
+        self._running: dict[tuple[int, int], tf.data.Iterator] = {}
         self.compiles = asked.inputs <= {"user", "item"}
         """Whether XLA can compile a step on these batches. It has no sparse product."""
         self.table_rows = {"user": self._positives, "item": self.batch_size}
@@ -131,21 +136,35 @@ class SampledNegatives(Sampler):
     def activations(interactions: Interactions, asked: Sampling, width: int) -> int:
         return min(asked.batch_size or 512, len(interactions) * (1 + asked.negatives)) * width
 
-    def stacks(self) -> tf.data.Dataset:
-        """`steps_per_call` batches at a time."""
-        return prefetched(self._stacks(Shard()))
+    def stacks(self) -> Iterator[dict[str, tf.Tensor]]:
+        """This epoch's batches, `steps_per_call` at a time.
+
+        Starting a pipeline can take as long as a small epoch, so one runs on from each epoch into the next.
+        """
+        seed, epoch = self._seed.numpy()
+        running = self._running.pop((seed, epoch), None) or iter(self._all_epochs)
+        yield from islice(running, self._calls)
+        self._running = {(seed, epoch + 1): running}
+
+    @cached_property
+    def _all_epochs(self) -> tf.data.Dataset:
+        def onwards(seed: tf.Tensor) -> tf.data.Dataset:
+            return tf.data.Dataset.counter().flat_map(lambda n: self.epoch(seed + tf.stack([0, n]), Shard()))
+
+        return prefetched(self._from_seed(onwards))
 
     def batches(self, shard: Shard) -> tf.data.Dataset:
-        return prefetched(self._stacks(shard).unbatch().take(self.steps).map(self.with_matrix))
+        stacks = self._from_seed(lambda seed: self.epoch(seed, shard))
+        return prefetched(stacks.unbatch().take(self.steps).map(self.with_matrix))
 
-    def _stacks(self, shard: Shard) -> tf.data.Dataset:
-        return tf.data.Dataset.range(1).flat_map(lambda _: self.epoch(self._seed.read_value(), shard))
+    def _from_seed(self, make: Callable[[tf.Tensor], tf.data.Dataset]) -> tf.data.Dataset:
+        return tf.data.Dataset.range(1).flat_map(lambda _: make(self._seed.read_value()))
 
     def epoch(self, seed: tf.Tensor, shard: Shard) -> tf.data.Dataset:
         """The stacks of the epoch that a seed of two numbers stands for."""
         entries = tf.concat([tf.range(self._pairs.shape[0]), self._oversampled], 0)
         order = tf.random.experimental.stateless_shuffle(entries, seed)
-        calls = tf.data.Dataset.range(-(-self.steps // self.steps_per_call), output_type=tf.int32)
+        calls = tf.data.Dataset.range(self._calls, output_type=tf.int32)
         return calls.map(lambda call: self._stack(order, seed, call, shard))
 
     def _stack(

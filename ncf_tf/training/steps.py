@@ -61,11 +61,12 @@ class Steps:
         self._graph, self._loss, self._sampler = network.graph, loss, sampler
         self._optimizer = Optimizer(trainable(network.graph), updates)
         if compiles(sampler):
-            self.stride, self._dataset = sampler.steps_per_call, sampler.stacks()
+            self.stride, self._batches = sampler.steps_per_call, sampler.stacks
             self._call = tf.function(self._many_steps, jit_compile=True, autograph=False)
         else:
-            self.stride, self._dataset = 1, sampler.batches(Shard())
-            spec = [self._dataset.element_spec, tf.TensorSpec([], tf.int32), *[tf.TensorSpec([])] * 2]
+            dataset = sampler.batches(Shard())
+            self.stride, self._batches = 1, dataset.__iter__
+            spec = [dataset.element_spec, tf.TensorSpec([], tf.int32), *[tf.TensorSpec([])] * 2]
             self._call = tf.function(self._one_step, input_signature=spec, autograph=False)
 
     @property
@@ -78,7 +79,7 @@ class Steps:
         reseed(self._graph, seed)
         total = self._sampler.steps
         slope = (last_rate - first_rate) / total
-        for done, batch in zip(range(0, total, self.stride), self._dataset, strict=True):
+        for done, batch in zip(range(0, total, self.stride), self._batches(), strict=True):
             steps = tf.constant(min(self.stride, total - done))
             yield float(self._call(batch, steps, tf.constant(first_rate + done * slope), tf.constant(slope)))
 

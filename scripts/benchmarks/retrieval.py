@@ -1,10 +1,11 @@
 """Two-stage ranking against exact ranking, for runs that `benchmark.py scale --keep FOLDER` has left.
 
-Both are exported and reloaded, and then answer single users in turn. So run it on an idle machine.
+Both are exported and reloaded, and then answer single users in turn. The exports stay in the folder, so a
+second run only times them. That part needs an idle machine.
 """
 
 import gc
-import tempfile
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -14,14 +15,16 @@ import tensorflow as tf
 import typer
 
 import ncf_tf
-from benchmarks.serving import WARM_UP_ROUNDS, milliseconds
+from benchmarks.serving import milliseconds
 from benchmarks.tables import table
 from ncf_tf.evaluation import Holdout
 from ncf_tf.evaluation.metrics import measure
 from ncf_tf.serving import two_stage
 from ncf_tf.serving.ranker import DEFAULT_K, Ranker
 
-REQUESTS = 150
+WARM_UP, REQUESTS = 100, 200
+"""TensorFlow takes about a hundred runs to learn which of a graph's operations are cheap."""
+RIVALS = {"exact": "", "wide": ", against the exact ranking of 32 factors"}
 HEAD = ["Pages, spare items", "Of the exact top 10", "NDCG@10, exact", "In two stages"]
 
 
@@ -44,27 +47,27 @@ def quality(exact: Ranker, ranker: Ranker, holdout: Holdout) -> list[str]:
     return cells
 
 
-def _prepared(
-    model: "ncf_tf.Recommender", test: Path, users: int, folder: Path
-) -> tuple[list[str], list[str]]:
+def _prepare(model: "ncf_tf.Recommender", test: Path, users: int, folder: Path) -> dict[str, list[str]]:
     """Export it both ways. Return the row's cells that need no timing, and some users."""
-    log = model.interactions
-    cells = quality(
-        model.ranker, model.ranker_for_many(), Holdout.build(log, ncf_tf.load(test), max_users=users)
-    )
-    model.export(folder / "two")
+    log, holdout = model.interactions, Holdout.build(model.interactions, ncf_tf.load(test), max_users=users)
+    cells = quality(model.ranker, model.ranker_for_many(), holdout)
+    model.export(folder / "two", keep=1)
     model.training = model.training.changed(exact=True)
-    model.export(folder / "exact")
-    asked = np.random.default_rng(0).choice(log.user_ids, WARM_UP_ROUNDS + REQUESTS).tolist()
-    return [model.model.name, f"{len(log.item_ids):,}", *cells], asked
+    model.export(folder / "exact", keep=1)
+    if model.model.name == "neumf":
+        # The default network of 0.1.0. Exact ranking takes as long with any weights.
+        ncf_tf.Recommender(ncf_tf.NeuMF(factors=32), exact=True).build(log).export(folder / "wide", keep=1)
+    asked = np.random.default_rng(0).choice(log.user_ids, WARM_UP + REQUESTS).tolist()
+    return {"cells": [f"{len(log.item_ids):,}", *cells], "users": asked}
 
 
-def _latency(folder: Path, users: list[str]) -> list[str]:
-    exports = [tf.saved_model.load(str(folder / kind / "1")) for kind in ("two", "exact")]
+def _latency(ours: Path, rival: Path, users: list[str]) -> list[str]:
+    exports = [tf.saved_model.load(str(next(base.iterdir()))) for base in (ours, rival)]
+    gc.collect()
     times = [
         [milliseconds(one.signatures["serving_default"], user_id=[user]) for one in exports] for user in users
     ]
-    (quick, slow), (quick_tail, _) = np.percentile(times[WARM_UP_ROUNDS:], [50, 99], axis=0)
+    (quick, slow), (quick_tail, _) = np.percentile(times[WARM_UP:], [50, 99], axis=0)
     return [f"{slow:.1f} ms", f"{quick:.1f} ms", f"{quick_tail:.1f} ms", f"{slow / quick:.1f}"]
 
 
@@ -80,20 +83,27 @@ def _models(run: Path) -> list["ncf_tf.Recommender"]:
 
 def main(
     folders: Annotated[list[Path], typer.Argument(help="Each holds `run` and next.csv.")],
-    users: Annotated[int, typer.Option(help="For the agreement and NDCG.")] = 500,
+    users: Annotated[int, typer.Option(help="For the agreement and NDCG.")] = 2000,
 ) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        prepared: list[tuple[list[str], list[str]]] = []
-        for folder in folders:
-            models = _models(folder / "run")
+    for folder in folders:
+        if not (folder / "retrieval.json").exists():
+            models, prepared = _models(folder / "run"), {}
             while models:
-                prepared.append(
-                    _prepared(models.pop(0), folder / "next.csv", users, Path(scratch, str(len(prepared))))
-                )
-                typer.echo(" | ".join(prepared[-1][0]), err=True)
-        typer.echo("Timing", err=True)
-        gc.collect()
-        rows = [cells + _latency(Path(scratch, str(n)), asked) for n, (cells, asked) in enumerate(prepared)]
+                name = models[0].model.name
+                prepared[name] = _prepare(models.pop(0), folder / "next.csv", users, folder / name)
+                gc.collect()
+            (folder / "retrieval.json").write_text(json.dumps(prepared))
+    rows = [
+        [
+            name + label,
+            *found["cells"],
+            *_latency(folder / name / "two", folder / name / rival, found["users"]),
+        ]
+        for folder in folders
+        for name, found in json.loads((folder / "retrieval.json").read_text()).items()
+        for rival, label in RIVALS.items()
+        if (folder / name / rival).exists()
+    ]
     typer.echo(
         table(["Model", "Items", *HEAD, "Exact", "Two stages", "99th percentile", "Times as fast"], rows)
     )

@@ -60,7 +60,6 @@ def assert_whole(model, checked):
         checked.add(version)
 
 
-@pytest.mark.slow
 def test_a_job_killed_again_and_again_resumes_to_the_unbroken_result(live, capfd):
     again, checked = [*TRAIN, "--overwrite", "--resume"], set()
     assert killed_at(EPOCH, 2, *again, signal_number=signal.SIGTERM) == 130

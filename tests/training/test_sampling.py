@@ -49,6 +49,17 @@ def test_negatives_are_uniform_fresh_and_seeded():
     assert (columns(epoch(examples, seed=1))[1] != items).any()
 
 
+def test_stacks_hold_an_epochs_own_batches_whatever_came_before():
+    examples = SampledNegatives(ncf_tf.load(clubs()), Sampling(100, 1010))
+    for number, abandoned in [(1, False), (2, False), (3, True), (3, False), (4, False), (2, False)]:
+        expected = columns(epoch(examples, number))[1]
+        if abandoned:
+            next(examples.stacks())
+            continue
+        items = np.concatenate([stack["item"] for stack in examples.stacks()]).reshape(-1, 101)
+        np.testing.assert_array_equal(items[: len(expected)], expected)
+
+
 def as_dense(rows):
     matrix = np.zeros(rows.dense_shape)
     matrix[tuple(rows.indices.numpy().T)] = rows.values
