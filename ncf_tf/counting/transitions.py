@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from ncf_tf.common.threads import in_threads
 from ncf_tf.counting.weights import ItemWeights, largest, row_blocks, row_width
 from ncf_tf.data.histories import Histories
 from ncf_tf.data.ordering import order_within, run_starts
@@ -47,7 +48,7 @@ def transitions(histories: Histories, *, backwards: bool = False) -> ItemWeights
 
     norms = np.sqrt(popularity + SMOOTHING, dtype=np.float32)
     return largest(
-        (count(start, stop) for start, stop in row_blocks(popularity * WINDOW)),
+        in_threads(lambda rows: count(*rows), row_blocks(popularity * WINDOW)),
         n_items,
         row_width(MOST_FOLLOWERS, n_items),
         lambda item, others, counts: counts / (norms[item] * norms[others]),

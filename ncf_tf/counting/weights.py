@@ -1,8 +1,6 @@
 """An item-by-item matrix, kept whole or as the largest weights of each row."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.threads import THREADS, in_threads
 
 MOST_WEIGHTS = 20_000_000
 PAIRS_PER_BLOCK = 4_000_000
@@ -26,12 +25,11 @@ class ItemWeights(NamedTuple):
 
     def votes(self, rows: sparse.csr_array) -> Floats:
         """Users' rows [B, items] times the matrix."""
-        threads = min(rows.nnz * self.values.shape[1] // VOTES_PER_THREAD, os.cpu_count() or 1)
+        threads = min(rows.nnz * self.values.shape[1] // VOTES_PER_THREAD, THREADS)
         if threads < 2:
             return self._product(rows)
         bounds = np.linspace(0, rows.shape[0], threads + 1, dtype=int)
-        with ThreadPoolExecutor(threads) as pool:
-            return np.vstack(list(pool.map(self._product, (rows[i:j] for i, j in pairwise(bounds)))))
+        return np.vstack(list(in_threads(self._product, (rows[i:j] for i, j in pairwise(bounds)))))
 
     def _product(self, rows: sparse.csr_array) -> Floats:
         if self.columns is None:

@@ -1,6 +1,5 @@
 """The job behind `train` and `compare`: an experiment in a run folder, whose best model is published."""
 
-import gc
 import zlib
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -67,7 +66,6 @@ def train(
             best, tested = experiment(named, rows, test if chief else None, plan, sessions)
             log = replace(log.for_training(), split=rows.split)
             del rows, test
-            gc.collect()
             best.continue_training(log, "all-rows", sessions(seed, best))
             best.rules, best.forgotten = rules, forgotten
             return _finish(best, tested | {"data": summary}, to.out, target) if chief else None

@@ -10,6 +10,7 @@ from ncf_tf.networks.layers import Shape, normal, serializable
 
 # Up to this many rows, using a whole table is cheaper than finding the rows that a step needs.
 WHOLE_TABLE_ROWS = 8192
+MANY_ENTRIES = 10_000
 
 
 def as_sparse(rows: tf.Tensor | tf.SparseTensor, like: tf.SparseTensor | None = None) -> tf.SparseTensor:
@@ -94,7 +95,12 @@ def used_columns(rows: tf.SparseTensor) -> tuple[tf.Tensor, tf.SparseTensor]:
 
 
 def product_with(rows: tf.SparseTensor, weights: tf.Tensor, training: bool) -> tf.Tensor:
-    product = _compressed_product(rows, weights) if training else tf.sparse.sparse_dense_matmul(rows, weights)
+    if training:
+        product = _compressed_product(rows, weights)
+    elif tf.executing_eagerly() and len(rows.values) > MANY_ENTRIES:
+        product = _compressed_product(tf.sparse.reorder(rows), weights)
+    else:
+        product = tf.sparse.sparse_dense_matmul(rows, weights)  # The one that every server has.
     return tf.ensure_shape(product, [None, weights.shape[1]])
 
 
