@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -13,10 +14,11 @@ from benchmarks.processes import SCRIPTS, hardware, run
 from benchmarks.tables import table
 
 JOBS = {
-    "The README's demo": "",
-    "MovieLens-1M, HistoryMF": "--data {data} --model history",
-    "MovieLens-1M, the default NeuMF": "--data {data}",
+    "The README's demo": ("", 3),
+    "MovieLens-1M, HistoryMF": ("--data {data} --model history", 1),
+    "MovieLens-1M, the default NeuMF": ("--data {data}", 1),
 }
+"""Options, and how many turns each side takes. A short job feels the machine's drift most."""
 
 
 def _job(checkout: Path, options: list[str]) -> tuple[float, str]:
@@ -36,11 +38,12 @@ def main(
     only: Annotated[str, typer.Option(help="Run only the jobs whose names match this.")] = "",
 ) -> None:
     rows = []
-    for name, template in JOBS.items():
+    for name, (template, turns) in JOBS.items():
         if not re.search(only, name):
             continue
         options = [word.format(data=data.resolve()) for word in template.split()]
-        (old, before), (new, now) = (_job(checkout, options) for checkout in (against, SCRIPTS.parent))
+        timed = [[_job(checkout, options) for checkout in (against, SCRIPTS.parent)] for _ in range(turns)]
+        (old, before), (new, now) = map(statistics.median_low, zip(*timed, strict=True))
         rows.append([name, f"{old:.0f} s", f"{new:.0f} s", f"{old / new:.1f}", before, now])
         typer.echo(" | ".join(rows[-1]), err=True)
     typer.echo(table(["Job", "Earlier", "Now", "Times as fast", "HR/NDCG@10, earlier", "Now"], rows))
