@@ -117,7 +117,7 @@ def test_any_sequence_of_commands(seed, stub_exports, monkeypatch):
     monkeypatch.setattr(
         Recommender,
         "ranker_for_many",
-        lambda m: SimpleNamespace(log=m.interactions, signatures={}, search=None),
+        lambda m: SimpleNamespace(log=m.interactions, offers=bool, search=None),
     )
     monkeypatch.setattr(Recommender, "write_results", lambda *_: None)
     world = World(seed)

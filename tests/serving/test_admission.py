@@ -32,7 +32,7 @@ def export(events, keep=None, force=False, spread=1.0, **metadata):
     row = 1 + spread * np.arange(len(log.item_ids), dtype=np.float32)
     candidate = Candidate.of("model", log, lambda users: np.tile(row, (len(users), 1)), metadata)
     return publish.publish(
-        lambda: SimpleNamespace(log=log, signatures={}, search=None), BASE, candidate, keep, force
+        lambda: SimpleNamespace(log=log, offers=bool, search=None), BASE, candidate, keep, force
     ).name
 
 
