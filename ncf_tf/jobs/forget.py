@@ -1,7 +1,6 @@
 """Erases users from a run and from its exports. Every step can be repeated, so a killed job is run again."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,13 +34,11 @@ def forget(folder: Path, asked: Sequence[str], target: Target) -> Outcome:
             # A run of format 1 goes by its data, which is about to change.
             state.metadata["run"] = run_id(state.metadata, Sketch.of(state.interactions))
         sketch = Sketch.of(model.interactions)
-        versions = {base: _of_this_data(base, sketch, model.metadata["run"]) for base in bases}
+        versions = [version for base in bases for version in _of_this_data(base, sketch, model)]
         found = [
             u
             for u in users
-            if u in model.interactions.user_ids
-            or u in model.forgotten
-            or _hold(chain(*versions.values()), [u])
+            if u in model.interactions.user_ids or u in model.forgotten or _hold(versions, [u])
         ]
         if not found:
             raise DataError(
@@ -60,7 +57,7 @@ def forget(folder: Path, asked: Sequence[str], target: Target) -> Outcome:
         model.write_results(folder, metrics)
         if "verdict" in metrics:
             files.write_text(folder / run_folder.REPORT, report(model, metrics))
-        return _clean_exports(model, users, versions, target)._replace(users=len(found))
+        return _clean_exports(model, users, bases, sketch, target)._replace(users=len(found))
 
 
 def _export_folders(folder: Path, states: Sequence[Recommender], target: Target) -> list[Path]:
@@ -72,22 +69,22 @@ def _export_folders(folder: Path, states: Sequence[Recommender], target: Target)
     return list({base.resolve(): base for base in found if base}.values())
 
 
-def _of_this_data(base: Path, sketch: Sketch, run: str) -> list[Version]:
+def _of_this_data(base: Path, sketch: Sketch, model: Recommender) -> list[Version]:
     """Another shop's versions may well have a user with the same id."""
-    return [version for version in ExportFolder(base).models if version.holds(sketch, run)]
+    return [version for version in ExportFolder(base).models if version.holds(sketch, model.metadata["run"])]
 
 
-def _hold(versions: Iterable[Version], users: Sequence[str]) -> list[Version]:
+def _hold(versions: Sequence[Version], users: Sequence[str]) -> list[Version]:
     spellings = [*users, *(f"{user}.0" for user in users)]
     return [version for version in versions if version.sketch and version.sketch.knows_any(spellings)]
 
 
 def _clean_exports(
-    model: Recommender, users: Sequence[str], versions: Mapping[Path, Sequence[Version]], target: Target
+    model: Recommender, users: Sequence[str], bases: Sequence[Path], sketch: Sketch, target: Target
 ) -> Outcome:
     outcome, left = Outcome(len(users), [], []), []
-    for base, own in versions.items():
-        live, holders = ExportFolder(base).live, _hold(own, users)
+    for base in bases:
+        live, holders = ExportFolder(base).live, _hold(_of_this_data(base, sketch, model), users)
         if live in holders:
             if target.force or live.about.get("run", model.metadata["run"]) == model.metadata["run"]:
                 outcome.published.append(model.export(base, target.keep, force=True))

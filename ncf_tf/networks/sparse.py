@@ -10,6 +10,7 @@ from ncf_tf.networks.layers import Shape, normal, serializable
 
 # Up to this many rows, using a whole table is cheaper than finding the rows that a step needs.
 WHOLE_TABLE_ROWS = 8192
+# From this many entries on, putting them in order for the faster product pays.
 MANY_ENTRIES = 10_000
 
 
