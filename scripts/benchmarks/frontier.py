@@ -72,7 +72,7 @@ def _plot(ours: dict[str, tuple[float, dict]], curve: np.ndarray, path: Path) ->
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(0.1)
     axes.grid(alpha=0.3)
-    axes.legend(loc="upper left")
+    figure.legend(loc="outside lower center", ncols=3, fontsize=9)
     figure.savefig(path, dpi=110)
 
 
