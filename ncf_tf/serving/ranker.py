@@ -251,7 +251,7 @@ def _without(scores: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
 
 
 def _within(scores: tf.Tensor, limits: Limits) -> tf.Tensor:
-    scores, (pairs, limited, _) = _without(scores, limits.denied), limits
+    scores, pairs, limited = _without(scores, limits.denied), limits.allowed, limits.has_allow_list
 
     def closed() -> tf.Tensor:
         return tf.tensor_scatter_nd_update(
