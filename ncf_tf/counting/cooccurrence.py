@@ -85,8 +85,8 @@ def _is_dense(matrix: sparse.csr_array) -> bool:
 def _dense_gram(matrix: sparse.csr_array, weights: Floats) -> Floats:
     whole = np.zeros((matrix.shape[1],) * 2, np.float32)
     for start in range(0, matrix.shape[0], 4096):
-        part = matrix[start : start + 4096].toarray()
-        whole += part.T @ (part * weights[start : start + 4096, None])
+        part = matrix[start : start + 4096].toarray() * np.sqrt(weights[start : start + 4096, None])
+        whole += part.T @ part  # NumPy sees that it is symmetric, and computes only half.
     return whole
 
 

@@ -46,21 +46,21 @@ def related_blocks(neighbours: ItemWeights, popularity: Ints) -> Iterator[Block]
     assert columns is not None
     n_items, shares = len(values), values / np.maximum(values.sum(1, keepdims=True), 1e-12)
 
-    def pull(items: Ints) -> Floats:
-        """Where one step from each of these items, to a neighbour, is likely to end."""
-        return np.bincount(columns[items].ravel(), shares[items].ravel(), n_items).astype(float)
+    def step(arrivals: Floats, items: Ints) -> None:
+        """Add where one step from each of these items, to a neighbour, is likely to end."""
+        np.add.at(arrivals, columns[items].ravel(), shares[items].ravel().astype(float))
 
-    whole = pull(np.arange(n_items)) + 1e-9
+    whole = np.full(n_items, 1e-9)
+    step(whole, np.arange(n_items))
     prior = 1e-9 * popularity / popularity.max()
-    free = np.zeros(n_items, bool)
-    free[np.argsort(-popularity, kind="stable")[:MOST_PREDICTED]] = True
-    while free.any():
+    free = np.argsort(-popularity, kind="stable")[:MOST_PREDICTED]
+    while len(free):
         core, near = np.empty(0, int), np.zeros(n_items)
         # A core starts from the most popular item that is left, and grows by taking the closest.
-        while size := min(max(len(core), 1), CORE // 8 + 1, CORE - len(core), free.sum()):
-            added = np.argpartition(np.where(free, -near / whole - prior, np.inf), size - 1)[:size]
-            free[added] = False
-            core, near = np.append(core, added), near + pull(added)
+        while size := min(max(len(core), 1), CORE // 8 + 1, CORE - len(core), len(free)):
+            closest = np.argpartition(-near[free] / whole[free] - prior[free], size - 1)[:size]
+            step(near, free[closest])
+            core, free = np.append(core, free[closest]), np.delete(free, closest)
         near += prior
         near[core] = -np.inf
         size = min(HALO, n_items - len(core))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.arrays import Floats, Ints, best_columns
 from ncf_tf.common.threads import THREADS, in_threads
 
 MOST_WEIGHTS = 20_000_000
@@ -55,17 +55,28 @@ def largest(
     blocks: Iterable[sparse.csr_array],
     n_items: int,
     width: int,
-    similarity: Callable[[int, Ints, Floats], Floats],
+    similarity: Callable[[Ints, Ints, Floats], Floats],
 ) -> ItemWeights:
     """Keep each item's most similar others, nearest first, from consecutive rows of counts.
 
-    `similarity` takes an item, the others that it was counted with, and those counts.
+    `similarity` takes items [N, 1], the others [N, L] that they were counted with, and those counts.
     """
     values, columns = np.zeros((n_items, width), np.float32), np.zeros((n_items, width), np.int32)
-    rows = ((b.indices[i:j], b.data[i:j]) for b in blocks for i, j in pairwise(b.indptr.tolist()))
-    for item, (others, counts) in enumerate(rows):
-        weights = np.where(others == item, 0, similarity(item, others, counts))
-        best = np.argpartition(-weights, width)[:width] if len(others) > width else np.arange(len(others))
-        best = best[np.argsort(-weights[best])]
-        values[item, : len(best)], columns[item, : len(best)] = weights[best], others[best]
+    first = 0
+    for block in blocks:
+        lengths = np.diff(block.indptr)
+        # Rows of about one length are padded to the same, and sorted together.
+        sizes = np.frexp(lengths)[1]
+        for size in np.unique(sizes[lengths > 0]):
+            rows = np.flatnonzero(sizes == size)
+            entries = block.indptr[rows, None] + np.arange(lengths[rows].max(), dtype=block.indptr.dtype)
+            others, counts = (part.take(entries, mode="clip") for part in (block.indices, block.data))
+            items, is_real = first + rows[:, None], entries < block.indptr[rows + 1, None]
+            weights = np.where(is_real & (others != items), similarity(items, others, counts), 0)
+            best = best_columns(weights, width)
+            best = np.take_along_axis(best, np.argsort(-np.take_along_axis(weights, best, 1)), 1)
+            kept = (first + rows, slice(best.shape[1]))
+            values[kept] = np.take_along_axis(weights, best, 1)
+            columns[kept] = np.take_along_axis(others * is_real, best, 1)
+        first += len(lengths)
     return ItemWeights(values, columns)

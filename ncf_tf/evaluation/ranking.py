@@ -16,7 +16,8 @@ PairScorer = Callable[[Ints, Ints], Floats]
 Cutoffs = int | Sequence[int]
 """One value of k, or several. The first is the one that choices and the verdict go by."""
 
-_SCORES_PER_BLOCK = 1 << 22
+_SCORES_PER_BLOCK, _MOST_SCORES_PER_BLOCK = 1 << 22, 1 << 24
+_FEWEST_USERS = 16
 # A pair scorer holds whole embeddings for every pair, so its blocks are smaller.
 _PAIRS_PER_BLOCK = 1 << 16
 
@@ -46,7 +47,7 @@ def rank_full(scorer: Scorer, holdout: Holdout, k: Cutoffs, cost: int = 1) -> Ra
     """
     holdout = within_reach(scorer, holdout)
     tally = _Tally(holdout, k)
-    for rows in _blocks(len(holdout), _SCORES_PER_BLOCK // max(cost, holdout.n_items)):
+    for rows in _blocks(len(holdout), users_per_block(max(cost, holdout.n_items))):
         scores = _finite(scorer(holdout.users[rows]))
         _hide_seen(scores, holdout, rows)
         tally.add_full(rows, scores)
@@ -69,7 +70,7 @@ def rank_all(scorer: Scorer, holdout: Holdout, k: Cutoffs) -> tuple[dict[str, Ra
     holdout = within_reach(scorer, holdout)
     full, sampled = _Tally(holdout, k), _Tally(holdout, k)
     listed, first = np.zeros(holdout.n_items, np.int64), cutoffs(k)[0]
-    for rows in _blocks(len(holdout), _SCORES_PER_BLOCK // max(1, holdout.n_items)):
+    for rows in _blocks(len(holdout), users_per_block(holdout.n_items)):
         scores = _finite(scorer(holdout.users[rows]))
         if holdout.negatives is not None:
             items = sampled.candidates(rows)
@@ -130,6 +131,15 @@ class _Tally:
         rows = np.repeat(np.arange(len(self.holdout)), self.lengths)
         each = (measure(rows, self.ranks, self.holdout.n_targets, k).per_user for k in self.cutoffs)
         return Ranking({name: values for per_user in each for name, values in per_user.items()})
+
+
+def users_per_block(n_items: int) -> int:
+    """How many to score against all items at once.
+
+    A block should stay in the cache. But each reads every item's vector, which must not be done too often.
+    """
+    preferred, most = (scores // max(n_items, 1) for scores in (_SCORES_PER_BLOCK, _MOST_SCORES_PER_BLOCK))
+    return max(1, min(max(preferred, _FEWEST_USERS), most))
 
 
 def _blocks(n: int, size: int) -> Iterator[Ints]:

@@ -11,6 +11,7 @@ from ncf_tf.common.arrays import Bools, Floats, Ints
 from ncf_tf.data import Histories
 from ncf_tf.evaluation import Holdout
 from ncf_tf.evaluation.metrics import measure
+from ncf_tf.evaluation.ranking import users_per_block
 from ncf_tf.scoring import Users
 from ncf_tf.scoring.blend import Proposer
 
@@ -18,7 +19,6 @@ HIDDEN_UNITS = 16
 STEPS, USERS_PER_STEP, RATE = 300, 128, 0.02
 L2 = 3.0
 """On the loss summed over users, so it matters less the more there are."""
-SCORES_PER_BLOCK = 2**21
 EXCLUDED = np.float32(-1e9)
 
 
@@ -51,7 +51,7 @@ class CandidateLists(NamedTuple):
     @classmethod
     def of(cls, proposer: Proposer, histories: Histories, holdout: Holdout) -> "CandidateLists":
         places, blocks = np.flatnonzero(histories.lengths[holdout.users]), []
-        for rows in np.array_split(places, len(places) * histories.n_items // SCORES_PER_BLOCK + 1):
+        for rows in np.array_split(places, len(places) // users_per_block(histories.n_items) + 1):
             found = proposer(Users.of(histories, holdout.users[rows]))
             items, users = found.items.numpy(), np.arange(len(rows))[:, None]
             bits = np.repeat(1 << np.arange(len(proposer.members)), items.shape[1] // len(proposer.members))

@@ -18,6 +18,8 @@ from ncf_tf.networks.inputs import Audiences, history_inputs, history_rows
 from ncf_tf.sampling.base import Sampler, Sampling, Shard, from_numpy, matrix_reach, prefetched
 
 EXAMPLES_PER_CALL = 2**17
+FEW_PAIRS = 2**16
+"""Up to this many, compiling the search for unseen items takes longer than it saves."""
 
 
 def negative_samples(
@@ -75,17 +77,17 @@ class UnseenItems:
         self._indptr = tf.constant(histories.indptr, tf.int32)
         self._n_items = histories.n_items
         self._stride = tf.constant(2 ** (int(histories.lengths.max()).bit_length() - 1))
+        self._search = _compiled_seen_below if len(histories.items) > FEW_PAIRS else _seen_below
 
     def draw(self, users: tf.Tensor, random: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Turn random integers [B, N] into items. Also return which users [B] have an unseen item at all."""
         start, end = tf.gather(self._indptr, users), tf.gather(self._indptr, users + 1)
         unseen = self._n_items - (end - start)
         rank = random % tf.maximum(unseen, 1)[:, None]
-        items = rank + _seen_below(self._unseen_below, start[:, None], end[:, None], rank, self._stride)
+        items = rank + self._search(self._unseen_below, start[:, None], end[:, None], rank, self._stride)
         return tf.minimum(items, self._n_items - 1), unseen > 0
 
 
-@tf.function(jit_compile=True, autograph=False)
 def _seen_below(
     unseen_below: tf.Tensor, start: tf.Tensor, end: tf.Tensor, rank: tf.Tensor, stride: tf.Tensor
 ) -> tf.Tensor:
@@ -95,6 +97,9 @@ def _seen_below(
 
     first = (stride, tf.broadcast_to(start, tf.shape(rank)))
     return tf.while_loop(lambda stride, _: stride > 0, halve, first)[1] - start
+
+
+_compiled_seen_below = tf.function(_seen_below, jit_compile=True, autograph=False)
 
 
 class SampledNegatives(Sampler):

@@ -14,6 +14,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 from ncf_tf.common import files
 from ncf_tf.common.compiling import unoptimised_graphs
 from ncf_tf.common.errors import RunError
+from ncf_tf.common.threads import in_threads
 from ncf_tf.data import Interactions
 from ncf_tf.serving.admission import Candidate, admit
 from ncf_tf.serving.ranker import Ranker
@@ -92,9 +93,11 @@ def _write(ranker: Ranker, requests: list[Request], folder: Path) -> None:
 
 def _verify(ranker: Ranker, requests: list[Request], folder: Path) -> None:
     loaded = tf.saved_model.load(str(folder))
-    for name, inputs in requests:
-        reply = loaded.signatures[name](**inputs)
-        for key, expected in ranker.signatures[name](**inputs).items():
+    # Most of the time goes on preparing each graph, which takes one core.
+    calls = [(each.signatures[name], inputs) for name, inputs in requests for each in (loaded, ranker)]
+    replies = list(in_threads(lambda call: call[0](**call[1]), calls))
+    for (name, _), reply, original in zip(requests, replies[::2], replies[1::2], strict=True):
+        for key, expected in original.items():
             same = np.allclose if expected.dtype.is_floating else np.array_equal
             if not same(reply[key].numpy(), expected.numpy()):
                 raise RunError(
