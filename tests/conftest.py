@@ -4,12 +4,18 @@ from pathlib import Path
 
 import pytest
 
-# Tests spend their time compiling steps, not running them.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Tiny models gain nothing from threads, and test processes would fight over the cores.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 # As the command line does.
 gc.set_threshold(100_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_compilation():
+    """Tests spend their time compiling steps, not running them."""
+    from ncf_tf.common.compiling import xla_flags
+
+    os.environ.setdefault("XLA_FLAGS", f"{xla_flags(True)} --xla_backend_optimization_level=0".strip())
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
 IMPERSONAL = (ncf_tf.Popularity, ncf_tf.RecentPopularity, ncf_tf.BuyAgain)
 """They cannot lead a user to new items of their own taste."""
-CLOSE_KIN = {"mlp", "last-item", "recent-popularity", "ease-recency", "item-knn", "bpr"}
+CLOSE_KIN = {"mlp", "last-item", "recent-popularity", "ease-recency", "item-knn", "bpr", "gmf"}
 """They share nearly all their code with another, so they run only with -m slow."""
 VARIANTS = {
     name: (kind(factors=8) if "factors" in kind.model_fields else kind(), {}) for name, kind in MODELS.items()

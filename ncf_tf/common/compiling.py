@@ -11,12 +11,21 @@ import tensorflow as tf
 # XLA would otherwise use only half of a 512-bit vector unit.
 # XLA aborts on a flag that it does not know, so it is given only to the releases that were checked.
 FLAGS = {"2.22": "--xla_cpu_experimental_ynn_fusion_type= --xla_cpu_prefer_vector_width=512"}
+QUICK_TO_COMPILE = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+"""XLA's older code generator takes a quarter less time, and its steps up to a tenth more."""
+SMALL_LOG = 2**16
+"""Up to this many rows, compiling takes longer than training."""
+
+
+def xla_flags(quick_to_compile: bool) -> str:
+    flags = FLAGS.get(".".join(tf.__version__.split(".")[:2]), "")
+    return f"{flags} {QUICK_TO_COMPILE}" if flags and quick_to_compile else flags
 
 
 @cache
-def tune_xla() -> None:
+def tune_xla(quick_to_compile: bool = False) -> None:
     """XLA reads its flags once, at the first compilation. Flags that the user has set are left alone."""
-    flags = FLAGS.get(".".join(tf.__version__.split(".")[:2]))
+    flags = xla_flags(quick_to_compile)
     if flags and "XLA_FLAGS" not in os.environ:
         os.environ["XLA_FLAGS"] = flags
         try:

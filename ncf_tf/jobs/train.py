@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ncf_tf import data
 from ncf_tf.api.recommender import Recommender
 from ncf_tf.common import files
+from ncf_tf.common.compiling import SMALL_LOG, tune_xla
 from ncf_tf.common.errors import RefusedError
 from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, SplitName
@@ -51,6 +52,7 @@ def train(
     log.release()
     rows, test = data.split(log, split, seed=seed, allow_repeats=candidates[0].training.allow_repeats)
     strategy = default_strategy()
+    tune_xla(quick_to_compile=len(log) <= SMALL_LOG)
     chief = is_chief(strategy)
     with together(strategy):
         if chief:

@@ -12,14 +12,13 @@ import tensorflow as tf
 
 from ncf_tf.common import constants
 from ncf_tf.common.arrays import Ints
+from ncf_tf.common.compiling import SMALL_LOG
 from ncf_tf.common.errors import SettingsError
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.networks.inputs import Audiences, history_inputs, history_rows
 from ncf_tf.sampling.base import Sampler, Sampling, Shard, from_numpy, matrix_reach, prefetched
 
 EXAMPLES_PER_CALL = 2**17
-FEW_PAIRS = 2**16
-"""Up to this many, compiling the search for unseen items takes longer than it saves."""
 
 
 def negative_samples(
@@ -77,7 +76,7 @@ class UnseenItems:
         self._indptr = tf.constant(histories.indptr, tf.int32)
         self._n_items = histories.n_items
         self._stride = tf.constant(2 ** (int(histories.lengths.max()).bit_length() - 1))
-        self._search = _compiled_seen_below if len(histories.items) > FEW_PAIRS else _seen_below
+        self._search = _compiled_seen_below if len(histories.items) > SMALL_LOG else _seen_below
 
     def draw(self, users: tf.Tensor, random: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Turn random integers [B, N] into items. Also return which users [B] have an unseen item at all."""

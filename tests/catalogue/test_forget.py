@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import clubs, command, log_of
+from helpers import clubs, command, log_of, slow_but
 from killing import killed_at
 
 import ncf_tf
@@ -83,7 +83,10 @@ def test_no_trace_is_left_and_old_events_stay_out(here):
 
 @pytest.mark.parametrize(
     "point",
-    ["runs.folder._sweep", "serving.publish._claim", "common.files.remove_partial"],
+    slow_but(
+        {"runs.folder._sweep"},
+        ["runs.folder._sweep", "serving.publish._claim", "common.files.remove_partial"],
+    ),
 )
 def test_a_killed_job_leaves_a_live_version_and_is_finished_by_running_it_again(here, point):
     # The last two are also called as the lock is taken.

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy import sparse
 
 import ncf_tf
 from ncf_tf import data
@@ -109,6 +110,17 @@ def test_long_histories_are_sampled_when_pairs_are_too_many(generated, monkeypat
     assert cooccurrence.countable(log.histories).nnz == pytest.approx(300 * 5, rel=0.1)
     assert "about 5 items" in fit(log, ["item-knn"])["item-knn"].notes[0]
     assert np.array_equal(log.histories.items, before)
+
+
+@pytest.mark.parametrize("width", [1, 7, 200])
+def test_rows_of_any_length_keep_their_largest_weights_in_order(width):
+    rng = np.random.default_rng(width)
+    counts = rng.random((200, 200), np.float32) * (rng.random((200, 200)) < rng.random((200, 1)) ** 6)
+    blocks = map(sparse.csr_array, np.split(counts, [1, 1, 90]))
+    values, columns = weights.largest(blocks, 200, width, lambda items, _, shared: shared * (items + 1))
+    expected = counts * np.arange(1, 201)[:, None] * (1 - np.eye(200))
+    assert np.allclose(values, -np.sort(-expected)[:, :width])
+    assert np.allclose(np.take_along_axis(expected, columns, 1) * (values > 0), values)
 
 
 def test_item_knn_equals_a_dense_calculation(generated, small_blocks, monkeypatch):

@@ -49,6 +49,13 @@ def test_negatives_are_uniform_fresh_and_seeded():
     assert (columns(epoch(examples, seed=1))[1] != items).any()
 
 
+def test_the_compiled_search_of_a_large_log_draws_the_same_negatives(monkeypatch):
+    log = ncf_tf.load(clubs())
+    plain = SampledNegatives(log, Sampling(4, 100))
+    monkeypatch.setattr("ncf_tf.sampling.negatives.SMALL_LOG", 0)
+    assert (columns(epoch(SampledNegatives(log, Sampling(4, 100))))[1] == columns(epoch(plain))[1]).all()
+
+
 def test_stacks_hold_an_epochs_own_batches_whatever_came_before():
     examples = SampledNegatives(ncf_tf.load(clubs()), Sampling(100, 1010))
     for number, abandoned in [(1, False), (2, False), (3, True), (3, False), (4, False), (2, False)]:
