@@ -89,31 +89,34 @@ class FutureMask:
         moments, cut = self._moment[events], self._moment[pivots]
         at_first = cut == self._moment[starts]
         tied_before = rng.random(len(users)) * (at_first | (not self._whole_baskets))
-        coins = rng.random(len(events), np.float32) < tied_before[rows]
-        before = (moments < cut[rows]) | ((moments == cut[rows]) & coins)
-        before[np.flatnonzero(events == starts[rows])] = True
-        before[events == pivots[rows]] = False
+        coins, cuts = rng.random(len(events), np.float32), np.repeat(cut, ends - starts)
+        before, tied = moments < cuts, np.flatnonzero(moments == cuts)
+        before[tied] = coins[tied] < tied_before[rows[tied]]
+        firsts = np.cumsum(ends - starts) - (ends - starts)
+        before[firsts] = True
+        before[firsts + pivots - starts] = False
 
-        to_next = self._to_next[events]
-        following = np.arange(len(events)) + to_next
-        shown = before & ((to_next == 0) | ~before[following])
-        asked = ~before & (self._count[events] == 1)
+        # Of an item that comes several times, the last before the cut is shown, and only the first is new.
+        repeated = np.flatnonzero(self._to_next[events] > 0)
+        following = repeated + self._to_next[events[repeated]]
+        shown, asked = before.copy(), ~before
+        shown[repeated] &= ~before[following]
+        asked[following] = False
         if self._repeats:
             # Within a first basket nothing can come again, which says nothing about later baskets.
-            asked[following[shown & (to_next > 0) & ~at_first[rows]]] = True
+            asked[following[shown[repeated] & ~at_first[rows[repeated]]]] = True
 
-        _, ties, newer = _places(rows[shown], moments[shown])
         distance = _places(rows[asked], moments[asked])[0]
-        weights = np.exp2(-distance / constants.LOOK_AHEAD)
-        targets = Entries(rows[asked], self._items[events[asked]], weights).where(weights > NEGLIGIBLE)
-        strengths = self._strengths[events[shown]] * (
-            rng.random(len(ties), np.float32) >= constants.HISTORY_DROPOUT
-        )
+        near = distance < -constants.LOOK_AHEAD * np.log2(NEGLIGIBLE)
+        wanted, weights = np.flatnonzero(asked)[near], np.exp2(-distance[near] / constants.LOOK_AHEAD)
+        past_rows, past = rows[shown], events[shown]
+        _, ties, newer = _places(past_rows, moments[shown])
+        strengths = self._strengths[past] * (rng.random(len(past), np.float32) >= constants.HISTORY_DROPOUT)
         return Masked(
-            Entries(rows[shown], self._items[events[shown]], strengths),
+            Entries(past_rows, self._items[past], strengths),
             (newer + (ties - 1) / 2).astype(np.float32),
-            self._count[events[shown]],
-            targets,
+            self._count[past],
+            Entries(rows[wanted], self._items[events[wanted]], weights),
             may_repeat=~at_first if self._repeats else None,
         )
 

@@ -1,6 +1,7 @@
 """The training step, and an epoch of them on one device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import repeat
 from typing import TypeGuard
 
 import keras
@@ -16,6 +17,8 @@ Loss = Callable[[keras.Model, Batch], tf.Tensor]
 
 # A dense update is about this many times cheaper for each row than a row-wise one.
 DENSE_ADVANTAGE = 4
+STEPS_PER_CALL = 16
+"""Where they are not compiled."""
 
 
 def gradients(loss: Loss, graph: keras.Model, batch: Batch, size: int) -> tuple[tf.Tensor, list[Gradient]]:
@@ -55,19 +58,17 @@ def reseed(graph: keras.Model, seed: int) -> None:
 
 
 class Steps:
-    """Where XLA can compile a step, one call runs many, so that small batches do not wait for Python."""
+    """One call runs many steps, so that they do not wait for Python. Where it can, XLA compiles them."""
 
     def __init__(self, network: Network, loss: Loss, sampler: Sampler, updates: Updates) -> None:
         self._graph, self._loss, self._sampler = network.graph, loss, sampler
         self._optimizer = Optimizer(trainable(network.graph), updates)
+        self._call = tf.function(self._many_steps, jit_compile=compiles(sampler), autograph=False)
         if compiles(sampler):
-            self.stride, self._batches = sampler.steps_per_call, sampler.stacks
-            self._call = tf.function(self._many_steps, jit_compile=True, autograph=False)
+            self.stride, self._sources = sampler.steps_per_call, sampler.stacks
         else:
-            dataset = sampler.batches(Shard())
-            self.stride, self._batches = 1, dataset.__iter__
-            spec = [dataset.element_spec, tf.TensorSpec([], tf.int32), *[tf.TensorSpec([])] * 2]
-            self._call = tf.function(self._one_step, input_signature=spec, autograph=False)
+            dataset, self.stride = sampler.batches(Shard()), STEPS_PER_CALL
+            self._sources = lambda: repeat(iter(dataset), -(-sampler.steps // self.stride))
 
     @property
     def state(self) -> list[list[tf.Variable]]:
@@ -79,21 +80,26 @@ class Steps:
         reseed(self._graph, seed)
         total = self._sampler.steps
         slope = (last_rate - first_rate) / total
-        for done, batch in zip(range(0, total, self.stride), self._batches(), strict=True):
+        for done, source in zip(range(0, total, self.stride), self._sources(), strict=True):
             steps = tf.constant(min(self.stride, total - done))
-            yield float(self._call(batch, steps, tf.constant(first_rate + done * slope), tf.constant(slope)))
+            yield float(self._call(source, steps, tf.constant(first_rate + done * slope), tf.constant(slope)))
 
     def _step(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
         loss, changes = gradients(self._loss, self._graph, batch, self._sampler.batch_size)
         self._optimizer.apply(changes, rate)
         return loss
 
-    def _one_step(self, batch: Batch, steps: tf.Tensor, rate: tf.Tensor, slope: tf.Tensor) -> tf.Tensor:
-        return self._step(batch, rate)
+    def _many_steps(
+        self, source: Batch | tf.data.Iterator, steps: tf.Tensor, rate: tf.Tensor, slope: tf.Tensor
+    ) -> tf.Tensor:
+        """XLA cannot read a pipeline, so its `source` is a stack of batches."""
 
-    def _many_steps(self, stack: Batch, steps: tf.Tensor, rate: tf.Tensor, slope: tf.Tensor) -> tf.Tensor:
         def body(i: tf.Tensor, loss: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            batch = {name: tf.gather(values, i) for name, values in stack.items()}
+            batch = (
+                {n: tf.gather(x, i) for n, x in source.items()}
+                if isinstance(source, Mapping)
+                else next(source)
+            )
             return i + 1, loss + self._step(batch, rate + slope * tf.cast(i, tf.float32))
 
-        return tf.while_loop(lambda i, _: i < steps, body, (0, 0.0))[1]
+        return tf.while_loop(lambda i, _: i < steps, body, (0, 0.0), parallel_iterations=1)[1]

@@ -44,7 +44,7 @@ def main(
         options = [word.format(data=data.resolve()) for word in template.split()]
         timed = [[_job(checkout, options) for checkout in (against, SCRIPTS.parent)] for _ in range(turns)]
         (old, before), (new, now) = map(statistics.median_low, zip(*timed, strict=True))
-        rows.append([name, f"{old:.0f} s", f"{new:.0f} s", f"{old / new:.1f}", before, now])
+        rows.append([name, f"{old:.1f} s", f"{new:.1f} s", f"{old / new:.2f}", before, now])
         typer.echo(" | ".join(rows[-1]), err=True)
     typer.echo(table(["Job", "Earlier", "Now", "Times as fast", "HR/NDCG@10, earlier", "Now"], rows))
     typer.echo(f"\n{hardware()}")
