@@ -12,6 +12,8 @@ from ncf_tf.scoring.pairs import padded
 
 REACH = 3.0
 """How many standard deviations above its mean a page may well have its best item."""
+LENGTH_POWER = 6
+"""A page is read for its long vectors, which win dot products. So they count most in its mean and spread."""
 
 
 class VectorRetriever(Retriever):
@@ -73,8 +75,10 @@ class VectorRetriever(Retriever):
 
 def _encoded(pages: np.ndarray) -> tuple[np.ndarray, ...]:
     """Vectors [pages, PAGE, D] as each page's centre and spread, and 8-bit steps from that centre."""
-    centres = pages.mean(1)
+    lengths = np.linalg.norm(pages, axis=2) + 1e-12
+    weights = (lengths / lengths.max(1, keepdims=True)) ** LENGTH_POWER
+    centres = (pages * weights[..., None]).sum(1) / weights.sum(1, keepdims=True)
     steps = pages - centres[:, None]
     units = np.maximum(np.abs(steps).max((1, 2)), 1e-12) / 127
-    spreads = REACH * np.sqrt((steps * steps).mean((1, 2)))
+    spreads = REACH * np.sqrt(np.average((steps * steps).mean(2), 1, weights))
     return centres, spreads, units, np.rint(steps / units[:, None, None]).astype(np.int8)
