@@ -10,7 +10,7 @@ PAGES_PER_CLUSTER, ROWS_PER_CLUSTER, ROUNDS = 16, 40, 6
 
 
 def paged(vectors: Floats) -> Ints:
-    """[pages, PAGE]: item numbers. A cluster's last page is filled up with repeats.
+    """[pages, PAGE]: item numbers. A cluster's last page is filled up with -1.
 
     k-means finds large clusters. Each is then halved again and again, across its longest axis.
     """
@@ -25,9 +25,8 @@ def paged(vectors: Floats) -> Ints:
         centres = (members @ sample)[members.sum(1) > 0] / members.sum(1)[members.sum(1) > 0, None]
     members = _members(_nearest(vectors, centres), len(centres))
     groups = np.split(members.indices, members.indptr[1:-1])
-    return np.array(
-        [np.resize(page, PAGE) for items in groups for page in _halved(items, vectors[items])], np.int32
-    )
+    pages = [page for items in groups for page in _halved(items, vectors[items])]
+    return np.array([np.append(page, [-1] * (PAGE - len(page))) for page in pages], np.int32)
 
 
 def _nearest(vectors: Floats, centres: Floats) -> Ints:

@@ -22,11 +22,14 @@ class VectorRetriever(Retriever):
     def __init__(self, scorer: Scorer, histories: Histories, allow_repeats: bool) -> None:
         self._scorer, self._allow_repeats = scorer, allow_repeats
         anchors, to_user, vectors = StandIn.of(scorer, histories)
-        pages = paged(vectors)
+        places = paged(vectors)
+        # The shortest vector fills the gaps. Copies of a good item would crowd out other candidates.
+        pages = np.where(places >= 0, places, np.einsum("nd,nd->n", vectors, vectors).argmin())
         self._pages, self._width = frozen(pages, tf.int32), vectors.shape[1]
         self._anchors, self._to_user = frozen(anchors[None], tf.int32), frozen(to_user)
         self._variances = frozen(np.einsum("nd,nd->d", vectors, vectors) / len(vectors))
-        parts = [_encoded(vectors[some]) for some in np.array_split(pages, len(pages) // 1024 + 1)]
+        blocks = np.array_split(np.arange(len(pages)), len(pages) // 1024 + 1)
+        parts = [_encoded(vectors[pages[block]], places[block] >= 0) for block in blocks]
         centres, spreads, units, codes = map(np.concatenate, zip(*parts, strict=True))
         self._centres, self._spreads, self._units = map(frozen, (centres, spreads, units))
         self._codes = frozen(codes, tf.int8)
@@ -73,9 +76,9 @@ class VectorRetriever(Retriever):
         )
 
 
-def _encoded(pages: np.ndarray) -> tuple[np.ndarray, ...]:
+def _encoded(pages: np.ndarray, is_used: np.ndarray) -> tuple[np.ndarray, ...]:
     """Vectors [pages, PAGE, D] as each page's centre and spread, and 8-bit steps from that centre."""
-    lengths = np.linalg.norm(pages, axis=2) + 1e-12
+    lengths = (np.linalg.norm(pages, axis=2) + 1e-12) * is_used
     weights = (lengths / lengths.max(1, keepdims=True)) ** LENGTH_POWER
     centres = (pages * weights[..., None]).sum(1) / weights.sum(1, keepdims=True)
     steps = pages - centres[:, None]

@@ -111,5 +111,5 @@ def test_pages_hold_every_item_and_keep_near_ones_together(spread):
     groups = np.arange(5000) % 5
     points = spread * (10 * np.eye(5)[groups] + np.random.default_rng(0).normal(size=(5000, 5)))
     pages = paged(points.astype(np.float32))
-    assert set(pages.ravel()) == set(range(5000)) and len(pages) < 1.1 * 5000 / PAGE
-    assert not spread or (np.ptp(groups[pages], axis=1) == 0).mean() > 0.9
+    assert sorted(pages[pages >= 0]) == list(range(5000)) and len(pages) < 1.1 * 5000 / PAGE
+    assert not spread or ((groups[pages] == groups[pages[:, :1]]) | (pages < 0)).all(1).mean() > 0.9
