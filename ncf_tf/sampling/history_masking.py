@@ -85,14 +85,15 @@ class FutureMask:
     def __call__(self, users: Ints, rng: np.random.Generator) -> Masked:
         rows, events = row_entries(self._indptr, users)
         starts, ends = self._indptr[users], self._indptr[users + 1]
-        pivots = np.minimum(starts + rng.integers(1, np.maximum(ends - starts, 2)), ends - 1)
+        lengths = ends - starts
+        pivots = np.minimum(starts + rng.integers(1, np.maximum(lengths, 2)), ends - 1)
         moments, cut = self._moment[events], self._moment[pivots]
         at_first = cut == self._moment[starts]
         tied_before = rng.random(len(users)) * (at_first | (not self._whole_baskets))
-        coins, cuts = rng.random(len(events), np.float32), np.repeat(cut, ends - starts)
+        coins, cuts = rng.random(len(events), np.float32), np.repeat(cut, lengths)
         before, tied = moments < cuts, np.flatnonzero(moments == cuts)
         before[tied] = coins[tied] < tied_before[rows[tied]]
-        firsts = np.cumsum(ends - starts) - (ends - starts)
+        firsts = np.cumsum(lengths) - lengths
         before[firsts] = True
         before[firsts + pivots - starts] = False
 
