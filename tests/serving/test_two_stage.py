@@ -113,3 +113,10 @@ def test_pages_hold_every_item_and_keep_near_ones_together(spread):
     pages = paged(points.astype(np.float32))
     assert sorted(pages[pages >= 0]) == list(range(5000)) and len(pages) < 1.1 * 5000 / PAGE
     assert not spread or ((groups[pages] == groups[pages[:, :1]]) | (pages < 0)).all(1).mean() > 0.9
+
+
+def test_what_fills_a_page_takes_no_candidates_place():
+    scorer = ncf_tf.Recommender(ncf_tf.GMF(factors=8)).build(LOG).fitted.scorer
+    users, retriever = Users.of(LOG.histories, np.arange(40)), retriever_for(scorer, LOG.histories, False)
+    found = retriever.search(users, tf.constant(10), Effort(100, 16)).items.numpy()
+    assert {len(set(row)) for row in found} == {26}
