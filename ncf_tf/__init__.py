@@ -8,11 +8,11 @@ from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import DataError, NcfError, RefusedError, RunError, SettingsError, TrainingError
 
 if TYPE_CHECKING:
+    from ncf_tf.api.compare import compare
     from ncf_tf.api.evaluation import evaluate
     from ncf_tf.api.fusion import fuse
     from ncf_tf.api.recommender import Recommender
     from ncf_tf.data import Interactions, split
-    from ncf_tf.jobs.compare import compare
     from ncf_tf.models import (
         ALS,
         BPR,
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         RecentPopularity,
     )
     from ncf_tf.reading import load
+    from ncf_tf.runs.run import Run
     from ncf_tf.sampling.negatives import negative_samples
 
 __version__ = "0.1.0"
@@ -63,6 +64,7 @@ __all__ = [
     "RecentPopularity",
     "Recommender",
     "RefusedError",
+    "Run",
     "RunError",
     "SettingsError",
     "TrainingError",
@@ -75,7 +77,8 @@ __all__ = [
 ]
 _HOMES = {
     "Recommender": "api.recommender",
-    "compare": "jobs.compare",
+    "Run": "runs.run",
+    "compare": "api.compare",
     "evaluate": "api.evaluation",
     "fuse": "api.fusion",
     "negative_samples": "sampling.negatives",

@@ -15,6 +15,7 @@ BENCHMARKS = {
     "serving": "The latency and size of exports",
     "retrieval": "Two-stage ranking of a large catalogue, against exact ranking",
     "updates": "Weekly updates against a retrain",
+    "nights": "What the gate publishes and refuses, night by night",
 }
 
 

@@ -29,10 +29,9 @@ def real_data():
 @pytest.fixture
 def stub_exports(monkeypatch):
     """Versions hold their marker and no SavedModel, for tests of folders alone."""
-    from ncf_tf.serving import publish
+    from ncf_tf.serving import export
 
-    monkeypatch.setattr(publish, "_write", lambda _, __, to: (to / publish.MARKER).parent.mkdir(parents=True))
-    monkeypatch.setattr(publish, "_verify", lambda *_: None)
+    monkeypatch.setattr(export, "save", lambda _, to: (to / export.WARM_UP).parent.mkdir(parents=True))
 
 
 @pytest.fixture(scope="module")

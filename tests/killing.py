@@ -11,7 +11,7 @@ from helpers import command
 
 # Children are forked from a process that has imported TensorFlow but run nothing, so they start at once.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["ncf_tf.jobs.train", "ncf_tf.jobs.update"])
+_context.set_forkserver_preload(["ncf_tf.runs.training"])
 
 
 def _child(target, call, signal_number, arguments, folder):

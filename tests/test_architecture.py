@@ -12,18 +12,19 @@ PACKAGE = Path(ncf_tf.__file__).parent
 LAYERS = [
     {"common"},
     {"data"},
-    {"reading", "runs", "networks", "counting"},
+    {"reading", "networks", "counting"},
     {"evaluation"},
     {"sampling", "scoring"},
     {"retrieval"},
     {"training", "serving"},
     {"models"},
+    {"fitting"},
+    {"runs"},
     {"api"},
-    {"jobs"},
     {"cli"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-WITHOUT_TENSORFLOW = {"data", "counting", "evaluation", "reading", "runs", "cli"}
+WITHOUT_TENSORFLOW = {"data", "counting", "evaluation", "reading", "cli"}
 MODULES = [path for path in PACKAGE.rglob("*.py") if not path.name.startswith("__") or path.parent != PACKAGE]
 
 

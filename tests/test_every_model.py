@@ -12,7 +12,7 @@ from own_model import AttentionMF
 
 import ncf_tf
 from ncf_tf.models import MODELS
-from ncf_tf.serving import publish
+from ncf_tf.serving import export
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
@@ -45,7 +45,9 @@ def model(request, parts):
     settings, training = VARIANTS[request.param]
     if request.param in ("als", "bpr"):
         pytest.importorskip("implicit")
-    return ncf_tf.Recommender(settings, epochs=10, learning_rate=0.01, **training).fit(parts[0])
+    if "epochs" in settings.training_settings:
+        training = training | {"epochs": 10, "learning_rate": 0.01}
+    return ncf_tf.Recommender(settings, **training).fit(parts[0])
 
 
 def knows_tastes(model, test):
@@ -91,7 +93,7 @@ def test_forgetting_a_user_leaves_the_others_their_tastes(model, parts):
 
 
 def test_it_survives_saving_moving_and_export(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "_verify", lambda *_: None)  # That is done below.
+    monkeypatch.setattr(export, "_verify", lambda *_: None)  # That is done below.
     users = ["u1", "u2", "stranger"]
     model.save(tmp_path / "run")
     loaded = ncf_tf.Recommender.load(shutil.move(tmp_path / "run", tmp_path / "moved"))

@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import clubs
+from helpers import clubs, command
 
 import ncf_tf
 from ncf_tf import Recommender
+from ncf_tf.runs.exports import EXPORT_FORMAT
 from ncf_tf.runs.folder import FORMAT
-from ncf_tf.serving.publish import EXPORT_FORMAT
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
@@ -32,12 +32,14 @@ def test_a_saved_run_gives_its_old_answers(folder):
     assert model.interactions.titles["i2"] and (model.records or model.fitted.chosen)
 
 
-@pytest.mark.parametrize(("number", "run"), [(1, "format-1/gmf"), (EXPORT_FORMAT, "format-2/item-knn")])
+@pytest.mark.parametrize(
+    ("number", "run"), [(1, "format-1/gmf"), (2, "format-2/item-knn"), (EXPORT_FORMAT, "format-3/item-knn")]
+)
 def test_a_saved_export_serves_and_its_folder_takes_only_its_own_run(number, run):
     shutil.unpack_archive(FIXTURES / f"export-format-{number}.zip", "served")
     with pytest.raises(ncf_tf.RefusedError, match="other data"):
         Recommender(ncf_tf.GMF()).build(ncf_tf.load(clubs())).export("served")
-    Recommender.load(FIXTURES / run).export("served")
+    Recommender.load(shutil.copytree(FIXTURES / run, "run")).export("served")
     expected = pd.read_csv(FIXTURES / run / "expected.csv")["item_id"][:3].tolist()
     none = tf.constant([[""]])
     for version in ("served/1", "served/2"):
@@ -46,3 +48,47 @@ def test_a_saved_export_serves_and_its_folder_takes_only_its_own_run(number, run
             user_id=tf.constant(["u1"]), k=tf.constant([3]), history=none, allow=none, deny=none
         )
         assert [item.decode() for item in reply["item_ids"].numpy()[0]] == expected
+
+
+@pytest.fixture
+def old_shop(stub_exports):
+    """A run with a catalogue, rules, an update and the erased user u7, beside its export folder."""
+    shutil.unpack_archive(FIXTURES / "shop-format-2.zip")
+    events = clubs(users=60).assign(timestamp=lambda table: table["timestamp"] + 1_700_000_000)
+    events.to_csv("log.csv", index=False)
+    return Recommender.load("run")
+
+
+def barred(model):
+    return set(model.interactions.all_item_ids[~model.rules.eligible(model.interactions)])
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["update run --data log.csv", "rollback run", "train --data log.csv --model ease --out run --overwrite"],
+)
+def test_a_shop_of_format_2_goes_on_with_its_rules_and_erasures(old_shop, words):
+    expected = pd.read_csv("expected.csv")["item_id"][:3].tolist()
+    assert old_shop.recommend("u1", k=3)["item_id"].tolist() == expected and len(barred(old_shop)) == 11
+    assert command(*words.split()) == 0 and Path("served/4").exists()
+    assert (
+        command("train", "--data", "log.csv", "--model", "ease", "--out", "new", "--export-dir", "served")
+        == 0
+    )
+    for model in map(Recommender.load, ("run", "new")):
+        assert barred(model) == barred(old_shop) and model.rules == old_shop.rules
+        assert "u7" not in model.interactions.user_ids and model.summary()["verdict"]
+
+
+def test_a_folder_of_format_2_keeps_its_items_out_of_another_runs_lists(old_shop):
+    assert (
+        command("train", "--data", "log.csv", "--model", "ease", "--out", "new", "--export-dir", "served")
+        == 0
+    )
+    assert set(Recommender.load("new").rules.exclude) == barred(old_shop)
+
+
+def test_a_user_is_erased_from_a_shop_of_format_2(old_shop):
+    assert command("forget", "run", "--user", "u8") == 0 and not Path("served/3").exists()
+    assert command("rollback", "run") == 0 and "u8" not in Recommender.load("run").interactions.user_ids
+    assert "Verdict" in Path("run/report.html").read_text()

@@ -6,10 +6,10 @@ from typing import Any
 from ncf_tf.api.recommender import Recommender
 from ncf_tf.common.errors import DataError
 from ncf_tf.data import Interactions, scorable
-from ncf_tf.evaluation import Assessment, Holdout, rank_full, rank_sampled
+from ncf_tf.evaluation import Holdout, rank_full, rank_sampled
 from ncf_tf.evaluation.ranking import Cutoffs, cutoffs
 from ncf_tf.evaluation.validation import papers_protocol
-from ncf_tf.models.baselines import fit_baselines
+from ncf_tf.models.baselines import tested_baselines
 
 
 def evaluate(
@@ -47,13 +47,11 @@ def beside_baselines(
     model: Recommender, test: Interactions, k: Cutoffs, names: Sequence[str] | None, sampled: bool
 ) -> dict[str, Any]:
     """The figures that metrics.json would hold for this test."""
-    log, repeats, first = model.interactions, model.training.allow_repeats, cutoffs(k)[0]
+    log, repeats, ks = model.interactions, model.training.allow_repeats, cutoffs(k)
     test = scorable(log, test, repeats)
     _holdout(model, test, sampled=False)
-    common: dict[str, Any] = {"seed": model.seed, "allow_repeats": repeats}
-    baselines = fit_baselines(log, names=names, k=first, **common)
-    assessment = Assessment(log, test, baselines, k=k, sampled=sampled, **common)
-    return {"data": test.summary(), "k": first, **assessment.of({model.model.name: model.scores})}
+    assessment = tested_baselines(log, test, ks, model.seed, repeats, names, sampled=sampled)
+    return {"data": test.summary(), "k": ks[0], **assessment.of({model.model.name: model.scores})}
 
 
 def _holdout(model: Recommender, test: Interactions, sampled: bool) -> Holdout:

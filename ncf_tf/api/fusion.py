@@ -14,7 +14,8 @@ def fuse(gmf: Recommender, mlp: Recommender, alpha: float = 0.5) -> Recommender:
 
     Args:
         gmf: A fitted GMF.
-        mlp: An MLP that was fitted on the same users and items. The result takes its settings.
+        mlp: An MLP that was fitted on the same users and items. The result takes its preset and
+            settings.
         alpha: GMF's share, from 0 to 1.
 
     Example:
@@ -33,10 +34,10 @@ def fuse(gmf: Recommender, mlp: Recommender, alpha: float = 0.5) -> Recommender:
     ):
         raise SettingsError("The GMF and the MLP have different users or items. Fit both on the same events.")
     model = NeuMF(**deep.model_dump(), gmf_factors=linear.factors, learn_h=linear.learn_h, alpha=alpha)
-    neumf = Recommender(model, **mlp.training.model_dump())
-    neumf.seed, neumf.metadata = mlp.seed, {"fused": True}
-    neumf.fitted = fused = model.untrained(log, neumf.context(), second.horizon)
+    neumf = Recommender(model, mlp.preset, **mlp.options)
+    neumf.seed, neumf.shop = mlp.seed, mlp.shop
+    neumf.fitted = neumf.start = fused = model.untrained(log, neumf.context(), second.horizon)
     fused.network.assign(fused_weights(first.network, second.network, alpha))
     fused.records = (*first.records, *second.records)
     fused.epochs_needed = max(first.epochs_needed, second.epochs_needed)
-    return neumf
+    return neumf.under(gmf.shop)

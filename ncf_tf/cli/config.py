@@ -1,4 +1,4 @@
-"""--config FILE: options from TOML, read as if they were typed before the others."""
+"""How options are gathered: each single one once, and from --config FILE those that were not typed."""
 
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -18,10 +18,13 @@ Config = Annotated[
 
 
 class Configurable(TyperCommand):
-    """A command that honours its `config` option, if it has one."""
+    """A command that refuses a repeated option, and honours its `config` option if it has one."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        typed = self.make_parser(ctx).parse_args(list(args))[0]
+        typed, _, order = self.make_parser(ctx).parse_args(list(args))
+        for option in (option for option in order if order.count(option) > 1 and not option.multiple):
+            names = " or ".join([*option.opts, *option.secondary_opts])
+            raise SettingsError(f"{names} is given more than once, and only one can hold.")
         if typed.get("config"):
             args = [*self._arguments(Path(typed["config"]), typed), *args]
         return super().parse_args(ctx, args)
@@ -37,9 +40,20 @@ class Configurable(TyperCommand):
             if option is None:
                 hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(key, options, 1))
                 raise SettingsError(f"{path} sets {key!r}, which is no option of {self.name}.{hint}")
-            # A table's entries are separate settings, so typing one keeps the others.
-            if option.name not in typed or isinstance(value, dict):
-                yield from _spelled(option, value, f"{key} in {path}")
+            if isinstance(value, dict) and option.multiple:
+                # A table's entries are separate settings, so typing one keeps the others.
+                given = {_key(text.partition("=")[0]) for text in typed.get(option.name, ())}
+                given |= {_key(name) for name in typed if option.name == "set"}
+                value = {name: entry for name, entry in value.items() if _key(name) not in given}
+            elif option.name in typed or _key(key) in (
+                _key(t.partition("=")[0]) for t in typed.get("set", ())
+            ):
+                continue
+            yield from _spelled(option, value, f"{key} in {path}")
+
+
+def _key(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -61,7 +75,8 @@ def _spelled(option: Any, value: Any, where: str) -> list[str]:
             raise SettingsError(f"{where} takes one value, not {value!r}.")
         value = [value]
     elif isinstance(value, dict):
-        value = [f"{name}={_text(entry)}" for name, entry in value.items()]
+        several = _listed if option.name == "where" else lambda entry: [entry]
+        value = [f"{name}={_text(one)}" for name, entry in value.items() for one in several(entry)]
     return [part for each in _listed(value) for part in (option.opts[0], _text(each))]
 
 

@@ -54,6 +54,7 @@ def recommend(
     """Recommend items to users, or to a visitor with a history."""
     from ncf_tf.cli.output import check_output, write_tables
     from ncf_tf.data.rules import unmatched
+    from ncf_tf.reading.pairs import read_pairs
 
     if everyone == bool(user or history):
         raise SettingsError("Say whom to recommend to: --user or --history, or else --all.")
@@ -63,7 +64,8 @@ def recommend(
     model = open_run(run)
     log = model.interactions
     note_unknown("--history", unmatched(history or [], log))
-    options: dict[str, Any] = filters.keywords(log) | {"deny_pairs": deny_pairs, "titles": titles}
+    denied = deny_pairs and read_pairs(deny_pairs, log, filters.encoding)
+    options: dict[str, Any] = filters.keywords(log) | {"deny_pairs": denied, "titles": titles}
     if everyone:
         return write_tables(track(model.recommend_all(k, **options), "Recommending"), output)
     table = model.recommend(user or None, k, history=history, explain=explain, **options)
@@ -130,30 +132,27 @@ def embeddings(
 
 def export(run: Run, publishing: Publishing, rules: StoredRules) -> None:
     """Publish a saved run as the next SavedModel version. Rules that are given are stored with it."""
-    import_tensorflow()
-    from ncf_tf.jobs.rules import export_with
-
-    target = publishing.target()
-    if changes := rules.changes():
-        return typer.echo(export_with(run, changes, target))
-    model = open_run(run)
-    return typer.echo(target.publish(model, run, target.choose(model, run)))
+    for version in publishing.run(run).export(**rules.keywords()).versions:
+        typer.echo(version)
 
 
 def evaluate(
     run: Run,
     reading: Reading,
-    data: Annotated[str, typer.Option(metavar="FILE", help="Events that the run has not learned from.")],
+    data: Annotated[
+        list[str], typer.Option(metavar="FILE", help="Events that the run has not learned from. Repeatable.")
+    ],
     k: Cutoffs = None,
     baselines: Annotated[
         str, typer.Option(metavar="NAMES", help="With commas between, or 'all' that suit the log.")
     ] = "popularity",
 ) -> None:
     """Score a saved run on other interactions, beside baselines."""
+    reading.refuse(["items", "titles"], "the run is scored with its own catalogue")
     model = open_run(run)
     from ncf_tf.api.evaluation import beside_baselines
 
     log = reading.load(data, like=model.interactions)
-    printing.data_summary(log.summary())
+    printing.data_summary(log)
     test, chosen = log.given_test or log, None if baselines == "all" else names(baselines)
     printing.results(beside_baselines(model, test, k or 10, chosen, sampled=bool(test.negatives)))

@@ -18,17 +18,21 @@ _SWITCHED_OFF = {"day_first": "--month-first", "dislikes": "--no-dislikes", "quo
 
 
 def inspect(
-    file: Annotated[str, typer.Argument(help="Anything that train's --data takes.", show_default=False)],
+    files: Annotated[
+        list[str], typer.Argument(help="Anything that train's --data takes.", show_default=False)
+    ],
     reading: Reading,
     selection: Selection,
 ) -> None:
     """Show how a file would be read, what its events mean, and the command that trains on it."""
+    from ncf_tf.data.interactions import summary_lines
+
     least = {"min_user_events": selection.min_user_events, "min_item_events": selection.min_item_events}
-    log = reading.load(file, test=selection.test_data, **least)
+    log = reading.load(files, test=selection.test_data, **least)
     kept = log.for_training()
-    lines = [*printing.summary_lines(log.summary()), "", *_columns(kept), "", *_heaviest(kept), ""]
+    lines = [*summary_lines(log.summary()), "", *_columns(kept), "", *_heaviest(kept), ""]
     try:
-        lines += [_split(log), "", "Next:", f"  {_train_command(file, reading, selection)}"]
+        lines += [_split(log), "", "Next:", f"  {_train_command(files, reading, selection)}"]
     except DataError as error:
         lines.append(f"Not ready for training: {error}")
     for line in lines:
@@ -88,8 +92,8 @@ def _split(log: "Interactions") -> str:
     return f"Split: {how}. {len(train):,} rows to learn from; {len(test):,} to test on{since}."
 
 
-def _train_command(file: str, *groups: Any) -> str:
-    words = ["ncf-tf", "train", "--data", file]
+def _train_command(files: list[str], *groups: Any) -> str:
+    words = ["ncf-tf", "train", *(word for file in files for word in ("--data", file))]
     for group in groups:
         for field in fields(group):
             value, option = getattr(group, field.name), f"--{field.name.replace('_', '-')}"

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,8 +13,8 @@ from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import SettingsError
 
 if TYPE_CHECKING:
-    from ncf_tf.data import Catalogue, Interactions
-    from ncf_tf.jobs.publishing import Target
+    from ncf_tf.data import Interactions
+    from ncf_tf.runs.run import Run as Writer
 
 
 Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
@@ -37,6 +37,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def expanded(**values: Any) -> None:
         if "run" in parameters and (own := values.pop("model")):
+            if ":" not in own:
+                raise SettingsError("A run keeps its model. Here --model only imports one of your own.")
             import_tensorflow()
             from ncf_tf.models import model_class
 
@@ -74,14 +76,16 @@ def _column(what: str) -> Any:
     return _reading(metavar="COLUMN", help=f"{what}: a name, or a number from 1.")
 
 
-def _pairs(option: str, texts: list[str] | None) -> dict[str, str]:
-    pairs = {}
+def pairs(option: str, texts: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
     for text in texts or []:
-        key, equals, value = text.rpartition("=")
+        key, equals, value = (part.strip() for part in text.rpartition("="))
         if not equals:
             raise SettingsError(f"{option} takes NAME=VALUE, not {text!r}.")
-        pairs[key.strip()] = value.strip()
-    return pairs
+        if key.lower() in map(str.lower, found):
+            raise SettingsError(f"{option} {key} is given more than once, and only one can hold.")
+        found[key] = value
+    return found
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
@@ -142,28 +146,31 @@ class Reading:
         bool | None, _reading("--day-first/--month-first", help="How to read a date such as 01/02/2024.")
     ] = None
 
-    def load(self, source: str, **more: Any) -> "Interactions":
+    def keywords(self) -> dict[str, Any]:
+        """Those that were given, under the names that `load` has for them."""
+        found = given({f.name.removesuffix("_col"): getattr(self, f.name) for f in fields(self)})
+        if "missing_id" in found:
+            found["missing_ids"] = found.pop("missing_id")
+        if weights := pairs("--event-weight", found.pop("event_weight", None)):
+            try:
+                found["event_weights"] = {name: float(weight) for name, weight in weights.items()}
+            except ValueError as error:
+                raise SettingsError(f"--event-weight takes TYPE=NUMBER, not {self.event_weight}.") from error
+        return found
+
+    def refuse(self, names: Iterable[str], why: str) -> None:
+        """Raise if any of these options was given."""
+        for name in (name for name in names if getattr(self, name) is not None):
+            raise SettingsError(f"--{name.replace('_', '-')} would have no effect: {why}.")
+
+    def load(self, sources: list[str], **more: Any) -> "Interactions":
         from ncf_tf.reading import load
 
-        try:
-            weights = {
-                name: float(weight) for name, weight in _pairs("--event-weight", self.event_weight).items()
-            }
-        except ValueError as error:
-            raise SettingsError(f"--event-weight takes TYPE=NUMBER, not {self.event_weight}.") from error
-        columns = {role: getattr(self, f"{role}_col") for role in ("user", "item", "time", "rating", "event")}
-        renamed = ("event_weight", "missing_id", *(f"{role}_col" for role in columns))
-        others = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in renamed}
-        return load(
-            source, **columns, **others, **more, event_weights=weights, missing_ids=self.missing_id or None
-        )
+        return load(one_or_all(sources), **self.keywords(), **more)
 
-    def load_catalogue(self, like: "Interactions") -> "Catalogue":
-        from ncf_tf.reading import load_catalogue
 
-        assert self.items is not None
-        options = {name: getattr(self, name) for name in ("encoding", "quotes", "decimal", "day_first")}
-        return load_catalogue(self.items, like, columns=given({"item": self.item_col}), **options)
+def one_or_all(sources: list[str]) -> str | list[str]:
+    return sources[0] if len(sources) == 1 else sources
 
 
 @dataclass
@@ -178,13 +185,13 @@ class Selection:
 @dataclass
 class Source(Selection):
     data: Annotated[
-        str,
+        list[str] | None,
         _reading(
             metavar="SOURCE",
             help="A file; the prefix of the NCF authors' three files; movielens/100k, /1m, /20m, /25m or "
-            "/latest-small; or demo, the default, which is synthetic.",
+            "/latest-small; or demo, the default, which is synthetic. Repeat it for a log in several files.",
         ),
-    ] = "demo"
+    ] = None
 
 
 @dataclass
@@ -225,10 +232,10 @@ class Learning:
         named = given(
             {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("preset", "set")}
         )
-        others = _pairs("--set", self.set).items()
-        return {
-            key.replace("-", "_"): None if value.lower() == "none" else value for key, value in others
-        } | named
+        others = {key.replace("-", "_"): value for key, value in pairs("--set", self.set).items()}
+        for key in others.keys() & named.keys():
+            raise SettingsError(f"{key} is given both as an option and with --set, and only one can hold.")
+        return {key: None if value.lower() == "none" else value for key, value in others.items()} | named
 
 
 Cutoffs = Annotated[
@@ -278,10 +285,11 @@ class Publishing:
     )
     force: Annotated[bool, _saving("--force", help="Publish what would be refused.")] = False
 
-    def target(self) -> "Target":
-        from ncf_tf.jobs.publishing import Target
+    def run(self, folder: Path) -> "Writer":
+        import_tensorflow()
+        from ncf_tf.runs.run import Run
 
-        return Target(self.export_dir, self.keep, self.force)
+        return Run(folder, self.export_dir, self.keep, self.force)
 
 
 @dataclass

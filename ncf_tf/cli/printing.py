@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ncf_tf.data import Interactions
+    from ncf_tf.runs.gate import Check
 
 PROTOCOLS = {
     "full": "Full ranking: among all items that could be recommended",
@@ -43,22 +44,18 @@ def _table(columns: list[str], numbers: set[str]) -> Table:
     return table
 
 
-def summary_lines(data: Mapping[str, Any]) -> list[str]:
-    """What became of a log's rows, from `Interactions.summary`."""
-    dislikes = f"{data['dislikes']:,} disliked, " if data["dislikes"] else ""
-    details = [f"{count:,} dropped: {reason}" for reason, count in data["rows_dropped"].items()]
-    if data["rows_merged"]:
-        details.append(f"{data['rows_merged']:,} merged: repeats of a user and item")
-    return [
-        f"{data['name']}: {data['rows_read']:,} rows read; {data['interactions']:,} interactions, "
-        f"{dislikes}{data['users']:,} users, {data['items']:,} items",
-        *(f"  {line}" for line in [*details, *data["notes"]]),
-    ]
+def data_summary(log: "Interactions") -> None:
+    from ncf_tf.data.interactions import summary_lines
+
+    logger.info("%s", "\n".join(summary_lines(log.summary())))
 
 
-def data_summary(data: Mapping[str, Any]) -> None:
-    for line in summary_lines(data):
-        logger.info(line)
+def checks(found: "Iterable[Check]") -> None:
+    """A line for each of the gate's checks, with its figures."""
+    for check in found:
+        numbers = {name: value for name, value in check.figures.items() if value is not None}
+        shown = ", ".join(f"{name.replace('_', ' ')} {round(value, 4):,}" for name, value in numbers.items())
+        _show(f"{'passed' if check.passed else 'FAILED'}  {check.name:19} {shown}".rstrip())
 
 
 def results(metrics: Mapping[str, Any]) -> None:

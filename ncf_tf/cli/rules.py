@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from ncf_tf.cli.options import panel
+from ncf_tf.cli.options import given, pairs, panel
 from ncf_tf.common.errors import SettingsError
 from ncf_tf.common.progress import logger
 
 if TYPE_CHECKING:
     from ncf_tf.data import Interactions
-    from ncf_tf.jobs.rules import RuleChanges
 
 _filter, _stored = panel("Filters"), panel("Rules, stored with the run")
 _WHERE = {"metavar": "COLUMN=VALUE", "help": "Only such items of the catalogue. Repeatable."}
@@ -43,17 +42,18 @@ class StoredRules:
     exclude: Annotated[Path | None, _stored(help=f"Never show these items: {_ID_FILE}")] = None
     where: Annotated[list[str] | None, _stored(**_WHERE)] = None
     max_per: Annotated[list[str] | None, _stored(**_MAX_PER)] = None
-    no_rules: Annotated[bool, _stored("--no-rules", help="First drop all the rules that the run has.")] = (
-        False
-    )
+    no_rules: Annotated[bool, _stored("--no-rules", help="First drop all the stored rules.")] = False
 
-    def changes(self, encoding: str | None = None) -> "RuleChanges":
-        from ncf_tf.jobs.rules import RuleChanges
+    def keywords(self, encoding: str | None = None) -> dict[str, Any]:
+        """For `set_rules`. The file is read once the items are known, which tell which column is meant."""
         from ncf_tf.reading import read_ids
 
         path = self.exclude
         exclude = (lambda log: read_ids(path, encoding, log.all_item_ids)) if path else None
-        return RuleChanges(exclude, _where(self.where), _max_per(self.max_per), self.no_rules)
+        none: dict[str, Any] = {"exclude": [], "where": {}, "max_per": {}} if self.no_rules else {}
+        return none | given(
+            {"exclude": exclude, "where": _where(self.where), "max_per": _max_per(self.max_per)}
+        )
 
 
 def note_unknown(option: str, unknown: list[str]) -> None:
@@ -74,10 +74,8 @@ def _where(texts: list[str] | None) -> dict[str, list[str]] | None:
 
 
 def _max_per(texts: list[str] | None) -> dict[str, int] | None:
-    found = {}
-    for text in texts or []:
-        column, _, most = text.partition("=")
-        if not most.strip().isdecimal() or not int(most):
-            raise SettingsError(f"--max-per takes COLUMN=N, with N at least 1, not {text!r}.")
-        found[column] = int(most)
-    return found or None
+    found = pairs("--max-per", texts)
+    for column, most in found.items():
+        if not most.isdecimal() or not int(most):
+            raise SettingsError(f"--max-per takes COLUMN=N, with N at least 1, not '{column}={most}'.")
+    return {column: int(most) for column, most in found.items()} or None

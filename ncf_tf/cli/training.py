@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -12,7 +12,18 @@ import typer
 
 from ncf_tf.cli import printing
 from ncf_tf.cli.config import Config
-from ncf_tf.cli.options import Learning, Publishing, Reading, Run, Saving, Source, Testing, given, names
+from ncf_tf.cli.options import (
+    Learning,
+    Publishing,
+    Reading,
+    Run,
+    Saving,
+    Source,
+    Testing,
+    given,
+    names,
+    one_or_all,
+)
 from ncf_tf.cli.rules import StoredRules
 from ncf_tf.common.backend import import_tensorflow
 from ncf_tf.common.errors import RefusedError, SettingsError
@@ -20,8 +31,8 @@ from ncf_tf.common.progress import logger
 
 if TYPE_CHECKING:
     from ncf_tf.api.recommender import Recommender
-    from ncf_tf.data import Interactions
     from ncf_tf.models import Model
+    from ncf_tf.runs.run import Outcome
 
 REJECTED = 3
 
@@ -76,7 +87,7 @@ def update(
     publishing: Publishing,
     rules: StoredRules,
     data: Annotated[
-        str | None, typer.Option(metavar="FILE", help="New events. Those already known are skipped.")
+        list[str] | None, typer.Option(metavar="FILE", help="New events; known ones are skipped. Repeatable.")
     ] = None,
     epochs: Annotated[
         int | None, typer.Option(min=1, help="By default a share of what training took.")
@@ -88,49 +99,35 @@ def update(
     """Give a run new events or items, and publish it only if it is no worse. A refusal exits with 3."""
     if not (data or reading.items):
         raise SettingsError("Give new events with --data, or new and changed items with --items.")
-    import_tensorflow()
-    from ncf_tf.jobs import update as job
-
-    def read(known: "Interactions") -> "Interactions":
-        log = replace(reading, items=None).load(str(data), like=known)
-        printing.data_summary(log.summary())
-        return log
-
-    asked = {
-        "continuation": epochs,
-        "epochs": epochs,
-        "learning_rate": learning_rate,
-        "batch_size": batch_size,
-    }
+    if not data:
+        for_items = ("items", "item_col", "encoding", "quotes", "decimal", "day_first")
+        reading.refuse([f.name for f in fields(reading) if f.name not in for_items], "there is no --data")
+    options, writer = reading.keywords(), publishing.run(run)
     try:
-        outcome = job.update(
-            run,
-            read if data else None,
-            publishing.target(),
-            given(asked),
-            reading.load_catalogue if reading.items else None,
-            rules.changes(reading.encoding),
+        outcome = writer.update(
+            one_or_all(data) if data else None,
+            options.pop("items", None),
+            rules=rules.keywords(reading.encoding),
+            reading=options,
+            **given({"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}),
         )
+    except RefusedError as refusal:
+        printing.checks(refusal.checks)
+        typer.echo("The run and the live version are as they were.")
+        raise
     except KeyboardInterrupt:
         logger.info("Stopped. The run is whole; repeat the command to update it.")
         raise
-    typer.echo(printing.plain(outcome.text))
-    if not outcome.passed:
-        typer.echo("Not published. The run and the live version are as they were.")
-        typer.echo("If these events are right, include them in the next extract, or repeat with --force.")
-        raise typer.Exit(REJECTED)
-    if outcome.version:
-        typer.echo(f"Export:  {outcome.version}")
+    if not outcome.versions:
+        typer.echo("There are no new events, items or rules, so nothing changed.")
+    _show(outcome)
 
 
 def rollback(run: Run, publishing: Publishing) -> None:
-    """Undo the last update, and publish the earlier model as the next version."""
-    import_tensorflow()
-    from ncf_tf.jobs import rollback as job
-
-    extract, version = job.rollback(run, publishing.target())
-    typer.echo(f"The run is as it was before its update with {printing.plain(extract)}.")
-    typer.echo(f"Export:  {version}")
+    """Undo the last change of the model, and publish the earlier one. Rules, stock and erasures stay."""
+    outcome = publishing.run(run).rollback()
+    typer.echo("The run has its earlier model again, with today's rules, catalogue and erasures.")
+    _show(outcome)
 
 
 def forget(
@@ -138,20 +135,19 @@ def forget(
     publishing: Publishing,
     user: Annotated[list[str], typer.Option(metavar="ID", help="A user. Repeatable.", show_default=False)],
 ) -> None:
-    """Erase users from a run and from its exports. If it is interrupted, run it again."""
-    import_tensorflow()
-    from ncf_tf.jobs import forget as job
-
-    outcome = job.forget(run, user, publishing.target())
-    typer.echo(f"Users erased from {run}, with their events and vectors: {outcome.users}.")
-    for version in outcome.published:
-        typer.echo(f"Export:  {version}")
-    for version in outcome.removed:
-        typer.echo(f"Removed: {version}")
+    """Erase users from a run and from all its exports. If it is interrupted, run it again."""
+    _show(publishing.run(run).forget(user))
     typer.echo(
-        "What remains: their influence on shared weights, until you retrain, and a salted hash of each id, "
-        "which keeps their old events out. Your logs, other runs and copies of exports are untouched."
+        f"Erased from {run} and its export folders. What remains: their influence on shared weights, until "
+        "you retrain, and salted hashes of each id, which keep their old events out. Your logs, other runs "
+        "and copies of exports are untouched."
     )
+
+
+def _show(outcome: "Outcome") -> None:
+    printing.checks(outcome.checks)
+    for version in outcome.versions:
+        typer.echo(f"Export:  {version}")
 
 
 def _run(
@@ -168,19 +164,24 @@ def _run(
     if saving.resume and not saving.out:
         raise SettingsError("--resume needs --out, the folder of the interrupted run.")
     least = {"min_user_events": source.min_user_events, "min_item_events": source.min_item_events}
-    log = reading.load(source.data, test=source.test_data, **least)
+    log = reading.load(source.data or ["demo"], test=source.test_data, **least)
     log = log.for_papers() if learning.preset else log
-    printing.data_summary(log.summary())
+    printing.data_summary(log)
     import_tensorflow()
-    from ncf_tf.jobs import train as job
-    from ncf_tf.jobs.experiment import Plan
-    from ncf_tf.jobs.workspace import Destination
+    from ncf_tf.fitting.experiment import Plan
     from ncf_tf.models import NETWORKS, Blend
+    from ncf_tf.runs import training as job
 
     # The counted models take part anyway, as baselines.
     models = models or [model.name for model in (*NETWORKS, Blend) if model.paper or not learning.preset]
-    settings = {"k": (testing.k or [10])[0], "allow_repeats": testing.allow_repeats} | learning.settings()
-    candidates = [_recommender(name, learning.preset, settings, len(models) > 1) for name in models]
+    settings = learning.settings()
+    for key, value in given(
+        {"k": testing.k and testing.k[0], "allow_repeats": testing.allow_repeats or None}
+    ).items():
+        if key in settings:
+            raise SettingsError(f"{key} is given both as an option and with --set, and only one can hold.")
+        settings[key] = value
+    candidates = _recommenders(models, learning.preset, settings)
     split = testing.split or ("leave-one-out" if learning.preset and not log.given_test else None)
     plan = Plan(
         k=list(dict.fromkeys([candidates[0].training.k, *(testing.k or [])])),
@@ -189,11 +190,9 @@ def _run(
         **budget,
     )
     out = saving.out or _new_folder(candidates[0].model.name if len(candidates) == 1 else "compare")
-    destination = Destination(out, saving.resume, saving.overwrite)
+    writer, asked = publishing.run(out), rules.keywords(reading.encoding)
     try:
-        outcome = job.train(
-            log, split, candidates, plan, destination, publishing.target(), rules.changes(reading.encoding)
-        )
+        outcome = job.train(writer, log, split, candidates, plan, asked, saving.resume, saving.overwrite)
     except KeyboardInterrupt:
         logger.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
         raise
@@ -202,37 +201,45 @@ def _run(
         if isinstance(outcome.version, Path):
             printing.places(out, outcome.version)
             return
-        printing.places(out, None)
-        command = f"ncf-tf export {shlex.quote(str(out))} --force"
-        raise RefusedError(f"{outcome.version} The run is kept, so this is enough: {command}")
-
-
-def _recommender(
-    name: str, preset: str | None, settings: dict[str, Any], among_others: bool
-) -> "Recommender":
-    from ncf_tf.api.recommender import Recommender
-    from ncf_tf.models import MODELS, model_class
-    from ncf_tf.training.settings import Training
-
-    kind = model_class(name)
-    fields = dict(kind.model_fields)
-    # Models have different losses, so one that is given to several applies to those that have it.
-    losses = {loss for other in MODELS.values() for loss in _losses(other)} - _losses(kind)
-    if among_others and settings.get("loss") in losses:
-        fields.pop("loss", None)
-    of_others = {key for model in MODELS.values() for key in model.model_fields}
-    of_others -= {*fields, *Training.model_fields}
-    for key in of_others & set(settings):
-        logger.info("%s has no %s=%s, so that setting does not apply to it.", name, key, settings[key])
-    for key in set(settings) - of_others - set(fields) - set(Training.model_fields):
-        raise SettingsError(
-            f"There is no setting {key!r}; {name} has {', '.join([*fields, *Training.model_fields])}."
+        printing.places(outcome.folder, None)
+        words = ["ncf-tf", "export", outcome.folder, "--force"]
+        words += ["--export-dir", publishing.export_dir] * bool(publishing.export_dir)
+        kept = (
+            "The model is kept"
+            if outcome.folder == out
+            else f"{out} is as it was. The new model is kept apart"
         )
+        raise RefusedError(f"{outcome.version} {kept}, so this is enough: {shlex.join(map(str, words))}")
+
+
+def _recommenders(models: Sequence[str], preset: str | None, settings: dict[str, Any]) -> list["Recommender"]:
+    """Each model takes the settings that it has a use for. One that none takes is an error."""
+    from ncf_tf.api.recommender import Recommender
+    from ncf_tf.models import model_class
+
+    kinds, found, unused = [model_class(name) for name in models], [], dict(settings)
     if settings.get("members"):
         members = [model_class(one)() if ":" in one else one.lower() for one in names(settings["members"])]
         settings = settings | {"members": members}
-    model = kind(**{key: value for key, value in settings.items() if key in fields})
-    return Recommender(model, preset, **{k: v for k, v in settings.items() if k in Training.model_fields})
+    for kind in kinds:
+        own = {key: value for key, value in settings.items() if key in kind.model_fields}
+        # Models have different losses, so one that is given to several applies to those that have it.
+        if own.get("loss") in set().union(*map(_losses, kinds)) - _losses(kind):
+            del own["loss"]
+        model = kind(**own)
+        training = {key: value for key, value in settings.items() if key in model.training_settings}
+        if len(kinds) > 1 and (idle := settings.keys() - own.keys() - training.keys()):
+            logger.info("%s is trained without %s, which it does not have.", kind.name, ", ".join(idle))
+        unused = {key: value for key, value in unused.items() if key not in own | training}
+        found.append(Recommender(model, preset, **training))
+    for key in unused:
+        known = {
+            name for each in found for name in (*type(each.model).model_fields, *each.model.training_settings)
+        }
+        raise SettingsError(
+            f"There is no setting {key!r} for {' or '.join(models)}, only {', '.join(sorted(known))}."
+        )
+    return found
 
 
 def _losses(kind: type["Model"]) -> set[str]:

@@ -1,5 +1,8 @@
 """Errors that a user can put right. The command line prints them as one message, with no traceback."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class NcfError(Exception):
     """Base of every error whose message names a cause and a remedy."""
@@ -31,3 +34,6 @@ class RunError(NcfError, RuntimeError):
 
 class RefusedError(RunError):
     """A model was not published, to protect the live version. `force` overrides it."""
+
+    checks: Sequence[Any] = ()
+    """What the gate found, if it was the gate that refused."""

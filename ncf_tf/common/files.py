@@ -1,15 +1,19 @@
 """Writes that either happen whole or leave what was there."""
 
+import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
 
 from ncf_tf.common.errors import RunError
 
-PARTIAL = ".partial-"
+PARTIAL, LOCK = ".partial-", ".lock"
 
 
 def flush(path: Path) -> None:
@@ -75,10 +79,34 @@ def write_text(target: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8")
 
 
+def write_json(target: Path, value: Any) -> None:
+    write_text(target, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
 def remove_partial(folder: Path) -> None:
     """Remove what killed writers left. The caller holds the folder's lock."""
     for path in folder.glob(f"{PARTIAL}*"):
         remove(path)
+
+
+@contextmanager
+def locked(folder: Path, seconds: float = 0) -> Iterator[None]:
+    """Hold a folder for one writer, after waiting at most this long. A killed process frees it."""
+    is_new, lock = not folder.exists(), FileLock(folder / LOCK, timeout=seconds)
+    with explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise RunError(f"Another job is writing to {folder}. Try again when it has ended.") from None
+    try:
+        remove_partial(folder)
+        yield
+    finally:
+        with suppress(OSError):
+            if is_new and [path.name for path in folder.iterdir()] == [LOCK]:
+                remove(folder)
+        lock.release()
 
 
 def discard(path: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.common.arrays import Bools, Floats, Ints
 from ncf_tf.common.errors import SettingsError
 
 Kind = Literal["category", "number", "text", "title", "launch date", "date"]
@@ -17,6 +17,8 @@ UNDATED, LAUNCH, DORMANT = range(3)
 """Why an item may have no event: nothing tells; it has only just been listed; or nobody wants it."""
 LATELY = 0.1
 """The newest share of a log. An item that has been listed for longer is no launch."""
+LISTED = ""
+"""The column of `Catalogue.dates` that is about the item's row as a whole."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,14 @@ class Catalogue:
     """The columns of numbers and the launch date, parsed. A date is seconds since 1970."""
     added: pd.Series
     """How many events the log had when an update added the item. 0 for one that was there from the start."""
+    dates: pd.DataFrame
+    """The Unix time at which a file last gave each cell, or -1. The later of two cells stands."""
     first_update: int = 0
     """How many events the log had when it first grew with this catalogue, or 0."""
+    complete: float = 0
+    """When a file last listed the shop's whole range, as that given at training does."""
+    id_column: str = ""
+    """Where its files have the ids."""
 
     @property
     def ids(self) -> pd.Index:
@@ -58,26 +66,44 @@ class Catalogue:
         return known[name.strip().lower()]
 
     def values(self, column: str) -> pd.Series:
-        """Each of the column's values in lower case, indexed by its item's place in `ids`."""
-        cells = self.cells[column].reset_index(drop=True).str.lower()
+        """Each of the column's values, indexed by its item's place in `ids`."""
+        cells = self.cells[column].reset_index(drop=True)
         if self.kinds[column] != "title" and cells.str.contains("|", regex=False).any():
             cells = cells.str.split("|", regex=False).explode().astype("str").str.strip()
-            cells = cells[~cells.reset_index().duplicated().to_numpy()]
+            cells = cells[~cells.str.lower().reset_index().duplicated().to_numpy()]
         return cells[cells != ""]
 
-    def updated(self, newer: "Catalogue", events: int) -> "Catalogue":
-        """The items and columns of both. Where both have a cell, `newer` wins, even if its own is empty."""
-        ids, kinds = self.ids.union(newer.ids), {**self.kinds, **newer.kinds}
+    def updated(self, other: "Catalogue", events: int) -> "Catalogue":
+        """The items and columns of both. Where both have a cell the later wins, even if it is empty."""
+        ids, own = self.ids.union(other.ids), {name.lower(): name for name in self.kinds}
+        names = {name: own.get(name.lower(), name) for name in other.kinds}
+        later = other.dates.rename(columns=names).reindex(ids, fill_value=-1)
+        later = (later >= 0) & (later >= self.dates.reindex(index=ids, columns=later.columns, fill_value=-1))
 
         def overlaid(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
-            both, changed = old.reindex(ids), ids.isin(new.index)
-            for name, cells in new.reindex(ids).items():
-                both[name] = cells.where(changed, both[name]) if name in both else cells
+            both = old.reindex(ids)
+            for name, cells in new.rename(columns=names).reindex(ids).items():
+                both[name] = cells.where(later[name], both[name]) if name in both else cells
             return both
 
-        cells, numbers = overlaid(self.cells, newer.cells).fillna(""), overlaid(self.numbers, newer.numbers)
-        added = self.added.reindex(ids, fill_value=events)
-        return replace(self, cells=cells, kinds=kinds, numbers=numbers, added=added)
+        first, last = sorted((self, other), key=lambda catalogue: catalogue.complete)
+        kinds = {names.get(name, name): kind for each in (first, last) for name, kind in each.kinds.items()}
+        cells = overlaid(self.cells, other.cells).fillna("")
+        return replace(
+            self,
+            cells=cells,
+            kinds={name: kinds[name] for name in cells.columns},
+            numbers=overlaid(self.numbers, other.numbers),
+            added=self.added.reindex(ids, fill_value=events),
+            dates=overlaid(self.dates, other.dates).fillna(-1),
+            complete=last.complete,
+            id_column=self.id_column or other.id_column,
+        )
+
+    def take(self, keep: Bools) -> "Catalogue":
+        """The chosen items."""
+        parts = {name: getattr(self, name)[keep] for name in ("cells", "numbers", "added", "dates")}
+        return replace(self, **parts)
 
     def same_as(self, other: "Catalogue | None") -> bool:
         return other is not None and self.cells.equals(other.cells)

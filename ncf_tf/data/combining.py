@@ -1,6 +1,7 @@
 """Add a new extract to the events that are already known."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.errors import DataError
+from ncf_tf.common.progress import logger
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.matching import spelled_like
@@ -19,6 +21,9 @@ from ncf_tf.data.vocabulary import sort_ids
 _ABSENT = {"ratings": np.float32(0), "weights": np.float32(1), "opinions": NO_OPINION}
 _EPOCH_SIZED = 1e8
 _OTHER_UNIT = 30
+_ABOVE_THE_SCALE = 1.25
+"""A small log may have no rating above 4, and a later 5 is still on its scale."""
+_MOST_STRAYS = 0.02
 
 
 class Combined(NamedTuple):
@@ -32,10 +37,59 @@ def combine(old: Interactions, new: Interactions) -> Combined:
 
     Events are the same if they agree in every column that both logs have. One that occurs m times in
     `old` and n times in `new` occurs max(m, n) times in the result. `old` decides whether there are ratings,
-    and whether an event can be a dislike. The new log's catalogue adds to the old one's, and changes it.
+    their scale, and whether an event can be a dislike. The new log's catalogue adds to the old one's, and
+    changes it.
     """
-    old = with_catalogue(old, new.catalogue)
-    new = spelled_like(old, new.for_training().judged_like(old))
+    old = with_catalogue(old, new.catalogue).with_fixed_scale()
+    return _union(old, _on_the_scale(old, new.for_training().judged_like(old)))
+
+
+def join(parts: Sequence[Interactions]) -> Interactions:
+    """Return one log from the files that hold it. They may overlap, as for `combine`."""
+    if len(parts) == 1:
+        return parts[0]
+    # By halves, so that a row is not sorted again for every file.
+    first, second = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
+    check_columns(first, second)
+    whole = _union(first, second).whole
+    # Later files hold the test rows, which must not change what a model reads.
+    return replace(whole, titles={**second.titles, **first.titles})
+
+
+def check_columns(old: Interactions, new: Interactions) -> None:
+    """Refuse a file that lacks a column which gives the earlier events their meaning, or brings one."""
+    before, now = (log.origin.reading.get("positions", {}) for log in (old, new))
+    asked = new.origin.reading.get("options", {}).get("columns", {})
+    for role, what in (("rating", "ratings or quantities"), ("event", "event types")):
+        if before and now and role not in asked and (role in before) != (role in now):
+            has, lacks = (old, new) if role in before else (new, old)
+            raise DataError(
+                f"{has.origin.name} has {what} and {lacks.origin.name} has none, so their rows would not "
+                f"mean the same. Name the column with --{role}-col, or say --{role}-col none."
+            )
+
+
+def _on_the_scale(old: Interactions, new: Interactions) -> Interactions:
+    """Drop a stray rating, and refuse a file that has another scale."""
+    if old.scale is None or old.scale.amounts or old.ratings is None or new.ratings is None:
+        return new
+    top = float(np.abs(old.ratings).max())
+    strays = np.abs(new.ratings) > _ABOVE_THE_SCALE * top
+    if not top or not strays.any():
+        return new
+    row = strays.argmax()
+    found = (
+        f"{new.origin.name} has the rating {new.ratings[row]:g}, by {new.user_ids[new.users[row]]!r} for "
+        f"{new.item_ids[new.items[row]]!r}, and the earlier ratings end at {top:g}."
+    )
+    if strays.sum() > max(1, _MOST_STRAYS * len(new)):
+        raise DataError(f"{found} {strays.sum():,} rows are like that. Use the earlier scale, or retrain.")
+    logger.warning("%s Rows left out for that: %d.", found, strays.sum())
+    return new.drop(strays, "rating off the scale")
+
+
+def _union(old: Interactions, new: Interactions) -> Combined:
+    new = spelled_like(old, new)
     if not len(new):
         return Combined(old, new)
     both, kept = _side_by_side(old, new)
@@ -58,19 +112,25 @@ def combine(old: Interactions, new: Interactions) -> Combined:
 
 
 def with_catalogue(log: Interactions, newer: Catalogue | None) -> Interactions:
-    """The same events, with these items added or changed. It is `log` itself if that changes nothing."""
+    """The same events, with these items added or changed."""
     if newer is None or newer is log.catalogue:
         return log
+    newer = replace(newer, complete=0)
     if log.catalogue:
-        merged = log.catalogue.updated(newer, len(log))
-    elif log.item_ids.isin(newer.ids).mean() < 0.5:
+        return under_catalogue(log, log.catalogue.updated(newer, len(log)))
+    if log.item_ids.isin(newer.ids).mean() < 0.5:
         # Not the shop's whole range, then, but what is new in it.
-        merged = replace(newer, added=newer.added * 0 + len(log))
-    else:
-        merged = newer
-    if merged.same_as(log.catalogue):
+        newer = replace(newer, added=newer.added * 0 + len(log))
+    return under_catalogue(log, newer)
+
+
+def under_catalogue(log: Interactions, catalogue: Catalogue | None) -> Interactions:
+    """The same events, with this catalogue in place of their own."""
+    if catalogue is None or catalogue is log.catalogue:
         return log
-    return replace(log, catalogue=merged, titles={**log.titles, **merged.titles}, event_titles=None)
+    if catalogue.same_as(log.catalogue):
+        return replace(log, catalogue=catalogue)
+    return replace(log, catalogue=catalogue, titles={**log.titles, **catalogue.titles}, event_titles=None)
 
 
 def scorable(log: Interactions, test: Interactions, allow_repeats: bool) -> Interactions:

@@ -1,56 +1,89 @@
-"""Users who asked to be erased. Only a salted hash of each id is kept, to stop their events coming back."""
+"""Users who asked to be erased. Only salted hashes of their ids are kept, to stop events coming back."""
 
 import hashlib
 import secrets
 import time
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.settings import Settings
 from ncf_tf.data.catalogue import as_seconds
 from ncf_tf.data.interactions import Interactions
+from ncf_tf.data.sketch import checksums
 
 DAY = 86_400
-STILL_RUNNING = 90 * DAY
-"""A log that ends this near to today may have later events that have yet to be extracted."""
+
+
+class Erasure(NamedTuple):
+    until: float
+    """The user's events up to this Unix time are ignored."""
+    checksums: tuple[str, ...] = ()
+    """Hashes of the id's checksums, by which a sketch knows the user."""
 
 
 class Forgotten(Settings):
-    salt: str = ""
-    until: Mapping[str, float | None] = {}
-    """By hash, the time up to which that user's events are ignored. None for all of them."""
+    by_salt: Mapping[str, Mapping[str, Erasure]] = {}
+    """Then by the hash of the id. Runs that began apart have different salts."""
 
     def __bool__(self) -> bool:
-        return bool(self.until)
+        return bool(self.by_salt)
 
     def __contains__(self, user: str) -> bool:
-        return self._hash(user) in self.until
+        return bool(self._until([user])[0] > -np.inf)
 
     def including(self, users: Iterable[str], log: Interactions) -> "Forgotten":
         """These users too, with all that they have done so far."""
-        salted, until = self.changed(salt=self.salt or secrets.token_hex(16)), _present(log)
-        return salted.changed(until={**self.until, **{salted._hash(user): until for user in users}})
+        salt, seconds = min(self.by_salt, default=secrets.token_hex(16)), _seconds(log)
+        # A day more, since the log may be in any time zone.
+        until = max(time.time() + DAY, 0.0 if seconds is None else float(seconds.max()))
+        erased = {}
+        for user in (user.removesuffix(".0") for user in users):
+            sums = checksums([user, f"{user}.0"]).tolist()
+            erased[_hash(salt, user)] = Erasure(until, tuple(_hash(salt, str(each)) for each in sums))
+        return self.merged(Forgotten(by_salt={salt: erased}))
+
+    def merged(self, other: "Forgotten") -> "Forgotten":
+        """Everyone whom either has erased, up to the later request."""
+        both = {salt: dict(erased) for salt, erased in self.by_salt.items()}
+        for salt, erased in other.by_salt.items():
+            own = both.setdefault(salt, {})
+            own |= {user: max(erasure, own.get(user, erasure)) for user, erasure in erased.items()}
+        return Forgotten(by_salt=both)
 
     def removed_from(self, log: Interactions) -> Interactions:
-        """The log without those events. What a user does after being erased is new, and stays."""
-        if not self:
+        """The log without those events. Only a date can show that an event came after the request."""
+        if not self or not len(log):
             return log
-        ends = (self.until.get(self._hash(user), -np.inf) for user in log.user_ids.tolist())
-        until = np.array([np.inf if end is None else end for end in ends])[log.users]
-        return log.drop(until > -np.inf if log.times is None else log.times <= until, "by erased users")
+        until, seconds = self._until(log.user_ids.tolist())[log.users], _seconds(log)
+        return log.drop(until > -np.inf if seconds is None else seconds <= until, "by erased users")
 
-    def _hash(self, user: str) -> str:
-        return hashlib.sha256(f"{self.salt} {user.removesuffix('.0')}".encode()).hexdigest()[:32]
+    def any_among(self, sums: Ints) -> bool:
+        """Whether any of these checksums of ids is an erased user's."""
+        for salt, erased in self.by_salt.items():
+            known = {each for erasure in erased.values() for each in erasure.checksums}
+            if any(_hash(salt, str(each)) in known for each in sums.tolist()):
+                return True
+        return False
+
+    def _until(self, users: list[str]) -> Floats:
+        until, never = np.full(len(users), -np.inf), Erasure(-np.inf)
+        for salt, erased in self.by_salt.items():
+            found = [erased.get(_hash(salt, user.removesuffix(".0")), never).until for user in users]
+            until = np.maximum(until, found)
+        return until
 
 
-def _present(log: Interactions) -> float | None:
-    """Now, in the log's own unit of time."""
+def _hash(salt: str, text: str) -> str:
+    return hashlib.sha256(f"{salt} {text}".encode()).hexdigest()[:32]
+
+
+def _seconds(log: Interactions) -> Floats | None:
+    """The events' times in seconds, if they are dates in any unit."""
     if log.times is None:
         return None
-    end = float(log.times.max())
-    seconds = as_seconds(end)
-    if seconds is None or time.time() - seconds > STILL_RUNNING:
-        return end
-    # A day more, since the log may be in any time zone.
-    return max(end, (time.time() + DAY) * end / seconds)
+    middle = float(np.median(log.times))
+    seconds = as_seconds(middle)
+    return None if seconds is None else log.times / round(middle / seconds)

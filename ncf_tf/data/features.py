@@ -53,7 +53,7 @@ def _terms(ids: pd.Index, catalogue: Catalogue | None, titles: Mapping[str, str]
         if kind == "text":
             yield _words(catalogue.cells[name], ids)
         elif kind == "category":
-            values = catalogue.values(name)
+            values = catalogue.values(name).str.lower()
             yield _frame(f"{name.lower()}=" + values.set_axis(catalogue.ids[values.index]), ids)
         elif name in catalogue.numbers:
             # Two sets of bands, half a band apart, so that near numbers always share one.

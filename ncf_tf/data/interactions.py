@@ -19,6 +19,7 @@ from ncf_tf.data.features import ItemFeatures, item_features
 from ncf_tf.data.histories import Histories, merge_repeats, with_ages
 from ncf_tf.data.meaning import NO_OPINION, Scale, describe_rule, find_likes, find_scale
 from ncf_tf.data.ordering import event_order, run_starts
+from ncf_tf.data.sketch import Sketch
 from ncf_tf.data.titles import EventTitles
 from ncf_tf.data.vocabulary import compact
 
@@ -111,6 +112,16 @@ class Interactions:
         """A row for each of `all_item_ids`, from the catalogue and the titles."""
         return item_features(self.all_item_ids, self.catalogue, self.titles)
 
+    @cached_property
+    def sketch(self) -> Sketch:
+        """Enough of it to tell whether another log comes from the same source."""
+        return Sketch.of(self.user_ids.tolist(), self.item_ids.tolist(), self.users, self.items, self.times)
+
+    def has_items_of(self, other: "Interactions") -> bool:
+        """Whether the two say the same of their items, in the catalogue and the titles."""
+        ours, theirs = self.catalogue, other.catalogue
+        return (ours is theirs or (ours is not None and ours.same_as(theirs))) and self.titles == other.titles
+
     def labels(self, items: Iterable[str]) -> dict[str, str]:
         """What to show a person for each item that has any: its title, or else its categories."""
         found = {
@@ -145,6 +156,13 @@ class Interactions:
             given_test=None,
             **values,
         )
+
+    def numbered_like(self, other: "Interactions") -> "Interactions":
+        """The same events in the row numbers of a log that has all their ids."""
+        users = other.user_ids.get_indexer(self.user_ids)[self.users].astype(np.int32)
+        items = other.item_ids.get_indexer(self.item_ids)[self.items].astype(np.int32)
+        renumbered = replace(self, user_ids=other.user_ids, item_ids=other.item_ids, users=users, items=items)
+        return renumbered.judged_like(other)
 
     def drop(self, rows: Bools, reason: str) -> "Interactions":
         """The other events. The summary counts these as dropped."""
@@ -208,6 +226,10 @@ class Interactions:
         if not other.dislikes:
             return self._without_dislikes()
         return replace(self, dislikes=True, fixed_scale=other.scale)
+
+    def with_fixed_scale(self) -> "Interactions":
+        """The same events, on a rating scale that no added or erased event can move."""
+        return self if self.fixed_scale == self.scale else replace(self, fixed_scale=self.scale)
 
     def for_papers(self) -> "Interactions":
         """The log under the papers' protocol, where every rating counts, unless `load` was told otherwise."""
@@ -290,7 +312,7 @@ class Interactions:
         """A SHA-256 of the events and any given test set. Row order, origin and items' data do not count."""
         test = None if self.given_test is None else self.given_test.fingerprint()
         head = [self.user_ids.tolist(), self.item_ids.tolist(), list(self.values), self.quantities, test]
-        head += [self.dislikes, self.fixed_scale, self.min_events]
+        head += [self.dislikes, self.scale, self.min_events]
         digest = hashlib.sha256(json.dumps([*head, self.negatives], sort_keys=True).encode())
         order = self.order()
         for column in (self.users, self.items, *self.values.values()):
@@ -301,3 +323,16 @@ class Interactions:
         """One row an event: user_id, item_id and, where there are any, time, rating, weight and opinion."""
         ids = {"user_id": self.user_ids[self.users], "item_id": self.item_ids[self.items]}
         return pd.DataFrame(ids | {name.removesuffix("s"): column for name, column in self.values.items()})
+
+
+def summary_lines(data: Mapping[str, Any]) -> list[str]:
+    """`Interactions.summary` in words."""
+    dislikes = f"{data['dislikes']:,} disliked, " if data["dislikes"] else ""
+    details = [f"{count:,} dropped: {reason}" for reason, count in data["rows_dropped"].items()]
+    if data["rows_merged"]:
+        details.append(f"{data['rows_merged']:,} merged: repeats of a user and item")
+    return [
+        f"{data['name']}: {data['rows_read']:,} rows read; {data['interactions']:,} interactions, "
+        f"{dislikes}{data['users']:,} users, {data['items']:,} items",
+        *(f"  {line}" for line in [*details, *data["notes"]]),
+    ]

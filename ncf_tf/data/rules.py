@@ -1,5 +1,6 @@
 """A shop's rules for every list: what is never shown, and how much of one kind a list may hold."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from pydantic import PositiveInt
 
 from ncf_tf.common.arrays import Bools, Ints
 from ncf_tf.common.errors import SettingsError
+from ncf_tf.common.progress import logger
 from ncf_tf.common.settings import Settings
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.ids import as_ids
@@ -59,13 +61,30 @@ class Rules(Settings):
         rules.groups(log)
         return rules
 
-    def replacing(self, log: Interactions, exclude: Any, where: Where | None, max_per: Any) -> "Rules":
-        """These rules, with each kind that is not None in place of its own."""
-        asked = {"exclude": exclude, "where": where, "max_per": max_per}
+    def asked(
+        self, log: Interactions, exclude: Any = None, where: Where | None = None, max_per: Any = None
+    ) -> dict[str, Any]:
+        """Each kind that is not None, checked and spelled for `log`. `exclude` may be a function of it."""
+        exclude = exclude(log) if callable(exclude) else exclude
         new = Rules.of(log, () if exclude is None else exclude, where, max_per)
-        return self.changed(
-            **{kind: getattr(new, kind) for kind, given in asked.items() if given is not None}
-        )
+        given = {"exclude": exclude, "where": where, "max_per": max_per}
+        if unknown := unmatched(new.exclude, log):
+            logger.info("%d of the exclusions match no item yet, such as %r.", len(unknown), unknown[0])
+        return {kind: getattr(new, kind) for kind, value in given.items() if value is not None}
+
+    def entries(self) -> dict[str, Any]:
+        """Each single rule, under a key that says what it is about."""
+        found: dict[str, Any] = {f"exclude {entry}": entry for entry in self.exclude}
+        for kind in ("where", "max_per"):
+            found |= {f"{kind} {rule[0].lower()}": rule for rule in getattr(self, kind).items()}
+        return found
+
+    @classmethod
+    def from_entries(cls, entries: Mapping[str, Any]) -> "Rules":
+        def of(kind: str) -> list[Any]:
+            return [rule for key, rule in entries.items() if key.startswith(kind)]
+
+        return cls(exclude=tuple(of("exclude")), where=dict(of("where")), max_per=dict(of("max_per")))
 
     def __bool__(self) -> bool:
         return bool(self.exclude or self.where or self.max_per)
@@ -81,13 +100,36 @@ class Rules(Settings):
         """For each of `log.all_item_ids`, whether a list may hold it."""
         ids = log.all_item_ids
         eligible = ~ids.isin(self.exclude)
-        if others := {entry.lower() for entry in self.exclude if "=" in entry and entry not in ids}:
-            found = tags(log)
-            eligible[found.index[found.isin(others)]] = False
+        if log.catalogue:
+            eligible &= ~ids.isin(log.catalogue.ids[self.excluded_by_value(log.catalogue)])
         for column, values in self.where.items():
             found = _values(log, column)
-            eligible &= np.bincount(found.index[found.isin(values)], minlength=len(ids)) > 0
+            eligible &= np.bincount(found.index[found.isin(set(map(fold, values)))], minlength=len(ids)) > 0
         return eligible
+
+    def excluded_by_value(self, catalogue: Catalogue) -> Bools:
+        """For each of the catalogue's items, whether an entry COLUMN=VALUE names it."""
+        excluded, asked = np.zeros(len(catalogue.ids), bool), _by_column(self.exclude, catalogue.ids)
+        for column in catalogue.kinds:
+            if values := asked.get(fold(column)):
+                found = _folded(catalogue.values(column))
+                excluded[found.index[found.isin(values)]] = True
+        return excluded
+
+    def check(self, log: Interactions) -> None:
+        """Raise a `SettingsError` unless every rule can be tested, and some item is left."""
+        ids, known = log.all_item_ids, set(map(fold, log.catalogue.kinds if log.catalogue else ()))
+        columns = [*self.where, *self.max_per]
+        # Where ids have "=" in them, such an entry may be an item that has yet to arrive.
+        columns += [] if ids.str.contains("=", regex=False).any() else _by_column(self.exclude, ids)
+        for column in (column for column in columns if fold(column) not in known):
+            raise SettingsError(
+                f"A rule is about {column!r}, and the catalogue has no such column, so it cannot be kept. "
+                "Give a catalogue that has it with --items, or drop the rules with --no-rules."
+            )
+        self.groups(log)
+        if not self.eligible(log).any():
+            raise SettingsError(f"The rules ({self}) leave no item to recommend.")
 
     def groups(self, log: Interactions) -> Groups | None:
         """An item with no value in a column is in none of its groups."""
@@ -109,19 +151,50 @@ class Rules(Settings):
         return Groups(table, np.array(caps, np.int32))
 
 
+def fold(text: str) -> str:
+    """One form for all that differs only in letter case or in how accents are encoded, Turkish i included."""
+    folded = unicodedata.normalize("NFD", text.strip()).casefold()
+    return unicodedata.normalize("NFC", folded.replace("i\u0307", "i").replace("\u0131", "i"))
+
+
 def tags(log: Interactions) -> pd.Series:
-    """Every COLUMN=VALUE that may stand for items, in lower case, by row of `log.all_item_ids`."""
-    kinds = log.catalogue.kinds if log.catalogue else {}
-    columns = ((name, _values(log, name)) for name, kind in kinds.items() if kind != "title")
-    found = [f"{name.lower()}=" + values[values.str.len() <= LONGEST_VALUE] for name, values in columns]
-    return pd.concat(found) if found else pd.Series([], pd.Index([], dtype=int), "str")
+    """Every COLUMN=VALUE that may stand for items in a request, by row of `log.all_item_ids`."""
+    found = [pd.Series([], pd.Index([], dtype=int), "str")]
+    for name, kind in log.catalogue.kinds.items() if log.catalogue else ():
+        if kind != "title":
+            values = _as_written(log, name)
+            found.append(f"{name}=" + values[values.str.len() <= LONGEST_VALUE])
+            # The graph can only lower a request's letters, which is not always the same as folding them.
+            found.append(_folded(found[-1][~found[-1].str.isascii()]))
+    return pd.concat(found)
 
 
 def unmatched(entries: Iterable[str], log: Interactions) -> list[str]:
     """Those that are neither an item's id nor any item's COLUMN=VALUE."""
-    unknown = [entry for entry in as_ids(entries, log.all_item_ids) if entry not in log.all_item_ids]
-    known = set(tags(log).unique()) if any("=" in entry for entry in unknown) else ()
-    return [entry for entry in unknown if entry.lower() not in known]
+    ids = log.all_item_ids
+    unknown = [entry for entry in as_ids(entries, ids) if entry not in ids]
+    asked = _by_column(unknown, ids)
+    columns = [name for name in (log.catalogue.kinds if log.catalogue else ()) if fold(name) in asked]
+    known = {fold(name): set(_values(log, name)) for name in columns}
+    return [
+        entry
+        for entry in unknown
+        if not any(values & known.get(name, set()) for name, values in _by_column([entry], ids).items())
+    ]
+
+
+def _by_column(entries: Iterable[str], ids: pd.Index) -> dict[str, set[str]]:
+    """The entries of the form COLUMN=VALUE, folded."""
+    found: dict[str, set[str]] = {}
+    for entry in (entry for entry in entries if "=" in entry[1:] and entry not in ids):
+        column, _, value = entry.partition("=")
+        found.setdefault(fold(column), set()).update(map(fold, [value, *value.split("|")]))
+    return found
+
+
+def _folded(values: pd.Series) -> pd.Series:
+    codes, distinct = pd.factorize(values)
+    return pd.Series(pd.Index([fold(text) for text in distinct.tolist()], dtype="str")[codes], values.index)
 
 
 def _catalogue(log: Interactions) -> Catalogue:
@@ -130,16 +203,21 @@ def _catalogue(log: Interactions) -> Catalogue:
     return log.catalogue
 
 
-def _values(log: Interactions, column: str) -> pd.Series:
+def _as_written(log: Interactions, column: str) -> pd.Series:
     catalogue = _catalogue(log)
     values = catalogue.values(catalogue.column(column))
     return values.set_axis(log.all_item_ids.get_indexer(catalogue.ids)[values.index])
 
 
+def _values(log: Interactions, column: str) -> pd.Series:
+    return _folded(_as_written(log, column))
+
+
 def _known_values(catalogue: Catalogue, column: str, asked: Any) -> list[str]:
-    known, several = set(catalogue.values(column)), isinstance(asked, Iterable) and not isinstance(asked, str)
+    known = set(_folded(catalogue.values(column)))
+    several = isinstance(asked, Iterable) and not isinstance(asked, str)
     texts = as_ids([str(one) if isinstance(one, bool) else one for one in (asked if several else [asked])])
-    values = [value.strip().lower() for text in texts for value in text.split("|")]
+    values = [fold(value) for text in texts for value in text.split("|")]
     for value in (value for value in values if value not in known):
         hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(value, known, 1))
         raise SettingsError(f"No item has {column}={value}.{hint}")

@@ -62,6 +62,17 @@ def times_differ(times: Floats | None) -> bool:
     return times is not None and bool((times != times[:1]).any())
 
 
+def newest_rows(log: Interactions, share: float, seed: int, whole_users: bool = True) -> Bools:
+    """About this share of the events: the newest or, where times do not tell, a random choice."""
+    if log.times is None or not times_differ(log.times):
+        # Whole users, or a model would learn most of each basket that it is scored on.
+        units = log.users if whole_users else np.arange(len(log))
+        count = int(units.max()) + 1
+        return np.random.default_rng(seed).permutation(count)[units] < count * share
+    cut = np.quantile(log.times, 1 - share, method="higher")
+    return log.times >= cut if cut > log.times.min() else log.times > cut
+
+
 def _after_cut(log: Interactions) -> Bools:
     if log.times is None:
         raise DataError(

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ncf_tf.common.errors import RunError
-from ncf_tf.data.catalogue import Catalogue
+from ncf_tf.data.catalogue import LISTED, Catalogue
 from ncf_tf.data.interactions import Interactions, Origin
 from ncf_tf.data.meaning import Scale
 
@@ -21,21 +21,13 @@ def write_interactions(log: Interactions, folder: str | Path) -> None:
     """Write everything but `given_test`."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    tables = {
+    tables: dict[str, dict[str, Any]] = {
         "events": {"users": log.users, "items": log.items, **log.values},
         "users": {"id": pa.array(log.user_ids)},
         "items": {"id": pa.array(log.item_ids)},
     }
-    if catalogue := log.catalogue:
-        tables["catalogue"] = {
-            "id": pa.array(catalogue.ids),
-            "added": catalogue.added.to_numpy(),
-            **{f"cells/{name}": pa.array(cells) for name, cells in catalogue.cells.items()},
-            **{f"numbers/{name}": cells.to_numpy() for name, cells in catalogue.numbers.items()},
-        }
     for name, columns in tables.items():
-        with (folder / f"{name}.parquet").open("wb") as file:
-            pq.write_table(pa.table(columns), file, compression="zstd", write_page_checksum=True)
+        _write(folder, name, columns)
     about = {
         "origin": asdict(log.origin),
         "split": log.split,
@@ -45,7 +37,7 @@ def write_interactions(log: Interactions, folder: str | Path) -> None:
         "min_events": log.min_events,
         "titles": dict(log.titles),
         "negatives": log.negatives,
-        "catalogue": catalogue and {"kinds": dict(catalogue.kinds), "first_update": catalogue.first_update},
+        "catalogue": write_catalogue(log.catalogue, folder),
     }
     (folder / _ABOUT).write_text(json.dumps(about), encoding="utf-8")
 
@@ -73,7 +65,7 @@ def read_interactions(folder: str | Path) -> Interactions:
             opinions=events.get("opinions"),
             fixed_scale=Scale(*about["fixed_scale"]) if about.get("fixed_scale") else None,
             min_events=tuple(about.get("min_events", (1, 1))),
-            catalogue=_read_catalogue(folder, **about["catalogue"]) if about.get("catalogue") else None,
+            catalogue=read_catalogue(folder, about.get("catalogue")),
             titles=about["titles"],
             negatives=None if negatives is None else {user: tuple(ids) for user, ids in negatives.items()},
         )
@@ -84,13 +76,35 @@ def read_interactions(folder: str | Path) -> Interactions:
     return log
 
 
-def _read_catalogue(folder: Path, kinds: dict[str, Any], first_update: int) -> Catalogue:
+def write_catalogue(catalogue: Catalogue | None, folder: Path) -> dict[str, Any] | None:
+    """Write its table, and return the rest as JSON."""
+    if catalogue is None:
+        return None
+    columns = {"id": pa.array(catalogue.ids), "added": catalogue.added.to_numpy()}
+    for part in ("cells", "numbers", "dates"):
+        columns |= {f"{part}/{name}": pa.array(cells) for name, cells in getattr(catalogue, part).items()}
+    _write(folder, "catalogue", columns)
+    rest = {name: getattr(catalogue, name) for name in ("first_update", "complete", "id_column")}
+    return rest | {"kinds": dict(catalogue.kinds)}
+
+
+def read_catalogue(folder: Path, about: dict[str, Any] | None) -> Catalogue | None:
+    """Read what `write_catalogue` wrote and returned."""
+    if about is None:
+        return None
     table = _read(folder, "catalogue").set_index("id").rename_axis(None)
 
     def part(prefix: str) -> pd.DataFrame:
         return table.filter(regex=f"^{prefix}").rename(columns=lambda name: name.removeprefix(prefix))
 
-    return Catalogue(part("cells/"), kinds, part("numbers/"), table["added"], first_update)
+    # Format 2 has no dates, so any other word on a cell is later.
+    dates = part("dates/").reindex(columns=[LISTED, *about["kinds"]], fill_value=0.0)
+    return Catalogue(part("cells/"), numbers=part("numbers/"), added=table["added"], dates=dates, **about)
+
+
+def _write(folder: Path, name: str, columns: dict[str, Any]) -> None:
+    with (folder / f"{name}.parquet").open("wb") as file:
+        pq.write_table(pa.table(columns), file, compression="zstd", write_page_checksum=True)
 
 
 def _read(folder: Path, name: str) -> pd.DataFrame:

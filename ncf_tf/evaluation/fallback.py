@@ -6,12 +6,15 @@ from ncf_tf.common.arrays import Floats
 from ncf_tf.counting.trends import recent_users
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
-from ncf_tf.evaluation.intervals import paired_difference
+from ncf_tf.evaluation.intervals import Interval, paired_difference
 from ncf_tf.evaluation.metrics import measure
+from ncf_tf.evaluation.ranking import Scorer, rank_full
 from ncf_tf.evaluation.validation import ValidationSplit
 
 HALF_LIVES = (0.01, 0.025, 0.05, 0.1, 0.2)
 """As shares of the log."""
+PROBED_USERS = 2_000
+"""Enough to show a gross fault."""
 
 
 def fallback_scores(log: Interactions, half_life: float | None) -> Floats:
@@ -37,3 +40,12 @@ def fallback_half_life(split: ValidationSplit, k: int) -> float | None:
     gain = paired_difference(ndcg(best), ndcg(None))
     # The best of several looks better than it is, so it must clear three standard errors, not two.
     return best if gain.low > (gain.mean - gain.low) / 2 else None
+
+
+def lead_over_popularity(split: ValidationSplit, scores: Scorer, k: int) -> Interval | None:
+    """A model's, in NDCG on validation rows."""
+    if split.holdout is None:
+        return None
+    holdout, popularity = split.holdout.sample(PROBED_USERS), split.rows.histories.popularity.astype("f4")
+    scorers = (scores, lambda users: np.tile(popularity, (len(users), 1)))
+    return paired_difference(*(rank_full(scorer, holdout, k).per_user[f"ndcg@{k}"] for scorer in scorers))

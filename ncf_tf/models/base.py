@@ -122,6 +122,11 @@ class Model(Settings):
         """Where this model departs from the general training defaults."""
         return {}
 
+    @property
+    def training_settings(self) -> set[str]:
+        """The names of those that have an effect on it."""
+        return {name for name in Training.model_fields if not name.startswith(("pretrain", "finetune"))}
+
     def resolve(self, preset: str | None, options: Mapping[str, Any]) -> tuple[Self, Training]:
         """Lay what was asked for over the preset, and that over the model's defaults."""
         if preset not in (None, "paper"):

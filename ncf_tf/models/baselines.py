@@ -6,8 +6,8 @@ from ncf_tf.common.errors import SettingsError
 from ncf_tf.common.progress import logger, track
 from ncf_tf.counting.counts import Counts
 from ncf_tf.data import Interactions
-from ncf_tf.evaluation import Baseline
-from ncf_tf.evaluation.validation import ValidationSplit
+from ncf_tf.evaluation import Assessment, Baseline
+from ncf_tf.evaluation.validation import ValidationSplit, papers_protocol
 from ncf_tf.models.counted import CountedModel
 from ncf_tf.models.registry import MODELS
 from ncf_tf.training.loop import Context
@@ -64,3 +64,23 @@ def fit_baselines(
         Baseline(one.model.name, one.own_scores, dict(one.chosen), ndcg, one.notes)
         for one, ndcg in zip(fitted, ndcgs, strict=True)
     ]
+
+
+def tested_baselines(
+    train: Interactions,
+    test: Interactions,
+    k: Sequence[int],
+    seed: int,
+    allow_repeats: bool,
+    names: Sequence[str] | None,
+    split: ValidationSplit | None = None,
+    sampled: bool | None = None,
+    slow: bool = False,
+) -> Assessment:
+    """Fit the baselines and rank the test rows with them, ready for models to be set beside them."""
+    logger.info("Fitting baselines")
+    fitted = fit_baselines(train, k=k[0], seed=seed, allow_repeats=allow_repeats, names=names, split=split)
+    sampled = papers_protocol(train) if sampled is None else sampled
+    return Assessment(
+        train, test, fitted, k=k, seed=seed, allow_repeats=allow_repeats, sampled=sampled, slow=slow
+    )

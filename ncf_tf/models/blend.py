@@ -97,6 +97,11 @@ class Blend(Model):
             self._named(member) if isinstance(member, str) else member for member in self.members or usual
         ]
 
+    @property
+    def training_settings(self) -> set[str]:
+        members = [self._named(one) if isinstance(one, str) else one for one in self.members or ["history"]]
+        return {name for member in members for name in member.training_settings}
+
     def _named(self, name: str) -> Model:
         kind = MODELS[name]
         return kind(**{"factors": self.factors} if self.factors and "factors" in kind.model_fields else {})

@@ -36,6 +36,10 @@ class CountedModel(Model):
     needs_times: ClassVar[bool] = False
     needs_repeats: ClassVar[bool] = False
 
+    @property
+    def training_settings(self) -> set[str]:
+        return {"k", "allow_repeats", "exact"}
+
     def grid(self, histories: Histories, allow_repeats: bool) -> Grid:
         """The values to try for each setting that matters on this log."""
         return {}

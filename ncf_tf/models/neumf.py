@@ -16,6 +16,7 @@ from ncf_tf.models.neural import FittedNetwork
 from ncf_tf.models.pretraining import Fused, pretrain_fuse_and_fine_tune
 from ncf_tf.networks.layers import ConcatDense, Dense, Embedding, SplitEmbedding, WeightedDot
 from ncf_tf.training.loop import Context
+from ncf_tf.training.settings import Training
 
 ALPHAS = (0.5, 0.25, 0.75, 0.0, 1.0)
 
@@ -92,6 +93,10 @@ class NeuMF(TowerModel):
         hidden = keras.ops.expand_dims(p, 1) * q + ConcatDense(self.factors, name="mlp_0")([p, q])
         h = Dense(1, kernel_initializer="lecun_uniform", name="mlp_1")
         return keras.ops.squeeze(h(keras.ops.relu(hidden)), -1)
+
+    @property
+    def training_settings(self) -> set[str]:
+        return set(Training.model_fields)
 
     @property
     def halves(self) -> tuple[GMF, MLP]:

@@ -1,5 +1,6 @@
 """A table of items: an id column, and any others, each judged by its values."""
 
+import time
 from collections.abc import Collection
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from ncf_tf.common.arrays import Floats
 from ncf_tf.common.errors import DataError
 from ncf_tf.data import Catalogue, Interactions
-from ncf_tf.data.catalogue import Kind, as_seconds
+from ncf_tf.data.catalogue import LISTED, Kind, as_seconds
 from ncf_tf.data.ids import as_text, without_point_zero
 from ncf_tf.data.matching import refuse_respellings, respelled
 from ncf_tf.reading import movielens
@@ -18,7 +19,7 @@ from ncf_tf.reading.dates import parse_dates, plain_times
 from ncf_tf.reading.identifiers import are_lists, elements, refuse_damaged
 from ncf_tf.reading.names import ID, LAUNCHES, TOTALS, is_named, plain, recognise
 from ncf_tf.reading.numerals import MISSING, BadValue, look_numeric, parse_numbers, tidy
-from ncf_tf.reading.options import ReadOptions
+from ncf_tf.reading.options import Column, ReadOptions
 from ncf_tf.reading.rows import as_written
 from ncf_tf.reading.tables import File, Table, open_frame, open_table
 from ncf_tf.reading.times import from_day_numbers, is_day_number
@@ -44,7 +45,10 @@ def read_catalogue(source: File | pd.DataFrame, options: ReadOptions, log: Inter
     if not table.sample:
         raise DataError(f"{table.name} has a header but no items.")
     columns = _columns(table)
-    at = _id_column(table, columns, names_among(asked), log.all_item_ids)
+    if log.catalogue:
+        at = _same_id_column(table, log.catalogue, asked["item"])
+    else:
+        at = _id_column(table, columns, names_among(asked), log.all_item_ids)
     ids, header = pd.Index(columns.pop(at)), table.header or [""] * table.width
     footer = ids.str.fullmatch(f"(?i)({TOTALS}):?|[-=`*_#.]*") | (ids.str.lower() == header[at].lower())
     rows = np.asarray(~footer | ids.isin(log.all_item_ids))
@@ -75,7 +79,9 @@ def read_catalogue(source: File | pd.DataFrame, options: ReadOptions, log: Inter
                 shown = text.iloc[error.place][:60]
                 raise DataError(f"{shown!r} in {table.label(place)} of {table.name} {error}.") from None
     ids = ids.unique().sort_values().rename(None)
-    return Catalogue(pd.DataFrame(cells, ids), kinds, pd.DataFrame(numbers, ids), pd.Series(0, ids))
+    frames = pd.DataFrame(cells, ids), kinds, pd.DataFrame(numbers, ids), pd.Series(0, ids)
+    dates = pd.DataFrame(time.time(), ids, [LISTED, *kinds])
+    return Catalogue(*frames, dates, id_column=header[at] or str(at + 1))
 
 
 def _columns(table: Table) -> dict[int, pd.Series]:
@@ -95,6 +101,26 @@ def _columns(table: Table) -> dict[int, pd.Series]:
             cells = cells.astype(object).map(as_written)
         columns[at] = pd.Series(as_text(pd.Index(cells))).fillna("")
     return columns
+
+
+def _same_id_column(table: Table, earlier: Catalogue, asked: Column) -> int:
+    """By name alone: new products match no known id, while their stock or price may."""
+    if table.header is None:
+        return int(earlier.id_column) - 1 if earlier.id_column.isdecimal() else 0
+    described = set(map(plain, earlier.kinds))
+    others = ["" if plain(name) in described else name for name in table.header]
+    named = [find_column(table, "item", name) for name in names_among({"a": earlier.id_column, "b": asked})]
+    found = [at for at in named if at is not None and others[at]][:1]
+    found = (
+        found or [at for at, name in enumerate(others) if is_named(name, "id")] or recognise("item", others)
+    )
+    found = found or [at for at, name in enumerate(others) if name and not earlier.id_column]
+    if len(found) != 1:
+        raise DataError(
+            f"Cannot tell which column of {table.name} holds the items. "
+            f"Call it {earlier.id_column or 'item_id'!r}, as the catalogue does."
+        )
+    return found[0]
 
 
 def _id_column(table: Table, columns: dict[int, pd.Series], named: list[str], known: pd.Index) -> int:

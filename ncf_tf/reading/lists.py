@@ -26,7 +26,8 @@ def read_ids(path: str | Path, encoding: str | None = None, known: pd.Index | No
         lines = [line.rstrip(",;") for line in lines] if all(line[-1:] in ",;" for line in lines) else lines
         lines = [re.sub(r'^"((?:[^"]|"")*)"$', lambda m: m[1].replace('""', '"'), line) for line in lines]
         lines = [line for line in as_ids(lines) if line]
-        divided = [line for line in lines if re.search(r"[,;|\t]", line)]
+        # The value in COLUMN=VALUE may have any mark in it.
+        divided = [line for line in lines if re.match(r"[^=]*[,;|\t]", line)]
         if not divided or (len(divided) < len(lines) / 2 if known is None else _any_known(lines, known)):
             return lines
     table = open_table(file, ReadOptions(encoding=encoding), ["id"])

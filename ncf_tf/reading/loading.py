@@ -1,6 +1,7 @@
 """Turn a source into Interactions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -8,8 +9,10 @@ from typing import Any, TypeAlias
 import pandas as pd
 from scipy import sparse
 
-from ncf_tf.common.errors import DataError, SettingsError
+from ncf_tf.common.errors import DataError, NoEventsError, SettingsError
 from ncf_tf.data import Catalogue, Interactions, as_ids, demo
+from ncf_tf.data.catalogue import LISTED
+from ncf_tf.data.combining import join
 from ncf_tf.reading import movielens
 from ncf_tf.reading.catalogues import read_catalogue
 from ncf_tf.reading.columns import choose_columns, find_column, names_among
@@ -23,12 +26,13 @@ from ncf_tf.reading.titles import read_titles
 
 Source: TypeAlias = str | Path | pd.DataFrame | sparse.sparray | sparse.spmatrix
 
+CATALOGUE_OPTIONS = ("item", "encoding", "quotes", "decimal", "day_first")
 _CLASSIC_COLUMNS = {"user": 0, "item": 1, "rating": 2, "time": 3}
 _NCF_TRAIN, _NCF_TEST, _NCF_NEGATIVES = ".train.rating", ".test.rating", ".test.negative"
 
 
 def load(
-    source: Source = "demo",
+    source: Source | Sequence[Source] = "demo",
     *,
     user: Column | None = None,
     item: Column | None = None,
@@ -58,6 +62,7 @@ def load(
 
     Args:
         source: `demo`, `movielens/<release>`, a file, the NCF files' prefix, a DataFrame or a sparse matrix.
+            A list of them is read as one log.
         user, item, time, rating, event: A column's name, or its number from 1. "none" ignores the last three.
         test: A ready-made test set, which `split` returns and nothing learns from.
         event_weights: By event type. 0 leaves a type out, and a negative weight makes it a dislike.
@@ -91,6 +96,8 @@ def load(
         test = _path(source, _NCF_TEST) if test is None else test
         log = _read(_path(source, _NCF_TRAIN), options)
         log = replace(log, origin=replace(log.origin, name=Path(source).name))
+    elif isinstance(source, list | tuple):
+        log = _read_parts(source, options)
     else:
         log = _read(source, options)
     if like:
@@ -106,12 +113,16 @@ def load(
                 f"log's like {log.item_ids[0]!r}. Give both the same ids, in a column such as item_id."
             )
         log = replace(log, catalogue=log.catalogue.updated(catalogue, 0) if log.catalogue else catalogue)
+    if log.catalogue and not like:
+        log = replace(log, catalogue=replace(log.catalogue, complete=log.catalogue.dates[LISTED].min()))
     return _titled(log, titles, options)
 
 
-def load_catalogue(items: str | Path | pd.DataFrame, like: Interactions, **options: Any) -> Catalogue:
-    """Read items that add to the catalogue of `like`, or change it. `options` are `load`'s."""
-    return _catalogue(items, _after(ReadOptions(**options), like), like)
+def load_catalogue(items: str | Path | pd.DataFrame, like: Interactions, **reading: Any) -> Catalogue:
+    """Read items that add to the catalogue of `like`, or change it. `reading` holds keywords of `load`."""
+    options: dict[str, Any] = {name: reading.get(name) for name in CATALOGUE_OPTIONS}
+    columns = {"item": item} if (item := options.pop("item")) else {}
+    return _catalogue(items, _after(ReadOptions(columns=columns, **options), like), like)
 
 
 def _catalogue(items: str | Path | pd.DataFrame, options: ReadOptions, log: Interactions) -> Catalogue:
@@ -130,6 +141,19 @@ def _after(options: ReadOptions, log: Interactions | None) -> ReadOptions:
 
 def _path(source: str | Path, ending: str = "") -> Path:
     return Path(f"{source}{ending}").expanduser()
+
+
+def _read_parts(sources: Sequence[Source], options: ReadOptions) -> Interactions:
+    """What the first one settles holds for the others."""
+    if not sources or not all(isinstance(each, Source) for each in sources):
+        raise DataError("A list of sources must hold paths or DataFrames, and at least one.")
+    parts: list[Interactions] = []
+    for source in sources:
+        with suppress(NoEventsError):
+            parts.append(_read(source, _after(options, parts[0] if parts else None)))
+    log = join(parts or [_read(sources[0], options)])
+    name = f"{log.origin.name} and {len(sources) - 1:,} more" if len(sources) > 1 else log.origin.name
+    return replace(log, origin=replace(log.origin, name=name))
 
 
 def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Interactions:

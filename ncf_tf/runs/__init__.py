@@ -1,1 +1,1 @@
-"""The run folder and its formats."""
+"""Runs and export folders on disk, and the one road by which they change."""

@@ -1,72 +1,87 @@
-"""Where a run publishes. The record holds no absolute path, and is of no use to a copy of the run."""
+"""Where a run publishes, and where it has. The record holds no absolute path."""
 
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+import uuid
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ncf_tf.common import files
 from ncf_tf.common.errors import RunError
-from ncf_tf.runs import folder as run_folder
+from ncf_tf.common.progress import logger
+from ncf_tf.data.sketch import Sketch
+from ncf_tf.runs import migration
+from ncf_tf.runs.exports import ExportFolder, way
 
-ADOPTED = "export.json"
-"""Holds the record of a run that was not given its export folder by training."""
-
-Record = Mapping[str, Any]
-
-
-def record(folder: Path, base: Path) -> Record:
-    """The way from the run to `base`, a digest of the way back, and the inode, which a rename keeps."""
-    folder, base = folder.resolve(), base.resolve()
-    if base.drive != folder.drive:
-        return {}
-    back = hashlib.sha256(os.fsencode(os.path.relpath(folder, base))).hexdigest()
-    return {
-        "way": Path(os.path.relpath(base, folder)).as_posix(),
-        "back": back,
-        "inode": folder.stat().st_ino,
-    }
+RECORD = "export.json"
+DEFAULT = Path("saved_models")
 
 
-def records(folder: Path) -> list[Record]:
-    """Those of the run in `folder`, if there is one. They can be read even if its weights are damaged."""
-    found = []
-    with suppress(OSError, ValueError):
-        found.append(json.loads((folder / ADOPTED).read_bytes()))
-    found.append(run_folder.metadata(folder).get("export"))
-    return [each for each in found if isinstance(each, dict) and each]
+class Places:
+    """A run keeps its export folders when it is moved. A copy, whose original is still there, has none."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._id, saved = folder.resolve(), uuid.uuid4().hex, _record(folder)
+        self._place = hashlib.sha256(os.fsencode(self.folder)).hexdigest()
+        if "id" not in saved:
+            self.all, self.displaced = migration.export_folders(folder, saved)
+            self.home = self.all[0] if self.all else None
+            return
+        stayed = saved["place"] == self._place
+        bases = {(self.folder / there).resolve(): back for there, back in saved["folders"].items()}
+        if not stayed:
+            originals = {(base / back).resolve() for base, back in bases.items()} - {self.folder}
+            if any(_record(original).get("id") == saved["id"] for original in originals):
+                bases = {}
+        self.all = [base for base in bases if stayed or base.is_dir()]
+        self.home = self.find(saved["home"])
+        self.displaced = not self.home and (saved["displaced"] or not stayed)
+        self._id = saved["id"] if stayed or self.all else self._id
+
+    def find(self, there: str | None) -> Path | None:
+        """The folder that this way leads to, if it is one of the run's."""
+        return next((base for base in self.all if there and base == (self.folder / there).resolve()), None)
+
+    def choose(self, name: str, sketch: Sketch, run: str | None = None) -> Path:
+        """The run's own folder. Else, of NAME, NAME-2 and so on, the first that serves this data or none."""
+        if self.home and ((live := ExportFolder(self.home).live) is None or live.holds(sketch, run)):
+            return self.home
+        empty, usual = [], DEFAULT / name
+        for base in (usual if number == 1 else DEFAULT / f"{name}-{number}" for number in count(1)):
+            if (live := ExportFolder(base).live) is None:
+                empty.append(base)
+            elif not self.displaced and live.holds(sketch):
+                return base
+            if not base.exists():
+                break
+        if self.displaced:
+            logger.info("This run was copied or moved, so it has an export folder of its own: %s", empty[0])
+        elif self.home or empty[0] != usual:
+            logger.info("%s serves other data, so this run is published in %s", self.home or usual, empty[0])
+        return empty[0]
+
+    def add(self, *bases: Path | None, is_own: bool = False) -> None:
+        """Record these folders too, and perhaps make the last the run's own. The caller holds its lock."""
+        found = [base.resolve() for base in bases if base]
+        self.all, self.home = list(dict.fromkeys(self.all + found)), found[-1] if is_own else self.home
+        record = {"id": self._id, "place": self._place, "displaced": self.displaced and not self.home}
+        record["home"] = self.home and way(self.folder, self.home)
+        record["folders"] = {way(self.folder, base): way(base, self.folder) for base in self.all}
+        if record != _record(self.folder):
+            files.write_json(self.folder / RECORD, record)
 
 
-def find(folder: Path, known: Sequence[Record] | None = None) -> Path | None:
-    """The first export folder that the run still has a claim on. A copy has none on the original's."""
-    for each in (each for each in known or records(folder) if "way" in each):
-        base = (folder.resolve() / each["way"]).resolve()
-        now = record(folder, base)
-        same_way, same_folder = (
-            bool(now.get(key)) and now[key] == each.get(key) for key in ("back", "inode")
-        )
-        # Any two will do: the export folder may be gone, the run renamed, or the two copied together.
-        if same_way + same_folder + base.is_dir() >= 2:
-            return base
-    return None
-
-
-def is_displaced(folder: Path) -> bool:
-    """Whether the run was copied, or moved away from its export folder."""
-    known = records(folder)
-    strayed = any("way" in each or each.get("inode") != folder.stat().st_ino for each in known)
-    return strayed and not find(folder, known)
-
-
-def mark_original(folder: Path) -> None:
-    """Let a run that has no export folder yet be told from its copies."""
-    if not records(folder):
-        files.write_text(folder / ADOPTED, json.dumps({"inode": folder.stat().st_ino}))
-
-
-def adopt(folder: Path, base: Path) -> None:
-    with suppress(RunError):  # A run that cannot be written to can still be exported.
-        files.write_text(folder / ADOPTED, json.dumps(record(folder, base)))
+def _record(folder: Path) -> dict[str, Any]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        try:
+            saved = dict(json.loads((folder / RECORD).read_bytes()))
+            _ = "id" in saved and (saved["place"], saved["home"], saved["displaced"], dict(saved["folders"]))
+        except (ValueError, TypeError, KeyError) as error:
+            raise RunError(
+                f"{folder / RECORD} is damaged. Delete it, and name the run's folders with --export-dir."
+            ) from error
+        return saved
+    return {}

@@ -1,17 +1,119 @@
 """Brings what an earlier release saved up to the current format, in memory."""
 
+import hashlib
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
 from ncf_tf.data import Interactions
+from ncf_tf.data.catalogue import as_seconds
+from ncf_tf.data.erasure import DAY
+from ncf_tf.data.sketch import Sketch
 
 
-def migrated(about: dict[str, Any], log: Interactions, saved_format: int) -> dict[str, Any]:
-    """`about` is a state's model.json."""
-    if saved_format < 2:
+def manifest(folder: Path, old: dict[str, Any], number: int) -> dict[str, Any]:
+    """A run.json of format 1 or 2."""
+    test: dict[str, Any] = {}
+    with suppress(OSError, ValueError, TypeError):  # The model does not depend on this file.
+        found = json.loads((folder / "metrics.json").read_bytes())
+        json.dumps(found, allow_nan=False)
+        own = ("model", "settings", "data", "epochs", "updates")
+        test = {key: found[key] for key in found if key not in own} if "verdict" in found else {}
+
+    def state(name: str, number: int, digests: Any) -> dict[str, Any]:
+        return {"format": number, "name": name, "revision": name, "sha256": digests, "test": test}
+
+    previous = None
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        own_manifest = json.loads((folder / Path(old["previous"]).name / "run.json").read_bytes())
+        previous = state(old["previous"], own_manifest["format"], own_manifest["sha256"])
+    # The line may have been drawn at the log's end. The request came no later than this file was written.
+    latest, erased = (folder / "run.json").stat().st_mtime + DAY, old.get("forgotten", {})
+    lines = {user: [max(latest, as_seconds(end or 0) or 0)] for user, end in erased.get("until", {}).items()}
+    forgotten = {"by_salt": {erased["salt"]: lines} if lines else {}}
+    return {
+        "current": state(old["state"], number, old["sha256"]),
+        "previous": previous,
+        "shop": {"rules": old.get("rules", {}), "forgotten": forgotten, "dates": {}},
+        "changed_in": _facts(folder, old["state"]).get("update_export", {}).get("way"),
+    }
+
+
+def model(about: dict[str, Any], log: Interactions, state: dict[str, Any]) -> dict[str, Any]:
+    """A state's model.json."""
+    if state["format"] < 2:
         # Format 1 did not record what its validation rows were like, but its split tells.
         events = len(log.user_ids) if log.split == "leave-one-out" else max(len(log) // 10, 1)
         about["horizon"] = {"events": events, "is_future": log.split == "time"}
         about["training"]["average"] = False
         if about["model"] == "history":
             about["settings"]["features"] = False
-    return about
+    old = about["facts"]
+    facts = {key: old[key] for key in ("fallback", "lead_over_popularity", "updates") if key in old}
+    # A run of format 1 goes by its data, as its versions do.
+    facts |= {"run": old.get("run") or log.sketch.digest(), "revision": state["name"], "test": state["test"]}
+    return about | {"preset": None, "facts": facts}
+
+
+def export_folders(folder: Path, adopted: dict[str, Any]) -> tuple[list[Path], bool]:
+    """The folders that a run has a claim on, its own first, and whether it is a copy that has none."""
+    facts: dict[str, Any] = {}
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        facts = _facts(folder, json.loads((folder / "run.json").read_bytes())["state"])
+    records, found = list(filter(None, [adopted, facts.get("export"), facts.get("update_export")])), []
+    for record in (record for record in records if "way" in record):
+        base = (folder.resolve() / record["way"]).resolve()
+        back = hashlib.sha256(os.fsencode(os.path.relpath(folder.resolve(), base))).hexdigest()
+        # Any two will do: the export folder may be gone, the run renamed, or the two copied together.
+        if (back == record.get("back")) + (folder.stat().st_ino == record.get("inode")) + base.is_dir() >= 2:
+            found.append(base)
+    return found, not found and any("way" in r or r.get("inode") != folder.stat().st_ino for r in records)
+
+
+def _facts(folder: Path, state: str) -> dict[str, Any]:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return dict(json.loads((folder / Path(state).name / "model.json").read_bytes())["facts"])
+    return {}
+
+
+def sketch(version: Path) -> Sketch:
+    """A version of format 1 does not record its data, so that is read from its graph, which is never run."""
+    try:
+        (saved,) = SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs
+        variables = tf.train.load_checkpoint(str(version / "variables" / "variables"))
+        item_ids, starts, items = (
+            variables.get_tensor(f"{name}/.ATTRIBUTES/VARIABLE_VALUE")
+            for name in ("item_ids", "histories/_starts", "histories/_items")
+        )
+    except (DecodeError, tf.errors.OpError, RuntimeError, IndexError) as error:
+        raise ValueError(error) from error
+    # Both begin or end with an entry for the unknown id.
+    item_ids, lengths = item_ids[:-1].tolist(), np.diff(starts[1:])
+    # The users' ids are only in the graph, as the keys of one of its two lookup tables.
+    constants = [node.attr["value"].tensor for node in saved.graph_def.node if node.op == "Const"]
+    tables = [list(each.string_val) for each in constants if each.string_val and each.tensor_shape.dim]
+    tables.remove(item_ids)
+    (user_ids,) = tables
+    users = np.repeat(np.arange(len(lengths)), lengths)
+    return Sketch.of(map(bytes.decode, user_ids), map(bytes.decode, item_ids), users, items, None)
+
+
+def barred_items(version: Path) -> tuple[str, ...]:
+    """A version of format 2 does not record its rules. But its only mask over the items is theirs."""
+    with suppress(tf.errors.OpError, RuntimeError, ValueError):
+        variables = tf.train.load_checkpoint(str(version / "variables" / "variables"))
+        kinds = variables.get_variable_to_dtype_map()
+        arrays = [
+            variables.get_tensor(n) for n in kinds if n[:6] == "arrays" and kinds[n] in (tf.string, tf.bool)
+        ]
+        (ids,) = (array for array in arrays if array.dtype != bool)
+        (eligible,) = (array for array in arrays if array.shape == ids[:-1].shape)
+        return tuple(item.decode() for item in ids[:-1][~eligible])
+    return ()

@@ -29,6 +29,13 @@ from ncf_tf.training.steps import Loss, Steps, updates_by_row
 Record = dict[str, Any]
 
 
+def log_epoch(record: Record) -> None:
+    rate = record["examples"] / record["seconds"]
+    text = f"{record['stage']} epoch {record['epoch']}: loss {record['loss']:.4f}, {rate:,.0f} examples/s"
+    scores = " ".join(f"{name} {value:.4f}" for name, value in record["validation"].items())
+    logger.info("%s", f"{text}, validation ({record['protocol']}) {scores}" if scores else text)
+
+
 class Validator(NamedTuple):
     """Measures a stage's network, as it is now, on validation rows."""
 

@@ -1,6 +1,5 @@
 """After `forget`, no file holds the user."""
 
-import json
 import shutil
 import time
 import zlib
@@ -9,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import clubs, command, log_of, slow_but
+from helpers import clubs, command, log_of
 from killing import killed_at
 
 import ncf_tf
 from ncf_tf.data.erasure import Forgotten
-from ncf_tf.serving.versions import versions
+from ncf_tf.runs.exports import Version, versions
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
@@ -81,26 +80,12 @@ def test_no_trace_is_left_and_old_events_stay_out(here):
     assert traces(here) == []
 
 
-@pytest.mark.parametrize(
-    "point",
-    slow_but(
-        {"runs.folder._sweep"},
-        ["runs.folder._sweep", "serving.publish._claim", "common.files.remove_partial"],
-    ),
-)
+@pytest.mark.parametrize("point", ["runs.folder.sweep", "serving.export.save", "runs.exports.erase"])
 def test_a_killed_job_leaves_a_live_version_and_is_finished_by_running_it_again(here, point):
-    # The last two are also called as the lock is taken.
-    assert killed_at(f"ncf_tf.{point}", 2 if point.endswith(("sweep", "partial")) else 1, *FORGET) == -9
+    assert killed_at(f"ncf_tf.{point}", 1, *FORGET) == -9
     assert (versions(here / "served")[-1] / "saved_model.pb").exists() and ncf_tf.Recommender.load("run")
     assert command(*FORGET) == 0
     assert traces(here) == [] and len(versions(here / "served")) == 1
-
-
-def test_a_report_from_the_first_releases_figures_is_written_again(here, stub_exports):
-    metrics = json.loads(Path("run/metrics.json").read_text())
-    del metrics["models"]["gmf"]["most_recommended"], metrics["evaluated"]["new_items"]
-    Path("run/metrics.json").write_text(json.dumps(metrics))
-    assert command(*FORGET) == 0 and "Verdict" in Path("run/report.html").read_text()
 
 
 def test_a_mistyped_id_erases_nothing(here, capsys):
@@ -108,17 +93,38 @@ def test_a_mistyped_id_erases_nothing(here, capsys):
     assert "nothing was erased" in capsys.readouterr().err and len(versions(here / "served")) == 2
 
 
-def test_another_runs_live_version_is_not_replaced_unasked(here, stub_exports):
+def test_another_runs_live_model_stays_live_without_the_user(here, stub_exports):
+    other = ncf_tf.Recommender(ncf_tf.EASE(l2=5)).fit(ncf_tf.load("all.csv"))
+    other.save("other")
+    other.export("served")
+    assert command(*FORGET) == 0 and traces(here) == []
+    assert [Version(path).about["model"] for path in versions(here / "served")] == ["ease"]
+    assert command("export", "other", "--export-dir", "served") == 0
+    assert USER not in ncf_tf.Recommender.load("other").interactions.user_ids
+
+
+def test_a_live_model_that_no_run_has_gives_way_to_the_runs(here, stub_exports, capsys):
     ncf_tf.Recommender(ncf_tf.EASE(l2=5)).fit(ncf_tf.load("all.csv")).export("served")
-    assert command(*FORGET) == 3
-    assert [path.name for path in versions(here / "served")] == ["3"]
+    assert command(*FORGET) == 0 and traces(here) == []
+    assert "takes its place" in capsys.readouterr().err
 
 
-def test_only_events_after_the_request_are_new():
-    def kept(end, times):
-        forgotten = Forgotten().including(["a"], log_of([("a", "x"), ("b", "x")], time=end))
-        return forgotten.removed_from(log_of([("a", "y")] * len(times), time=times)).times.tolist()
+def test_a_folder_whose_live_model_lacks_the_user_still_keeps_them_out(here, stub_exports):
+    ncf_tf.Recommender(ncf_tf.EASE(l2=5)).fit(ncf_tf.load(EVENTS[EVENTS["user_id"] != USER])).export("served")
+    assert command(*FORGET) == 0 and [path.name for path in versions(here / "served")] == ["3"]
+    ncf_tf.Recommender(ncf_tf.EASE(l2=5)).fit(ncf_tf.load("all.csv")).export("served")
+    assert traces(here) == []
 
-    assert kept(1e9, [1e9, 1e9 + 1]) == [1e9 + 1]
-    now = float(int(time.time()))  # In a live log, the last hours' events have yet to be extracted.
-    assert kept(now - 9000, [now - 60, now + 200_000]) == [now + 200_000]
+
+def test_saving_a_model_that_has_forgotten_cleans_the_runs_folders(here, stub_exports):
+    ncf_tf.Recommender.load("run").forget(USER).save("run", overwrite=True)
+    assert traces(here) == [] and len(versions(here / "served")) == 1
+
+
+@pytest.mark.parametrize(("then", "later"), [(1, 1), (1, 1000), (1000, 1)])
+def test_only_events_dated_after_the_request_are_new(then, later):
+    now = int(time.time())
+    forgotten = Forgotten().including(["a"], log_of([("a", "x"), ("b", "x")], time=10**9 * then))
+    times = [each * later for each in (10**9 + 1, now - 60, now + 200_000)]
+    assert forgotten.removed_from(log_of([("a", "y")] * 3, time=times)).times.tolist() == times[2:]
+    assert not len(forgotten.removed_from(log_of([("a", "y")] * 3, time=[1, 2, 3])))

@@ -94,7 +94,7 @@ def test_a_later_file_adds_and_changes_and_the_result_is_stored():
         "tags": ["hot|green", "new", "", ""],
         "size": ["", "M", "S", ""],
     }
-    assert with_catalogue(changed, load_catalogue(later, changed)) is changed
+    assert with_catalogue(changed, load_catalogue(later, changed)).catalogue.same_as(changed.catalogue)
     write_interactions(changed, "stored")
     back = read_interactions("stored")
     assert back.catalogue.same_as(changed.catalogue) and back.cold_status.tolist() == [LAUNCH, UNDATED]

@@ -197,8 +197,7 @@ def test_rules_are_stored_changed_without_training_and_outlast_a_rollback(stub_e
     assert pages["similar_to"].nunique() == 45 and not set(pages["item_id"]) & named(["i0", "aisle=aisle 3"])
 
     rules = ncf_tf.Recommender.load("run").rules
-    assert command("rollback", "run") == 0
+    assert command(*train, "--overwrite") == 0 and command("rollback", "run") == 0
     back = ncf_tf.Recommender.load("run")
-    assert back.rules == rules and "novel" not in back.interactions.all_item_ids
-    assert command(*train, "--overwrite") == 2  # Its rules need a catalogue.
+    assert back.rules == rules and "novel" in back.interactions.all_item_ids
     assert command("export", "run", "--no-rules") == 0 and not ncf_tf.Recommender.load("run").rules

@@ -11,8 +11,8 @@ from helpers import clubs, command, same_weights
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ncf_tf
-from ncf_tf.cli.training import _recommender
-from ncf_tf.jobs import experiment as job
+from ncf_tf.cli.training import _recommenders
+from ncf_tf.evaluation import Assessment
 
 SCRIPT = Path(__file__).parents[2] / "scripts/train.py"
 QUICK = ["--factors", "8", "--epochs", "2", "--baselines", "popularity"]
@@ -57,9 +57,11 @@ def test_help_does_not_import_tensorflow():
 
 
 def test_changing_test_rows_changes_no_weight_of_the_evaluated_model(monkeypatch):
-    evaluated, test = [], job._test
+    evaluated, test = [], Assessment.of
     monkeypatch.setattr(
-        job, "_test", lambda ranked, *rest: evaluated.append(ranked["dmf"].fitted) or test(ranked, *rest)
+        Assessment,
+        "of",
+        lambda self, models: evaluated.append(models["dmf"].__self__.fitted) or test(self, models),
     )
     events = clubs().sort_values("timestamp", ignore_index=True)
     other = events.copy()
@@ -112,10 +114,10 @@ def test_compare_keeps_the_best_on_validation_and_tunes_it(capsys):
 
 def test_a_setting_applies_to_the_models_that_have_it():
     settings = {"loss": "squared", "learning_rate": 0.5}
-    gmf, dmf = (_recommender(name, None, settings, among_others=True) for name in ("gmf", "dmf"))
+    gmf, dmf = _recommenders(["gmf", "dmf"], None, settings)
     assert (gmf.model.loss, dmf.model.loss, gmf.training.learning_rate) == ("binary", "squared", 0.5)
     with pytest.raises(ncf_tf.SettingsError, match="loss cannot be"):
-        _recommender("gmf", None, settings, among_others=False)
+        _recommenders(["gmf"], None, settings)
 
 
 def test_a_time_budget_ends_a_stage_with_its_epoch():

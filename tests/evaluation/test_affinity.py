@@ -1,26 +1,34 @@
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import log_of
+from helpers import clubs, log_of
 
-from ncf_tf.evaluation import Holdout
-from ncf_tf.evaluation.affinity import affinity
+from ncf_tf import load
+from ncf_tf.evaluation.affinity import affinity, usual_affinity
 
-USERS = [f"{n:02}" for n in range(40)]
-
-
-def measured(items):
-    """Each user's favourite is the item with their own number."""
-    train = log_of([*((user, "owned") for user in USERS), *(("zz", item) for item in [*USERS, "sale"])])
-    holdout = Holdout.build(train, log_of(list(zip(USERS, items, strict=False))))
-    return affinity(lambda users, asked: (users[:, None] == asked).astype(np.float32), holdout)
+EVENTS = clubs(users=400, items=120).sort_values("timestamp", ignore_index=True)
+OLD, NEW = load(EVENTS[:2700]), EVENTS[2700:]
 
 
-def test_users_who_share_an_item_are_not_compared_on_it():
-    assert measured(USERS).mean == 1
-    # The 20 who took their favourite win every draw, and the 20 others tie with them.
-    assert measured([*USERS[:20], *["sale"] * 20]).mean == pytest.approx(0.75)
+def test_users_who_each_buy_their_own_item_again_beat_every_rival_but_themselves():
+    pairs = [(f"u{n}", f"i{n}") for n in range(10)]
+    log = log_of(pairs * 2, time=range(20))
+    assert affinity(log, log_of(pairs, time=20)).mean == pytest.approx((9 + 0.5) / 10)
 
 
-def test_one_item_for_everybody_is_chance_and_a_few_users_prove_nothing():
-    assert measured(["sale"] * 40) == (0.5, 0.5, 0.5)
-    assert measured(["sale"] * 3) == (0.5, 0, 1)
+def test_true_events_are_like_the_logs_own_even_in_a_sale():
+    rng = np.random.default_rng(0)
+    sale = pd.concat([NEW, *(NEW.assign(item_id=rng.choice(OLD.item_ids[:10], len(NEW))) for _ in range(2))])
+    usual = usual_affinity(OLD).mean
+    assert usual > 0.8
+    assert [affinity(OLD, load(each)).mean for each in (NEW, sale)] == pytest.approx([usual] * 2, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_items_dealt_at_random_are_at_chance(seed):
+    found = affinity(OLD, load(NEW.assign(item_id=np.random.default_rng(seed).permutation(NEW["item_id"]))))
+    assert found.low < 0.5 < found.high < 0.6
+
+
+def test_a_handful_of_events_says_nothing():
+    assert affinity(OLD, load(NEW[:5])) is None

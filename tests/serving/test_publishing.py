@@ -1,5 +1,3 @@
-import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,17 +8,19 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from ncf_tf import RunError, SettingsError, TrainingError
 from ncf_tf.common import files
-from ncf_tf.serving import publish
+from ncf_tf.serving import export
 from ncf_tf.serving.ranker import SIGNATURES
 
 
 def children(base):
-    return sorted(path.name for path in base.iterdir())
+    return sorted(path.name for path in base.iterdir() if path.name != files.LOCK)
 
 
 @pytest.fixture
-def quick(neumf, stub_exports):
+def quick(neumf, monkeypatch):
     """A model whose export is a stub, for tests of folders alone."""
+    monkeypatch.setattr(export, "_write", lambda _, __, to: (to / export.WARM_UP).parent.mkdir(parents=True))
+    monkeypatch.setattr(export, "_verify", lambda *_: None)
     return neumf.model
 
 
@@ -51,7 +51,7 @@ def test_weights_are_stored_once_with_no_optimiser_state(served):
 
 def test_the_warm_up_requests_run_and_reach_every_signature_and_source(served):
     signatures, sources = [], set()
-    for record in tf.compat.v1.io.tf_record_iterator(str(served.folder / publish.WARM_UP)):
+    for record in tf.compat.v1.io.tf_record_iterator(str(served.folder / export.WARM_UP)):
         request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
         signatures.append(request.model_spec.signature_name)
         declared = served.meta_graph.signature_def[signatures[-1]].inputs
@@ -64,7 +64,7 @@ def test_the_warm_up_requests_run_and_reach_every_signature_and_source(served):
 
 def test_a_version_has_no_number_until_it_is_verified(quick, tmp_path, monkeypatch):
     during = []
-    monkeypatch.setattr(publish, "_verify", lambda *_: during.extend(children(tmp_path)))
+    monkeypatch.setattr(export, "_verify", lambda *_: during.extend(children(tmp_path)))
     assert quick.export(tmp_path) == tmp_path / "1"
     assert [name.startswith(files.PARTIAL) for name in during] == [True]
     assert children(tmp_path) == ["1"]
@@ -72,7 +72,7 @@ def test_a_version_has_no_number_until_it_is_verified(quick, tmp_path, monkeypat
 
 def test_an_export_that_answers_differently_is_not_published(serve, tmp_path, monkeypatch):
     other = serve("gmf").loaded
-    monkeypatch.setattr(publish, "_write", lambda _, __, to: (to / publish.MARKER).parent.mkdir(parents=True))
+    monkeypatch.setattr(export, "_write", lambda _, __, to: (to / export.WARM_UP).parent.mkdir(parents=True))
     monkeypatch.setattr(tf.saved_model, "load", lambda _: other)
     with pytest.raises(RunError, match="not published"):
         serve("neumf").model.export(tmp_path)
@@ -92,21 +92,13 @@ def test_a_failed_export_leaves_the_versions_as_they_were(quick, tmp_path, monke
         raise failure
 
     quick.export(tmp_path)
-    monkeypatch.setattr(publish, "_verify", fail)
+    monkeypatch.setattr(export, "_verify", fail)
     with pytest.raises(raised):
         quick.export(tmp_path, keep=1)
     assert children(tmp_path) == ["1"]
 
 
-def test_two_exports_that_pick_one_number_end_with_two(quick, tmp_path, monkeypatch):
-    both, rename = threading.Barrier(2, timeout=60), files.rename
-
-    def rename_together(source, target):
-        if target.name == "1":
-            both.wait()
-        rename(source, target)
-
-    monkeypatch.setattr(files, "rename", rename_together)
+def test_of_two_exports_at_once_one_waits(quick, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         versions = sorted(pool.map(quick.export, [tmp_path] * 2))
     assert versions == [tmp_path / "1", tmp_path / "2"]
@@ -123,12 +115,10 @@ def test_keep_removes_only_our_own_oldest_versions(quick, tmp_path):
     assert children(base) == ["10", "11", "7", "8", "notes"]
 
 
-def test_what_a_killed_export_left_goes_once_it_is_old(quick, tmp_path):
-    for name in ("old", "new"):
-        (tmp_path / f"{files.PARTIAL}{name}").mkdir()
-    os.utime(tmp_path / f"{files.PARTIAL}old", (0, 0))
+def test_what_a_killed_export_left_goes_with_the_next(quick, tmp_path):
+    (tmp_path / f"{files.PARTIAL}old").mkdir()
     quick.export(tmp_path)
-    assert children(tmp_path) == [f"{files.PARTIAL}new", "1"]
+    assert children(tmp_path) == ["1"]
 
 
 def test_a_bad_destination_is_refused(quick, tmp_path):

@@ -15,9 +15,9 @@ import ncf_tf
 from ncf_tf.data import demo
 from ncf_tf.retrieval import Effort, retriever_for
 from ncf_tf.retrieval.clustering import PAGE, paged
+from ncf_tf.runs.exports import MARKER
 from ncf_tf.scoring import Users
 from ncf_tf.serving import two_stage
-from ncf_tf.serving.versions import MARKER
 
 EVENTS = demo(users=700, items=1500, events=20_000).to_frame()
 TABLE = pd.DataFrame({"item_id": [f"i{n}" for n in range(1500)]}).assign(shelf=np.arange(1500) % 12)

@@ -1,1 +1,0 @@
-"""Whole jobs, from a log to a run folder and an export."""

@@ -1,0 +1,176 @@
+"""The job behind `train` and `compare`: an experiment that can be resumed, whose best model is published."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ncf_tf import data
+from ncf_tf.common import files
+from ncf_tf.common.compiling import SMALL_LOG, tune_xla
+from ncf_tf.common.errors import LowMemoryError, NcfError, RefusedError, RunError
+from ncf_tf.common.progress import logger
+from ncf_tf.data import Interactions, SplitName
+from ncf_tf.data.combining import under_catalogue
+from ncf_tf.data.shop import Shop
+from ncf_tf.fitting.estimator import Estimator
+from ncf_tf.fitting.experiment import Plan, experiment
+from ncf_tf.runs import folder as run_folder
+from ncf_tf.runs import gate
+from ncf_tf.runs.exports import ExportFolder, check_destination
+from ncf_tf.runs.folder import REFUSED, UNFINISHED
+from ncf_tf.runs.home import Places
+from ncf_tf.runs.results import BOARD
+from ncf_tf.runs.run import Run
+from ncf_tf.training import board
+from ncf_tf.training.checkpoints import Checkpoints
+from ncf_tf.training.devices import describe_devices
+from ncf_tf.training.distributed import default_strategy, is_chief, require_same, together
+from ncf_tf.training.loop import Record, Session, log_epoch
+from ncf_tf.training.memory import require_memory
+
+
+class Trained(NamedTuple):
+    metrics: dict[str, Any]
+    folder: Path
+    """Where the model was saved."""
+    version: Path | RefusedError
+    """The new version, or why there is none."""
+
+
+def train(
+    run: Run,
+    log: Interactions,
+    split: SplitName | None,
+    candidates: Sequence[Estimator],
+    plan: Plan,
+    rules: Mapping[str, Any],
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Trained | None:
+    """Return None on every worker but the chief, which alone tests and writes."""
+    strategy = default_strategy()
+    tune_xla(quick_to_compile=len(log) <= SMALL_LOG)
+    chief, seed = is_chief(strategy), plan.seeds[0]
+    with together(strategy):
+        run_folder.check_ours(run.folder)
+        shop = _shop(run, log, candidates, rules)
+        log = shop.forgotten.removed_from(log)
+        data.check_trainable(log)
+        log.release()
+        rows, test = data.split(log, split, seed=seed, allow_repeats=candidates[0].training.allow_repeats)
+        for candidate in candidates:
+            require_memory(candidate.model, candidate.training, log)
+        job = {"data": log.fingerprint(), "seed": seed, "test rows": test.fingerprint(), "split": rows.split}
+        job |= {"trials": plan.trials, "models": [candidate.model.name for candidate in candidates]}
+        job["item features"] = log.features and zlib.crc32(log.features.matrix.data)
+        job |= {key: value for candidate in candidates for key, value in _settings(candidate).items()}
+        require_same(strategy, job | {"seeds": plan.seeds})
+        with _workspace(run.folder, job, resume, overwrite) if chief else nullcontext():
+            logger.info("Training on %s", describe_devices(strategy))
+            sessions = partial(resumable_session, run.folder / UNFINISHED, resume, strategy)
+            named = {candidate.model.name: candidate for candidate in candidates}
+            best = experiment(named, rows, test if chief else None, plan, sessions)
+            log = replace(log.for_training(), split=rows.split)
+            del rows, test
+            # A catalogue that was inherited joins only now, so the test's figures follow from the command.
+            best.continue_training(under_catalogue(log, shop.catalogue), "all-rows", sessions(seed, best))
+            best.shop = shop
+            return _finish(run, best) if chief else None
+
+
+def _shop(run: Run, log: Interactions, candidates: Sequence[Estimator], rules: Mapping[str, Any]) -> Shop:
+    """All that will hold for the new model. What would be refused is refused now, and not after training."""
+    shop, places = Shop(catalogue=log.catalogue).merged(run.shop(log), len(log)), Places(run.folder)
+    for base in {run.export_dir or places.choose(each.model.name, log.sketch) for each in candidates}:
+        check_destination(base, run.keep)
+        folder = ExportFolder(base)
+        gate.require(gate.same_data(folder, log.sketch), run.force)
+        shop = shop.merged(folder.shop(log.sketch, None, shop.rules, run.force), len(log))
+    known = under_catalogue(log, shop.catalogue)
+    shop = shop.replacing(**shop.rules.asked(known, **rules))
+    shop.rules.check(known)
+    return shop
+
+
+def _finish(run: Run, best: Estimator) -> Trained:
+    # The run may have changed before its lock was taken.
+    best = best.under(run.shop(best.interactions))
+    target = run.target(best)
+    try:
+        return Trained(best.summary(), run.folder, run.change("train", best, target).versions[0])
+    except RefusedError as refusal:
+        apart = Run(run.folder / REFUSED) if run_folder.is_run(run.folder) else run
+        files.discard(run.folder / REFUSED)
+        apart.change("save", best, None)
+        if apart is run:
+            Places(run.folder).add(target.base, is_own=True)
+        return Trained(best.summary(), apart.folder, refusal)
+
+
+@contextmanager
+def _workspace(out: Path, job: Mapping[str, Any], resume: bool, overwrite: bool) -> Iterator[None]:
+    """Lock the run, and keep a folder for work in progress. `job` says what is being trained."""
+    work = out / UNFINISHED
+    with files.locked(out):
+        if (work / "job.json").exists() and resume:
+            _resume(work, json.loads(json.dumps(job)))
+        elif not overwrite and work.exists():
+            raise RunError(
+                f"{out} holds an interrupted run. Go on with --resume, or start again with --overwrite."
+            )
+        elif not overwrite and run_folder.is_run(out):
+            raise RunError(f"{out} holds a finished run. Name another --out, or replace it with --overwrite.")
+        else:
+            files.discard(work)
+            with files.replacing(work) as path:
+                files.write_json(path / "job.json", job)
+        try:
+            yield
+        except NcfError as error:
+            # Unless memory or the disk was short, the same command would fail in the same way.
+            if not resume and not isinstance(error, LowMemoryError | RunError):
+                files.discard(work)
+            raise
+        files.discard(work)
+
+
+def _resume(work: Path, job: dict[str, Any]) -> None:
+    again = "start again with --overwrite, without --resume."
+    try:
+        started = json.loads((work / "job.json").read_bytes())
+    except ValueError as error:
+        raise RunError(f"{work / 'job.json'} is damaged, so {again}") from error
+    if changed := [key for key in {**started, **job} if started.get(key) != job.get(key)]:
+        raise RunError(
+            f"The run in {work.parent} was started with other {', '.join(changed)}. "
+            f"Resume it with the command that started it, or {again}"
+        )
+    files.discard(work / BOARD)  # The checkpoints write their epochs again.
+    for checkpoints in work.iterdir():
+        files.remove_partial(checkpoints)
+
+
+def _settings(candidate: Estimator) -> dict[str, Any]:
+    settings = candidate.model.model_dump(mode="json") | candidate.training.model_dump()
+    return {f"{candidate.model.name} {key}": value for key, value in settings.items()}
+
+
+def resumable_session(work: Path, resume: bool, strategy: Any, seed: int, candidate: Estimator) -> Session:
+    """It keeps checkpoints and live TensorBoard logs in `work`."""
+
+    def on_epoch(record: Record) -> None:
+        log_epoch(record)
+        if is_chief(strategy):
+            with files.explained(work):
+                board.write_epoch(work / BOARD, record)
+
+    # Named by what is trained, as a resumed search may try other settings, or in another order.
+    name = hashlib.sha256(json.dumps([seed, _settings(candidate)]).encode()).hexdigest()[:16]
+    checkpoints = Checkpoints(work / name, writes=is_chief(strategy), reads=resume)
+    return Session(strategy=strategy, checkpoints=checkpoints, on_epoch=on_epoch)

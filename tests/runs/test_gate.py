@@ -1,0 +1,148 @@
+"""The gate passes honest days and refuses broken extracts, and each check can fail for every model."""
+
+import copy
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import command
+from runs.shop import catalogue, events, saved, train
+
+import ncf_tf
+from ncf_tf import Recommender, RefusedError, Run, load
+from ncf_tf.models import MODELS
+from ncf_tf.runs import gate
+from ncf_tf.runs.exports import ExportFolder
+
+pytestmark = pytest.mark.usefixtures("unoptimised_graphs", "quick_exports")
+
+SHOP, NIGHT = events(days=12, each_day=400), events(12, 1, each_day=800)
+RNG = np.random.default_rng(0)
+SALE = NIGHT.assign(
+    item_id=NIGHT["item_id"].mask(RNG.random(800) < 0.6, RNG.choice([f"SKU{n}" for n in range(50, 60)], 800))
+)
+BURST = pd.concat([NIGHT, NIGHT[:700].assign(user_id=[f"new{n}" for n in range(700)])])
+HONEST = {"a usual day": NIGHT, "a sale": SALE, "a burst": BURST, "a quiet night": NIGHT[:6]}
+BROKEN = {
+    "familiar_users": NIGHT.assign(user_id="web-" + NIGHT["user_id"]),
+    "familiar_items": NIGHT.assign(item_id="web-" + NIGHT["item_id"]),
+    "own_events": NIGHT.assign(item_id=RNG.permutation(NIGHT["item_id"])),
+}
+
+
+def fit(name, table):
+    kind = MODELS[name]
+    settings = kind(factors=8) if "factors" in kind.model_fields else kind()
+    training = {"epochs": 4, "learning_rate": 0.01} if "epochs" in settings.training_settings else {}
+    model = Recommender(settings, allow_repeats=name == "buy-again", **training)
+    return model.fit(load(table, items=catalogue()))
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def model(request):
+    return fit(request.param, SHOP)
+
+
+def checks(model, extract=None, learned=None):
+    update = None if extract is None else gate.Update(model, *model.extended(load(extract), None), {})
+    if learned:
+        update.learned = learned
+    return gate.judge(gate.Proposal(model, ExportFolder(Path("served")), update))
+
+
+def refusal(*arguments):
+    with pytest.raises(RefusedError) as caught:
+        checks(*arguments)
+    return caught.value.checks[-1].name
+
+
+@pytest.mark.parametrize("day", ["a usual day", "a sale"])
+def test_an_honest_day_passes_every_check(model, day):
+    assert {*BROKEN, "no_worse", "keeps_what_it_knew"} == {check.name for check in checks(model, HONEST[day])}
+
+
+def test_a_broken_extract_is_refused(model):
+    assert [refusal(model, extract) for extract in BROKEN.values()] == list(BROKEN)
+
+
+def test_a_broken_candidate_is_refused(model):
+    class Backwards:
+        """The model's own scorer, with the worst items first."""
+
+        def __init__(self, scorer):
+            self.__dict__.update(scorer=scorer)
+
+        def __getattr__(self, name):
+            found = getattr(self.scorer, name)
+            return (lambda *query: -found(*query)) if name in ("scores", "scores_of") else found
+
+    def learned(log):
+        broken = copy.copy(model)
+        broken.fitted = copy.copy(model.fitted.carried_over(log, model.context()))
+        kind = type(broken.fitted)
+        broken.fitted.__class__ = type("Broken", (kind,), {"scorer": Backwards(broken.fitted.scorer)})
+        vars(broken.fitted).pop("scorer", None)
+        return broken
+
+    assert refusal(model, NIGHT, learned) == "no_worse"
+    assert refusal(model, NIGHT[:6], learned) == "keeps_what_it_knew"
+
+
+def test_an_unfit_model_does_not_replace_a_live_one(model):
+    def over(live, **changes):
+        Recommender(ncf_tf.Popularity()).fit(load(live)).export("served", force=True)
+        candidate = copy.copy(model)
+        vars(candidate).update(changes)
+        return refusal(candidate)
+
+    def tripled(column):
+        return pd.concat([SHOP, *(SHOP.assign(**{column: SHOP[column] + mark}) for mark in "ab")])
+
+    assert over(SHOP.assign(user_id="reader" + SHOP["user_id"])) == "same_data"
+    assert over(SHOP, scores=lambda users: 0 * model.scores(users)) == "varied_scores"
+    assert (
+        over(SHOP, facts=replace(model.facts, lead_over_popularity=[-0.2, -0.3, -0.1])) == "beats_popularity"
+    )
+    assert [over(tripled("user_id")), over(tripled("item_id"))] == ["enough_users", "enough_items"]
+
+
+@pytest.mark.parametrize("day", HONEST)
+def test_an_honest_day_is_published_and_so_is_the_overlapping_next(day):
+    assert train(data=saved(SHOP, "shop.csv")) == 0
+    following = events(13, 1, each_day=400)
+    assert Run("run").update(HONEST[day]).versions
+    for column in ("user_id", "item_id"):
+        with pytest.raises(RefusedError, match="unknown"):
+            Run("run").update(following.assign(**{column: "web-" + following[column]}))
+    assert Run("run").update(pd.concat([HONEST[day], following])).versions
+
+
+def test_another_shops_extract_is_refused_even_under_the_same_ids(capsys):
+    assert train(data=saved(SHOP, "shop.csv")) == 0
+    books = events(seed=1).assign(
+        user_id=lambda t: "reader" + t["user_id"], item_id=lambda t: "b" + t["item_id"]
+    )
+    same_ids = NIGHT.assign(user_id="C" + (NIGHT["user_id"].str[1:].astype(int) * 7 // 5 % 200).astype(str))
+    assert [command("update", "run", "--data", saved(t, "other.csv")) for t in (books, same_ids)] == [3, 3]
+
+
+def test_metrics_hold_each_checks_figures_even_when_it_is_forced():
+    assert train(data=saved(SHOP, "shop.csv")) == 0
+    assert command("update", "run", "--data", saved(BROKEN["own_events"], "night.csv"), "--force") == 0
+    (update,) = json.loads(Path("run/metrics.json").read_text())["updates"]
+    found = update["gate"]["checks"]
+    assert not update["gate"]["passed"] and found["own_events"]["mean"] == pytest.approx(0.5, abs=0.05)
+    assert not any(isinstance(value, str) for check in found.values() for value in check.values())
+    assert found["keeps_what_it_knew"]["live"] > 0.7
+
+
+@pytest.mark.slow
+def test_the_last_thirty_days_of_online_retail(real_data):
+    from benchmarks.nights import replay
+
+    nights = replay(real_data / "logs/online_retail.csv.xz", "item-knn", 30)
+    assert len(nights) == 26 and nights["true"].all() and nights["shuffled"].mean() < 0.1
+    assert not nights[["users respelled", "items respelled"]].any(axis=None)
