@@ -8,7 +8,8 @@ from helpers import command, slow_but
 
 @pytest.mark.parametrize("model", slow_but(["gmf"], ["gmf", "mlp", "neumf", "dmf", "history"]))
 def test_every_model_beats_popularity_on_movielens_100k(real_data, model, stub_exports):
-    options = ["--model", model, "--factors", 8, "--epochs", 3, "--learning-rate", 0.01, "--no-pretrain"]
+    options = ["--model", model, "--factors", 8, "--epochs", 3, "--learning-rate", 0.01]
+    options += ["--no-pretrain"] * (model == "neumf")
     options += ["--baselines", "popularity", "--out", "run"]
     assert command("train", "--data", real_data / "ml-100k/u.data", *options) == 0
     metrics = json.loads(Path("run/metrics.json").read_text())

@@ -228,7 +228,7 @@ def _as_served(live: Estimator, log: Interactions) -> Scorer:
 def _keeps_what_it_knew(update: Update) -> Check | None:
     """Events that both models have learned cannot show which is better, but they do show a broken one.
 
-    Both read the earlier histories less one item, since the blend never proposes what a history has.
+    Both read the earlier histories. Without repeats the item is left out, or the blend would not propose it.
     """
     log, rng = update.live.interactions, np.random.default_rng(update.live.seed)
     histories = log.histories
@@ -236,7 +236,8 @@ def _keeps_what_it_knew(update: Update) -> Check | None:
     hidden = histories.items[histories.indptr[users] + rng.integers(histories.lengths[users])]
     items = np.column_stack([hidden, rng.integers(len(log.item_ids), size=(len(users), RIVALS))])
     place = pd.Index(users).get_indexer(log.users)
-    rest = log.take((place >= 0) & (log.items != np.append(hidden, -1)[place]))
+    shown = update.live.training.allow_repeats | (log.items != np.append(hidden, -1)[place])
+    rest = log.take((place >= 0) & shown)
 
     def lead_over_chance(model: Estimator) -> Floats:
         own = model.interactions

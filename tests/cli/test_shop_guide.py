@@ -20,7 +20,7 @@ def test_the_commands_run_and_obey_the_rules(stub_exports):
     items = (
         club_catalogue()
         .replace(names)
-        .set_axis(["item_id", "name", "department", "product_type", "tags"], axis=1)
+        .set_axis(["item_id", "name", "department", "product_type", "product_category"], axis=1)
     )
     items = items.replace({"aisle 1": "PRODUCE", "aisle 2": "FUEL"})
     items.to_csv("grocery.items.csv.gz", index=False)

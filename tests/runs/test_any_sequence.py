@@ -51,6 +51,8 @@ class Place:
     model: tuple | None = None
     previous: tuple | None = None
     folders: frozenset = frozenset()
+    source: "Place | None" = None
+    """For a folder, the run that published last."""
 
 
 class World:
@@ -74,14 +76,20 @@ class World:
             model,
             run.folders | {base},
         )
-        run.facts = folder.facts = facts
+        run.facts, folder.facts, folder.source = facts, facts, run
         if news:
             self.spread(run)
 
     def spread(self, run):
+        """Where the live model holds an erased user, a run that has that model publishes it again."""
         for folder in (self.folders[base] for base in run.folders):
+            if run.facts.erased - folder.facts.erased:
+                having = [
+                    each for each in (run, folder.source) if folder.model in (each.model, each.previous)
+                ]
+                folder.source, folder.model = (having[0], folder.model) if having else (run, run.model)
+                folder.facts |= folder.source.facts
             folder.facts |= Facts(run.facts.erased)
-            folder.model = None  # It may be any that was saved, so the next step says what is live.
 
     def do(self, words, call, status=0):
         """Make the change by either road. A first attempt may be interrupted, before it has committed."""
@@ -195,11 +203,8 @@ class World:
         for name, place in (self.runs | self.folders).items():
             assert not any(holds(name, user) for user in place.facts.erased), name
         for name, folder in self.folders.items():
-            offered = set(served(name)["items"])
-            assert not offered & folder.facts.barred
-            if folder.model:
-                assert offered == set(ITEMS["item_id"]) - folder.facts.barred
-                assert served(name)["events"] == learned(folder)
+            assert set(served(name)["items"]) == set(ITEMS["item_id"]) - folder.facts.barred
+            assert served(name)["events"] == learned(folder)
             assert not list(Path(name).glob(f"{files.PARTIAL}*")) and versions(Path(name))
         for name, run in self.runs.items():
             model = Recommender.load(name)

@@ -19,7 +19,7 @@ from ncf_tf.runs.exports import ExportFolder
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs", "quick_exports")
 
-SHOP, NIGHT = events(days=12, each_day=400), events(12, 1, each_day=800)
+SHOP, NIGHT = events(days=12, each_day=200), events(12, 1, each_day=800)
 RNG = np.random.default_rng(0)
 SALE = NIGHT.assign(
     item_id=NIGHT["item_id"].mask(RNG.random(800) < 0.6, RNG.choice([f"SKU{n}" for n in range(50, 60)], 800))

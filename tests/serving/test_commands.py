@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import shlex
+import shutil
 import signal
 import sys
 from functools import cache
@@ -41,7 +42,7 @@ def model(serve):
 
 @pytest.fixture
 def command(saved, open_once, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+    shutil.copytree(saved, tmp_path / RUN)
     monkeypatch.setattr(inference, "open_run", lambda run: open_once(saved if run == Path(RUN) else run))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     for name in ("handlers", "propagate", "level"):
