@@ -136,11 +136,13 @@ def forget(
     user: Annotated[list[str], typer.Option(metavar="ID", help="A user. Repeatable.", show_default=False)],
 ) -> None:
     """Erase users from a run and from all its exports. If it is interrupted, run it again."""
-    _show(publishing.run(run).forget(user))
+    outcome = publishing.run(run).forget(user)
+    _show(outcome)
+    typer.echo(f"Erased from: {', '.join(map(str, [run, *outcome.cleaned]))}")
     typer.echo(
-        f"Erased from {run} and its export folders. What remains: their influence on shared weights, until "
-        "you retrain, and salted hashes of each id, which keep their old events out. Your logs, other runs "
-        "and copies of exports are untouched."
+        "What remains: their influence on shared weights, until you retrain, and salted hashes of each id, "
+        "which keep their old events out. Your logs, other runs and any other export folder are untouched; "
+        "name such a folder with --export-dir."
     )
 
 
@@ -204,12 +206,8 @@ def _run(
         printing.places(outcome.folder, None)
         words = ["ncf-tf", "export", outcome.folder, "--force"]
         words += ["--export-dir", publishing.export_dir] * bool(publishing.export_dir)
-        kept = (
-            "The model is kept"
-            if outcome.folder == out
-            else f"{out} is as it was. The new model is kept apart"
-        )
-        raise RefusedError(f"{outcome.version} {kept}, so this is enough: {shlex.join(map(str, words))}")
+        kept = "" if outcome.folder == out else f"The run in {out} is as it was. "
+        raise RefusedError(f"{outcome.version} {kept}The new model is kept: {shlex.join(map(str, words))}")
 
 
 def _recommenders(models: Sequence[str], preset: str | None, settings: dict[str, Any]) -> list["Recommender"]:

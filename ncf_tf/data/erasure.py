@@ -3,10 +3,11 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.settings import Settings
@@ -34,15 +35,17 @@ class Forgotten(Settings):
     def __contains__(self, user: str) -> bool:
         return bool(self._until([user])[0] > -np.inf)
 
-    def including(self, users: Iterable[str], log: Interactions) -> "Forgotten":
+    def including(self, users: list[str], log: Interactions) -> "Forgotten":
         """These users too, with all that they have done so far."""
         salt, seconds = min(self.by_salt, default=secrets.token_hex(16)), _seconds(log)
         # A day more, since the log may be in any time zone.
-        until = max(time.time() + DAY, 0.0 if seconds is None else float(seconds.max()))
-        erased = {}
-        for user in (user.removesuffix(".0") for user in users):
-            sums = checksums([user, f"{user}.0"]).tolist()
-            erased[_hash(salt, user)] = Erasure(until, tuple(_hash(salt, str(each)) for each in sums))
+        until, erased = np.full(len(log.user_ids) + 1, time.time() + DAY), {}
+        if seconds is not None:
+            np.maximum.at(until, log.users, seconds)
+        for user, row in zip(users, log.user_ids.get_indexer(pd.Index(users)), strict=True):
+            bare = user.removesuffix(".0")
+            sums = tuple(_hash(salt, str(each)) for each in checksums([bare, f"{bare}.0"]).tolist())
+            erased[_hash(salt, bare)] = Erasure(float(until[row]), sums)
         return self.merged(Forgotten(by_salt={salt: erased}))
 
     def merged(self, other: "Forgotten") -> "Forgotten":

@@ -11,7 +11,6 @@ from pydantic import PositiveInt
 
 from ncf_tf.common.arrays import Bools, Ints
 from ncf_tf.common.errors import SettingsError
-from ncf_tf.common.progress import logger
 from ncf_tf.common.settings import Settings
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.ids import as_ids
@@ -61,17 +60,6 @@ class Rules(Settings):
         rules.groups(log)
         return rules
 
-    def asked(
-        self, log: Interactions, exclude: Any = None, where: Where | None = None, max_per: Any = None
-    ) -> dict[str, Any]:
-        """Each kind that is not None, checked and spelled for `log`. `exclude` may be a function of it."""
-        exclude = exclude(log) if callable(exclude) else exclude
-        new = Rules.of(log, () if exclude is None else exclude, where, max_per)
-        given = {"exclude": exclude, "where": where, "max_per": max_per}
-        if unknown := unmatched(new.exclude, log):
-            logger.info("%d of the exclusions match no item yet, such as %r.", len(unknown), unknown[0])
-        return {kind: getattr(new, kind) for kind, value in given.items() if value is not None}
-
     def entries(self) -> dict[str, Any]:
         """Each single rule, under a key that says what it is about."""
         found: dict[str, Any] = {f"exclude {entry}": entry for entry in self.exclude}
@@ -95,6 +83,13 @@ class Rules(Settings):
         return (
             "; ".join(parts + [f"at most {cap} per {name}" for name, cap in self.max_per.items()]) or "none"
         )
+
+    def changes(self, before: "Rules", log: Interactions) -> list[str]:
+        """Sentences on what holds now, and on what no longer does."""
+        eligible, dropped = self.eligible(log), sorted(before.entries().keys() - self.entries().keys())
+        lines = [f"Rules: {self}. They leave {eligible.sum():,} of {len(eligible):,} items."] * bool(self)
+        more = f", and {len(dropped) - 3:,} more" * (len(dropped) > 3)
+        return lines + [f"Rules dropped: {', '.join(dropped[:3])}{more}."] * bool(dropped)
 
     def eligible(self, log: Interactions) -> Bools:
         """For each of `log.all_item_ids`, whether a list may hold it."""
@@ -125,7 +120,7 @@ class Rules(Settings):
         for column in (column for column in columns if fold(column) not in known):
             raise SettingsError(
                 f"A rule is about {column!r}, and the catalogue has no such column, so it cannot be kept. "
-                "Give a catalogue that has it with --items, or drop the rules with --no-rules."
+                "Give a catalogue that has it with --items, give other rules of that kind, or say --no-rules."
             )
         self.groups(log)
         if not self.eligible(log).any():
@@ -186,7 +181,7 @@ def unmatched(entries: Iterable[str], log: Interactions) -> list[str]:
 def _by_column(entries: Iterable[str], ids: pd.Index) -> dict[str, set[str]]:
     """The entries of the form COLUMN=VALUE, folded."""
     found: dict[str, set[str]] = {}
-    for entry in (entry for entry in entries if "=" in entry[1:] and entry not in ids):
+    for entry in (entry for entry in entries if "=" in entry.strip("=") and entry not in ids):
         column, _, value = entry.partition("=")
         found.setdefault(fold(column), set()).update(map(fold, [value, *value.split("|")]))
     return found
@@ -199,7 +194,9 @@ def _folded(values: pd.Series) -> pd.Series:
 
 def _catalogue(log: Interactions) -> Catalogue:
     if log.catalogue is None:
-        raise SettingsError("--where and --max-per need a catalogue. Give one with --items.")
+        raise SettingsError(
+            "--where and --max-per need a catalogue. Give one to train or update, with --items."
+        )
     return log.catalogue
 
 

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ncf_tf.common.progress import logger
 from ncf_tf.data.catalogue import LISTED, Catalogue
 from ncf_tf.data.erasure import Forgotten
-from ncf_tf.data.rules import Rules
+from ncf_tf.data.interactions import Interactions
+from ncf_tf.data.rules import Rules, Where, unmatched
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,24 +22,36 @@ class Shop:
     catalogue: Catalogue | None = None
     dates: Mapping[str, float] = field(default_factory=dict)
     """By rule, when it was last set or dropped."""
-    replaced: Mapping[str, float] = field(default_factory=dict)
-    """By kind of rule, when the user replaced all of that kind.
+    cleared: Mapping[str, float] = field(default_factory=dict)
+    """By kind of rule, when the user asked for none.
 
     That also drops the older ones of the run or folder that the change is made to. It is never saved, so
     it cannot reach one that the user did not name.
     """
 
-    def replacing(self, **kinds: Any) -> "Shop":
-        """The same, with these kinds of rule in place of its own."""
+    def asked(
+        self, log: Interactions, exclude: Any = None, where: Where | None = None, max_per: Any = None
+    ) -> "Shop":
+        """The same, with each kind of rule that is not None in place of its own, all checked against `log`.
+
+        `exclude` may be a function of the log.
+        """
+        exclude = exclude(log) if callable(exclude) else exclude
+        new = Rules.of(log, () if exclude is None else exclude, where, max_per)
+        given = {"exclude": exclude, "where": where, "max_per": max_per}
+        kinds = {kind: getattr(new, kind) for kind, value in given.items() if value is not None}
         # Later than all that it has seen, even from a machine whose clock is ahead.
         now = max(time.time(), math.nextafter(max(self.dates.values(), default=0), math.inf))
         rules = self.rules.changed(**kinds)
+        rules.check(log)
+        if unknown := unmatched(new.exclude, log):
+            logger.info("%d of the exclusions match no item yet, such as %r.", len(unknown), unknown[0])
         keys = [key for key in self.rules.entries() | rules.entries() if key.partition(" ")[0] in kinds]
         return replace(
             self,
             rules=rules,
             dates={**self.dates, **dict.fromkeys(keys, now)},
-            replaced={**self.replaced, **dict.fromkeys(kinds, now)},
+            cleared={**self.cleared, **{kind: now for kind in kinds if not kinds[kind]}},
         )
 
     def merged(self, other: "Shop", events: int) -> "Shop":
@@ -51,10 +65,15 @@ class Shop:
                 entries[key] = own[key]
         rules, forgotten = Rules.from_entries(entries), self.forgotten.merged(other.forgotten)
         catalogue = _merged(self.catalogue, other.catalogue, rules, events)
-        return Shop(rules, forgotten, catalogue, dates, {**other.replaced, **self.replaced})
+        return Shop(rules, forgotten, catalogue, dates, {**other.cleared, **self.cleared})
+
+    def same_as(self, other: "Shop") -> bool:
+        """Whether the two say the same, whenever they said it."""
+        listed = self.catalogue.same_as(other.catalogue) if self.catalogue else other.catalogue is None
+        return listed and self.rules.entries() == other.rules.entries() and self.forgotten == other.forgotten
 
     def _date(self, key: str) -> float:
-        return max(self.dates.get(key, 0), self.replaced.get(key.partition(" ")[0], 0))
+        return max(self.dates.get(key, 0), self.cleared.get(key.partition(" ")[0], 0))
 
     def to_json(self) -> dict[str, Any]:
         """All but the catalogue, which is a table."""

@@ -19,7 +19,7 @@ MARGIN, WIDE_MARGIN = 0.2, 0.5
 
 The wide one is for a log that cannot show how fast ids arrive: one without times, or without its rare ids.
 """
-FEWEST_UNKNOWN = 10
+FEWEST_UNKNOWN, MOST_FOR_ONE_ID = 10, 200
 
 
 class Novelty(NamedTuple):
@@ -37,11 +37,14 @@ class Novelty(NamedTuple):
 def novelty(log: Interactions, fresh: Interactions, role: str) -> Novelty | None:
     """`role` is "users" or "items". None for an extract with too few ids to tell."""
     rows, (own, ids) = getattr(log, role), (getattr(each, f"{role[:-1]}_ids") for each in (log, fresh))
-    if len(ids) < FEWEST_UNKNOWN:
+    # A day's events that all have one id come from a column that was filled down.
+    constant = len(ids) == 1 and fresh.times is not None and len(np.unique(fresh.times)) >= MOST_FOR_ONE_ID
+    if len(ids) < FEWEST_UNKNOWN and not constant:
         return None
     # What the catalogue lists is no surprise, though it has never sold.
     listed = fresh.catalogue.ids if role == "items" and fresh.catalogue else own[:0]
-    unknown = int(((own.get_indexer(ids) < 0) & ~ids.isin(listed)).sum())
+    is_unknown = (own.get_indexer(ids) < 0) & ~ids.isin(listed)
+    unknown = int(is_unknown.sum())
     known, timed = len(ids) - unknown, times_differ(log.times)
     order = np.argsort(log.times, kind="stable") if timed else np.random.default_rng(0).permutation(len(log))  # type: ignore[arg-type]
     rows, first = rows[order], np.full(len(own), len(log))
@@ -64,7 +67,11 @@ def novelty(log: Interactions, fresh: Interactions, role: str) -> Novelty | None
     vanished = known < len(ids) / 10
     if usual_known:
         vanished = known < usual_known / 4 or usual_known - known > (unknown - usual * len(ids)) / 3
-    return Novelty(unknown, known, usual, usual_known, bool(unusual and vanished))
+    if role == "items":
+        # Another shop's rows may come beside the usual ones. Known users take a launch, and none of those.
+        taken = np.unique(fresh.items[fresh.user_ids.isin(log.user_ids)[fresh.users]])
+        vanished |= not is_unknown[taken].any()
+    return Novelty(unknown, known, usual, usual_known, bool(constant or (unusual and vanished)))
 
 
 def _last_rows(rows: int, size: int) -> list[tuple[int, int]]:

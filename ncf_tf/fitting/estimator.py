@@ -128,7 +128,8 @@ class Estimator(Inference):
         self.search(split, seed, session)
         lead = lead_over_popularity(split, self.fitted.own_scores, self.training.k)
         self.facts = replace(self.facts, lead_over_popularity=lead)
-        self.start = self.start and self.fitted  # type: ignore[assignment]
+        if self.start and isinstance(self.fitted, FittedNetwork):
+            self.start = self.fitted
         return self.continue_training(train, "with-validation", session).keep_shop()
 
     def search(self, split: ValidationSplit, seed: int, session: Session | None = None) -> Self:
@@ -151,9 +152,11 @@ class Estimator(Inference):
 
     def continue_training(self, log: Interactions, stage: str, session: Session | None = None) -> Self:
         """Go on for a short time with `log`, which holds the rows learned so far and more."""
-        if len(log) > len(self.interactions):
-            self.fitted = self.fitted.continued(log, stage, self.context(session))
+        learns = len(log) > len(self.interactions)
+        if learns or (isinstance(self.fitted, FittedNetwork) and self.fitted.edited()):
             self.facts = replace(self.facts, revision=uuid.uuid4().hex)
+        if learns:
+            self.fitted = self.fitted.continued(log, stage, self.context(session))
         elif len(log) < len(self.interactions) or not log.has_items_of(self.interactions):
             self.fitted = self.fitted.carried_over(log, self.context(session))
         return self
@@ -186,7 +189,9 @@ class Estimator(Inference):
                 return Combined(log, log.take(NONE))
             logger.info("%s", "\n".join(summary_lines(events.summary())))
         check_columns(log, events)
-        whole, added = combine(log, self.shop.forgotten.removed_from(events))
+        whole, added = combine(log, kept := self.shop.forgotten.removed_from(events))
+        if len(kept) < len(events):
+            logger.info("Left out: %d events of erased users.", len(events) - len(kept))
         return Combined(whole, replace(added, origin=replace(added.origin, name=events.origin.name)))
 
     def learn(self, log: Interactions, session: Session | None = None) -> Self:

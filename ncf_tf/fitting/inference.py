@@ -36,7 +36,7 @@ class Facts:
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Names one training. It lasts through updates."""
     revision: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """Changes whenever the model learns."""
+    """Changes whenever the model learns, or its weights are changed from outside."""
     fallback: float | None = None
     """The half-life of the popularity that users with no history get."""
     lead_over_popularity: Sequence[float] | None = None
@@ -131,7 +131,8 @@ class Inference:
     ) -> None:
         """Set rules for every list, here and in the export. Each argument replaces the rules of its kind.
 
-        It also replaces the earlier ones of a run or an export folder that this model is then written to.
+        A run or an export folder that the model is then written to keeps the rules that this model never had.
+        To drop those too, first set none of that kind, as with `exclude=[]`.
 
         Args:
             exclude: Items that are never shown: ids, or COLUMN=VALUE. [] for none.
@@ -141,7 +142,7 @@ class Inference:
         Example:
             >>> model.set_rules(exclude=["POST"], where={"in_stock": "yes"}, max_per={"brand": 2})
         """
-        self.shop = self.shop.replacing(**self.rules.asked(self.interactions, exclude, where, max_per))
+        self.shop = self.shop.asked(self.interactions, exclude, where, max_per)
 
     def recommend(
         self,

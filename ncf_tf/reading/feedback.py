@@ -34,10 +34,9 @@ def read_feedback(rows: Rows, dislikes: bool) -> dict[str, Floats | Ints | None]
         if not dislikes:
             rows.drop(ratings < 0, "negative rating or quantity")
             rows.drop(opinions == TOO_LOW, "below --min-rating")
-    elif least is not None:
-        raise DataError(
-            f"--min-rating needs ratings. Name their column in {rows.table.name} with --rating-col."
-        )
+    elif least is not None or (rows.options.unrated is not None and "rating" not in rows.roles):
+        option = "--unrated" if least is None else "--min-rating"
+        raise DataError(f"{option} needs ratings. Name their column in {rows.table.name} with --rating-col.")
     return {
         "ratings": ratings,
         "weights": weights,

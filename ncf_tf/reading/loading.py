@@ -203,6 +203,7 @@ def _events(table: Table, options: ReadOptions, as_test: bool, classic: bool = F
     if as_test:
         options = options.changed(
             min_rating=options.min_rating if "rating" in roles else None,
+            unrated=options.unrated if "rating" in roles else None,
             event_weights=options.event_weights if "event" in roles else {},
         )
     usual = options.before.get("dislikes", not classic or options.min_rating is not None)

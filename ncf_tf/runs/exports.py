@@ -3,7 +3,8 @@
 import json
 import os
 import zipfile
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +15,7 @@ import pyarrow as pa
 
 from ncf_tf.common import files
 from ncf_tf.common.arrays import NONE, Ints
-from ncf_tf.common.errors import RefusedError, RunError, SettingsError
-from ncf_tf.common.progress import logger
+from ncf_tf.common.errors import RefusedError, RunError
 from ncf_tf.data.erasure import Forgotten
 from ncf_tf.data.rules import Rules
 from ncf_tf.data.shop import Shop
@@ -27,25 +27,11 @@ from ncf_tf.serving import export
 
 EXPORT_FORMAT = 3
 MARKER, SKETCH, SHOP = (Path("assets.extra", f"ncf_tf{end}") for end in (".json", "_data.npz", "_shop.json"))
-LONGEST_WAIT = 600
-"""Seconds, for another job that is publishing in the same folder."""
 
 
 def way(start: Path, end: Path) -> str:
     start, end = start.resolve(), end.resolve()
     return (Path(os.path.relpath(end, start)) if start.drive == end.drive else end).as_posix()
-
-
-def check_destination(base: Path, keep: int | None = None) -> None:
-    if keep is not None and keep < 1:
-        raise SettingsError(f"--keep must be at least 1, not {keep}.")
-    existing = next(path for path in (base.absolute(), *base.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise RunError(f"Cannot export to {base}: {existing} is not a folder that can be written in.")
-
-
-def locked(base: Path) -> AbstractContextManager[None]:
-    return files.locked(base, LONGEST_WAIT)
 
 
 def versions(base: Path) -> list[Path]:
@@ -141,18 +127,26 @@ class ExportFolder:
         write_shop(model.shop, path)
         files.flush(path)
 
-    def holders(self, forgotten: Forgotten, sketch: Sketch, run: str, besides: Ints = NONE) -> list[Version]:
-        """The versions of this data that hold an erased user. Another shop may well have the same id."""
-        own = (version for version in self.models if forgotten and version.holds(sketch, run))
-        return [v for v in own if v.sketch and forgotten.any_among(np.setdiff1d(v.sketch.users, besides))]
+    def of_shop(self, sketch: Sketch, runs: Iterable[str]) -> list[Version]:
+        """The versions of this data or these trainings, and those that they succeeded. Newest first."""
+        found, known = [], set(runs)
+        for version in (version for version in self.models if version.sketch):
+            if known.intersection(version.about["runs"]) or version.holds(sketch):
+                found.append(version)
+                known.update(version.about["runs"])
+        return found
 
-    def trim(self, keep: int) -> None:
-        """Remove all but the newest of the versions that ncf-tf wrote here from the live one's data."""
-        assert self.live and self.live.sketch
-        sketch, runs = self.live.sketch, self.live.about["runs"]
-        ours = [version for version in self.models if not version.path.is_symlink()]
+    def holders(
+        self, erased: Forgotten, sketch: Sketch, runs: Iterable[str], besides: Ints = NONE
+    ) -> list[Version]:
+        """Those of this shop that hold an erased user. Another shop may well have the same id."""
+        own = self.of_shop(sketch, runs) if erased else []
+        return [v for v in own if v.sketch and erased.any_among(np.setdiff1d(v.sketch.users, besides))]
+
+    def trim(self, keep: int, sketch: Sketch) -> None:
+        """Remove all but the newest of this shop's versions. Links are left alone."""
         with suppress(OSError, RunError):  # What is left now goes next time.
-            for old in [v for v in ours if v.about.get("run") in runs or v.holds(sketch)][keep:]:
+            for old in [each for each in self.of_shop(sketch, ()) if not each.path.is_symlink()][keep:]:
                 files.discard(old.path)
 
 
@@ -163,10 +157,3 @@ def write_shop(shop: Shop, version: Path) -> None:
         for table in scratch.iterdir():
             files.rename(table, version / SHOP.parent / table.name)
     files.write_json(version / SHOP, shop.to_json() | {"catalogue": catalogue})
-
-
-def erase(versions: list[Version]) -> None:
-    for version in versions:
-        files.discard(version.path.resolve())
-        files.remove(version.path)
-        logger.info("Removed %s, which held an erased user.", version.path)

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from ncf_tf.common import files
 from ncf_tf.common.errors import RunError
@@ -33,10 +34,16 @@ class Manifest(NamedTuple):
     """The state before the last change of the model."""
     shop: Shop
     """Without its catalogue, which is in the current state."""
+    runs: Sequence[str] = ()
+    """Every training that the folder has held, by which its versions are known."""
     changed_in: str | None = None
-    """The way to the folder where that change was published."""
+    """The way to the folder where the last change of the model was published."""
     pending: str | None = None
     """The job that was committed and has yet to publish."""
+
+    @property
+    def states(self) -> list[State]:
+        return [self.current, *([self.previous] if self.previous else [])]
 
 
 def is_run(folder: Path) -> bool:
@@ -101,9 +108,18 @@ def undone_on_error(folder: Path) -> Iterator[None]:
 
 
 def sweep(folder: Path) -> None:
-    states = manifest(folder)[:2] if (folder / MANIFEST).exists() else ()
-    for stale in set(folder.glob(STATE + "[0-9a-f]" * 8)) - {_path(folder, s) for s in states if s}:
+    states = manifest(folder).states if (folder / MANIFEST).exists() else []
+    for stale in set(folder.glob(STATE + "[0-9a-f]" * 8)) - {_path(folder, state) for state in states}:
         files.discard(stale)
+
+
+def all_users(folder: Path) -> set[str]:
+    """Those of any state, a refused model's too."""
+    found: set[str] = set()
+    for path in folder.rglob(f"{STATE}*/users.parquet"):
+        with suppress(OSError, ValueError):
+            found.update(pd.read_parquet(path)["id"].tolist())
+    return found
 
 
 def write_state(folder: Path, model: Estimator) -> State:

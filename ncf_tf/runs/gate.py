@@ -17,12 +17,11 @@ from ncf_tf.data.sketch import MOST, SOME, Sketch
 from ncf_tf.data.splitting import newest_rows
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference, rank_full
 from ncf_tf.evaluation.affinity import affinity, usual_affinity
-from ncf_tf.evaluation.fallback import fallback_scores
 from ncf_tf.evaluation.novelty import novelty
 from ncf_tf.evaluation.validation import most_validation_users
 from ncf_tf.evaluation.verdict import FEWEST_USERS
 from ncf_tf.fitting.estimator import Estimator
-from ncf_tf.runs.exports import ExportFolder
+from ncf_tf.runs.exports import ExportFolder, Version
 from ncf_tf.scoring.known_users import KnownUsers
 from ncf_tf.training.devices import describe_devices
 from ncf_tf.training.loop import Session, log_epoch
@@ -75,6 +74,13 @@ class Proposal(NamedTuple):
     folder: ExportFolder
     update: Update | None = None
 
+    @property
+    def rival(self) -> Version | None:
+        """The live version, unless this run has been live here, and so may come back."""
+        served = (run for version in self.folder.models for run in version.about.get("runs", ()))
+        live = self.folder.live
+        return live if live and live.sketch and self.model.facts.run not in served else None
+
 
 def judge(proposal: Proposal, force: bool = False) -> list[Check]:
     """Raise `RefusedError` at the first check that fails. With `force`, only measure."""
@@ -88,7 +94,7 @@ def judge(proposal: Proposal, force: bool = False) -> list[Check]:
 
 def require(check: Check | None, force: bool, checks: Sequence[Check] = ()) -> None:
     if check and not (check.passed or force):
-        refusal = RefusedError(f"{check.objection} To publish it anyway, use --force.")
+        refusal = RefusedError(f"{check.objection} --force overrides that.")
         refusal.checks = checks or [check]
         raise refusal
 
@@ -121,18 +127,10 @@ def _varied_scores(proposal: Proposal) -> Check | None:
     return Check("varied_scores", varied, {}, "The new model gives every item the same score.")
 
 
-def _is_newcomer(proposal: Proposal) -> bool:
-    """A run that was live here before may come back: that is how one returns to an earlier model."""
-    served = (run for version in proposal.folder.models for run in version.about.get("runs", ()))
-    return (
-        bool(proposal.folder.live and proposal.folder.live.sketch) and proposal.model.facts.run not in served
-    )
-
-
 def _coverage(role: str, proposal: Proposal) -> Check | None:
-    if not (proposal.folder.live and _is_newcomer(proposal)):
+    if not (live := proposal.rival):
         return None
-    new, old = (getattr(each.sketch, role) for each in (proposal.model.interactions, proposal.folder.live))
+    new, old = (getattr(each.sketch, role) for each in (proposal.model.interactions, live))
     shared = len(np.intersect1d(new, old))
     # A later stretch of a log loses many rare ids, but it brings as many others.
     passed = len(new) >= MOST * len(old) and shared >= SOME * len(old)
@@ -141,13 +139,11 @@ def _coverage(role: str, proposal: Proposal) -> Check | None:
 
 
 def _beats_popularity(proposal: Proposal) -> Check | None:
-    lead = proposal.model.facts.lead_over_popularity
-    if not (lead and proposal.folder.live and _is_newcomer(proposal)):
+    lead, live = proposal.model.facts.lead_over_popularity, proposal.rival
+    if not (lead and live):
         return None
-    (mean, low, high), (_, live_low, _) = (
-        lead,
-        proposal.folder.live.about.get("lead_over_popularity") or [0] * 3,
-    )
+    mean, low, high = lead
+    _, live_low, _ = live.about.get("lead_over_popularity") or (0, 0, 0)
     # A loss that may be chance is enough where the live model is known to win.
     passed = not (high < 0 or mean < 0 < live_low)
     objection = f"The new model is worse than popularity, by {-mean:.4f} in NDCG on held-out events."
@@ -162,9 +158,9 @@ def _familiar(role: str, update: Update) -> Check | None:
     if not (found := novelty(update.live.interactions, update.added, role)):
         return None
     objection = (
-        f"{found.unknown:,} of the new events' {found.known + found.unknown:,} {role} are unknown, where "
-        f"this log usually brings {found.usual_share:.0%}, and the known ones are missing. "
-        "Check that their ids are written as before."
+        f"Of the new events' {role}, {found.known:,} are known and {found.unknown:,} are unknown, where this "
+        f"log usually brings {found.usual_share:.0%} unknown ones. Check that the extract is this shop's, "
+        "and that its ids are written as before."
     )
     counts = {name: value for name, value in found._asdict().items() if name != "respelled"}
     return Check(f"familiar_{role}", not found.respelled, counts, objection)
@@ -191,11 +187,13 @@ def _no_worse(update: Update) -> Check | None:
     """Both models rank the newest events, which neither has learned."""
     live, added, k = update.live, update.added, update.live.training.k
     newest = newest_rows(added, NEWEST_SHARE, live.seed)
-    if newest.all() or len(np.unique(added.users[newest])) < FEWEST_USERS:
+    # The live model gives a newcomer what is popular, which is no measure of it.
+    asked = newest & added.user_ids.isin(live.interactions.user_ids)[added.users]
+    if newest.all() or len(np.unique(added.users[asked])) < FEWEST_USERS:
         return None
     log = combine(live.interactions, added.take(~newest)).whole
     about: dict[str, Any] = {"allow_repeats": live.training.allow_repeats, "seed": live.seed}
-    holdout = Holdout.build(log, added.take(newest), max_users=most_validation_users(log), **about)
+    holdout = Holdout.build(log, added.take(asked), max_users=most_validation_users(log), **about)
     # A user whose items are all unknown is a miss for both models, and tells nothing.
     if np.count_nonzero(np.diff(holdout.targets.indptr)) < FEWEST_USERS:
         return None
@@ -212,14 +210,13 @@ def _no_worse(update: Update) -> Check | None:
 
 
 def _as_served(live: Estimator, log: Interactions) -> Scorer:
-    """The live model in a longer log's row numbers: new users get popular items, and new items come last."""
-    known, popularity = live.interactions, fallback_scores(live.interactions, live.facts.fallback)
+    """The live model in a longer log's row numbers. New items come last."""
+    known = live.interactions
     rows, columns = known.user_ids.get_indexer(log.user_ids), log.all_item_ids.get_indexer(known.all_item_ids)
 
     def scores(users: Ints) -> Floats:
         wide = np.full((len(users), len(log.all_item_ids)), UNKNOWN_ITEM, np.float32)
-        own = live.scores(np.maximum(rows[users], 0))
-        wide[:, columns] = np.where(rows[users, None] >= 0, own, popularity)
+        wide[:, columns] = live.scores(np.maximum(rows[users], 0))
         return wide
 
     return scores

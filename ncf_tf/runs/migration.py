@@ -42,6 +42,7 @@ def manifest(folder: Path, old: dict[str, Any], number: int) -> dict[str, Any]:
         "current": state(old["state"], number, old["sha256"]),
         "previous": previous,
         "shop": {"rules": old.get("rules", {}), "forgotten": forgotten, "dates": {}},
+        "runs": list(filter(None, [_facts(folder, old["state"]).get("run")])),
         "changed_in": _facts(folder, old["state"]).get("update_export", {}).get("way"),
     }
 

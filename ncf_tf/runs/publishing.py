@@ -1,15 +1,21 @@
 """The export folder's half of every change: lock it, take in what it knows, check, and add a version."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ncf_tf.common import files
+from ncf_tf.common.errors import RunError, SettingsError
+from ncf_tf.common.progress import logger
 from ncf_tf.data.shop import Shop
 from ncf_tf.fitting.estimator import Estimator
-from ncf_tf.runs import exports, gate
-from ncf_tf.runs.exports import ExportFolder
+from ncf_tf.runs import gate
+from ncf_tf.runs.exports import ExportFolder, Version, write_shop
+
+LONGEST_WAIT = 600
+"""Seconds, for another job that is publishing in the same folder."""
 
 
 @dataclass(frozen=True)
@@ -21,22 +27,34 @@ class Target:
     force: bool = False
 
     def __post_init__(self) -> None:
-        exports.check_destination(self.base, self.keep)
+        if self.keep is not None and self.keep < 1:
+            raise SettingsError(f"--keep must be at least 1, not {self.keep}.")
+        existing = next(path for path in (self.base, *self.base.absolute().parents) if path.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise RunError(
+                f"Cannot export to {self.base}: {existing} is not a folder that can be written in."
+            )
 
-    def admitted(self, model: Estimator) -> Estimator:
-        """The model under this folder's rules, catalogue and erasures too."""
-        sketch, run = model.interactions.sketch, model.facts.run
-        return model.under(ExportFolder(self.base).shop(sketch, run, model.rules, self.force))
+    def shop(self, model: Estimator) -> Shop:
+        """The rules, catalogue and erasures that hold here for this model."""
+        return ExportFolder(self.base).shop(
+            model.interactions.sketch, model.facts.run, model.rules, self.force
+        )
 
     @contextmanager
     def prepared(
         self, model: Estimator, source: Path | None
     ) -> Iterator[tuple[Estimator, Callable[[], Path]]]:
         """Yield the model as it will be served, and a call that makes its finished version live."""
-        with exports.locked(self.base):
-            model = self.admitted(model)
-            gate.judge(gate.Proposal(model, ExportFolder(self.base)), self.force)
+        with files.locked(self.base, LONGEST_WAIT):
+            served, folder = self.shop(model), ExportFolder(self.base)
+            model = model.under(served)
+            gate.judge(gate.Proposal(model, folder), self.force)
             model.rules.check(model.interactions)
+            for line in model.rules.changes(served.rules, model.interactions):
+                logger.info("%s", line)
+            if folder.live and (about := folder.live.about).get("run") not in (None, model.facts.run):
+                logger.info("This replaces the %s of another training, on %s.", about["model"], about["data"])
             with self._written(model, source) as publish:
                 yield model, publish
 
@@ -51,25 +69,35 @@ class Target:
         with files.scratch(self.base) as path:
             folder.write(model, path, source)
             yield publish
-        exports.erase(folder.holders(model.shop.forgotten, sketch, model.facts.run, besides=sketch.users))
+        _remove(folder.holders(model.shop.forgotten, sketch, [model.facts.run], besides=sketch.users))
         if self.keep:
-            ExportFolder(self.base).trim(self.keep)
+            ExportFolder(self.base).trim(self.keep, sketch)
 
-    def erase(self, model: Estimator, live_model: Callable[[exports.Version], Estimator]) -> Path | None:
-        """Remove every version that holds a user whom `model` has erased, after replacing the live one."""
-        about, version = (model.shop.forgotten, model.interactions.sketch, model.facts.run), None
-        with exports.locked(self.base):
-            folder, erasures = ExportFolder(self.base), Shop(forgotten=model.shop.forgotten)
-            live, holders = folder.live, folder.holders(*about)
+    def erase(
+        self, model: Estimator, runs: Sequence[str], model_of: Callable[[Version], Estimator]
+    ) -> Path | None:
+        """Remove every version that holds a user whom `model` has erased, after replacing the live one.
+
+        No check may stand in the way of that.
+        """
+        forced, erasures, version = replace(self, force=True), Shop(forgotten=model.shop.forgotten), None
+        with files.locked(self.base, LONGEST_WAIT):
+            folder, sketch = ExportFolder(self.base), model.interactions.sketch
+            live, holders = folder.live, folder.holders(erasures.forgotten, sketch, runs)
             if live and live in holders:
-                clean = live_model(live).under(erasures)
-                clean = Target(self.base, force=True).admitted(clean)
-                # No check stands between a model and its own clean copy.
-                gate.judge(gate.Proposal(clean, folder), self.force or clean.facts.run in live.about["runs"])
-                with self._written(clean, clean.run_folder) as publish:
+                clean = model_of(live)
+                with self._written(clean.under(forced.shop(clean)), clean.run_folder) as publish:
                     version = publish()
-            elif live and live.holds(*about[1:]):
-                known = folder.shop(*about[1:], model.rules, force=True)
-                exports.write_shop(known.merged(erasures, 0), live.path)
-            exports.erase([holder for holder in holders if holder.path.exists()])
+            elif live and live in folder.of_shop(sketch, runs):
+                known = forced.shop(model)
+                if known.forgotten != (known := known.merged(erasures, 0)).forgotten:
+                    write_shop(known, live.path)
+            _remove([holder for holder in holders if holder.path.exists()])
         return version
+
+
+def _remove(versions: list[Version]) -> None:
+    for version in versions:
+        files.discard(version.path.resolve())
+        files.remove(version.path)
+        logger.info("Removed %s, which held an erased user.", version.path)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from ncf_tf.runs.exports import ExportFolder, Version, way
 from ncf_tf.runs.folder import REFUSED, UNFINISHED, Manifest, State
 from ncf_tf.runs.home import Places
 from ncf_tf.runs.publishing import Target
-from ncf_tf.runs.results import REPORT, write_results
+from ncf_tf.runs.results import BOARD, REPORT, write_results
 
 
 class Outcome(NamedTuple):
@@ -32,12 +33,14 @@ class Outcome(NamedTuple):
     """Those that it published."""
     checks: Sequence[gate.Check] = ()
     """What the gate found in an update."""
+    cleaned: Sequence[Path] = ()
+    """The export folders that it has cleared of erased users."""
 
 
 class Run:
     """A saved run, changed from Python just as the commands of the same names change it.
 
-    Whatever raises an error, such as `RefusedError`, leaves the run and the live version as they were.
+    A change that is refused leaves the run and the live version as they were.
 
     Args:
         folder: The run.
@@ -59,6 +62,8 @@ class Run:
     ) -> None:
         self.folder, self.keep, self.force = Path(folder), keep, force
         self.export_dir = None if export_dir is None else Path(export_dir)
+        if self.export_dir and self.export_dir.resolve() == self.folder.resolve():
+            raise SettingsError(f"{folder} cannot be both the run and its export folder. Name two folders.")
 
     def export(self, **rules: Any) -> Outcome:
         """Publish the run as it is, or under other rules, which are stored with it.
@@ -73,12 +78,12 @@ class Run:
             model = self._load()
             return Outcome([export(model, self.target(model).base, self.keep, self.force)])
         # A refused model replaces the one that it was meant to.
-        apart = self.folder.name == REFUSED and run_folder.is_run(self.folder.parent)
+        apart = self._is_apart
         run = Run(self.folder.parent, self.export_dir, self.keep, self.force) if apart else self
         with run._locked():
             saved = self._load()
             target = run.target(saved)
-            model = target.admitted(saved.under(run.shop(saved.interactions)) if apart else saved)
+            model = saved.under(run.shop(saved.interactions) if apart else Shop()).under(target.shop(saved))
             model.set_rules(**rules)
             return run.change("train" if apart else "export", model, target, None if apart else saved)
 
@@ -108,17 +113,19 @@ class Run:
                 why = f"{saved.model.name} has no use for" if events is not None else "Only new events need"
                 raise SettingsError(f"{why} --{name.replace('_', '-')}.")
             target = self.target(saved)
-            live = target.admitted(saved)
+            served = target.shop(saved)
+            live = saved.under(served)
             whole, added = live.extended(events, items, **reading or {})
-            live.shop = live.shop.replacing(**live.rules.asked(whole, **rules or {}))
-            live.rules.check(whole)
+            live.shop = live.shop.asked(whole, **rules or {})
             update = gate.Update(live, whole, added, training)
             checks = gate.judge(gate.Proposal(live, ExportFolder(target.base), update), self.force)
             model = update.result
+            known = [saved.shop, *([served] if ExportFolder(target.base).live else [])]
+            is_served = not self.export_dir or len(known) > 1
+            if not (len(added) or manifest.pending) and is_served and all(map(model.shop.same_as, known)):
+                return Outcome()
             if model.fitted is not live.fitted:
                 model.record_update(added, gate=gate.figures(checks))
-            elif model.fitted is saved.fitted and model.rules == saved.rules and not manifest.pending:
-                return Outcome()
             return self.change("update", model, target, saved)._replace(checks=checks)
 
     def rollback(self) -> Outcome:
@@ -135,8 +142,7 @@ class Run:
                 )
             model = self._load(manifest.previous)
             model = model.under(self.shop(model.interactions))
-            base = self.export_dir or Places(self.folder).find(manifest.changed_in)
-            return self.change("rollback", model, self.target(model, base))
+            return self.change("rollback", model, self.target(model, manifest.changed_in))
 
     def forget(self, users: Ids) -> Outcome:
         """Erase users from the run, and from every folder that it has published in.
@@ -148,18 +154,14 @@ class Run:
             >>> ncf_tf.Run("runs/shop").forget(["C17"])
         """
         with self._locked() as manifest:
-            saved = self._load()
-            log, bases = saved.interactions, [*Places(self.folder).all, *filter(None, [self.export_dir])]
-            users = as_ids(users, log.user_ids)
-            earlier = log
-            with suppress(RunError):
-                earlier = run_folder.read_log(self.folder, manifest.previous) if manifest.previous else log
+            saved, bases = self._load(), [*Places(self.folder).all, *filter(None, [self.export_dir])]
+            log, stored = saved.interactions, run_folder.all_users(self.folder)
+            users, runs = as_ids(users, log.user_ids), [*manifest.runs, saved.facts.run]
 
             def has_trace(user: str) -> bool:
-                if user in log.user_ids or user in earlier.user_ids or user in saved.shop.forgotten:
-                    return True
                 alone = Forgotten().including([user], log)
-                return any(ExportFolder(base).holders(alone, log.sketch, saved.facts.run) for base in bases)
+                served = (ExportFolder(base).holders(alone, log.sketch, runs) for base in bases)
+                return user in stored or user in saved.shop.forgotten or any(served)
 
             unknown = [user for user in users if not has_trace(user)]
             if len(unknown) == len(users):
@@ -197,47 +199,62 @@ class Run:
                     return replace(manifest.shop, catalogue=own.catalogue)
         return manifest.shop
 
-    def target(self, model: Estimator, base: Path | None = None) -> Target:
-        """Where the model would be published."""
-        about = model.model.name, model.interactions.sketch, model.facts.run
-        return Target(base or self.export_dir or Places(self.folder).choose(*about), self.keep, self.force)
+    def target(self, model: Estimator, first: str | None = None) -> Target:
+        """Where the model would be published. `first` is the way to a folder to prefer to the run's own."""
+        about = model.model.name, model.interactions.sketch, model.facts.run, first
+        return Target(self.export_dir or Places(self.folder).choose(*about), self.keep, self.force)
 
     def change(
         self, job: str, model: Estimator, target: Target | None, saved: Estimator | None = None
     ) -> Outcome:
         """Make `model` the run's, and publish it in `target`. The caller holds the lock.
 
-        `saved` is the run's present model, if `model` was made from it.
+        `saved` is the run's present model, if `model` was made from it. A `fitted` never changes, so where
+        the two share it, the state need not be written again.
         """
         folder, places = self.folder, Places(self.folder)
         old = run_folder.manifest(folder) if run_folder.is_run(folder) else None
+        places.displaced |= not old and model.run_folder is not None  # A saved copy is a copy too.
         with files.scratch(folder) as results, ExitStack() as stack:
+            # Prepare and check. Nothing that anyone reads has changed yet.
             if target:
                 model, publish = stack.enter_context(target.prepared(model, folder))
-            erasing = bool(
-                old and ("forget" in (job, old.pending) or old.shop.forgotten != model.shop.forgotten)
-            )
+            pending, erased = (old.pending, old.shop.forgotten) if old else (None, Forgotten())
+            erasing = "forget" in (job, pending) or model.shop.forgotten != erased
             # An update keeps the report of the training run, unless that may name an erased user.
-            with_report = erasing or not saved or bool(old and old.pending)
+            with_report = bool(erasing or pending or not saved)
             if with_report or (saved and model.fitted is not saved.fitted):
                 write_results(model, results, with_report)
             with run_folder.undone_on_error(folder):
                 new = self._next_manifest(job, model, target, saved, old, erasing)
                 # First, so that no folder can hold a version that `forget` would not find.
                 is_own = job == "train" or (job != "rollback" and not self.export_dir)
-                places.add(
-                    *model.export_folders, target.base if target else None, is_own=bool(target and is_own)
-                )
+                base = target.base if target else self.export_dir if job == "forget" else None
+                places.add(*model.export_folders, base, is_own=bool(target and is_own))
+                # Commit and publish. Until `pending` is cleared, repeating the job finishes it.
                 run_folder.commit(folder, new._replace(pending="forget" if erasing else job))
                 versions = [publish()] if target else []
-            stale = [REPORT] * with_report + [UNFINISHED, REFUSED] * (erasing or job in ("train", "save"))
-            for name in (*stale, *(path.name for path in results.glob("*/"))):
+            stale = [BOARD] if results.exists() else []
+            stale += [REPORT] if with_report else []
+            stale += [UNFINISHED, REFUSED] if erasing or job in ("train", "save") else []
+            for name in stale:
                 files.discard(folder / name)
             for path in results.glob("*"):
                 files.rename(path, folder / path.name)
-        versions += self._erase_everywhere(model, places, target) if erasing else []
+        errors, cleaned = [], places.reachable() if erasing else []
+        for base in cleaned:
+            try:
+                clean = Target(base, self.keep).erase(model, new.runs, partial(self._model_of, model))
+                versions += [clean] if clean else []
+            except NcfError as error:  # It must not keep the other folders from being cleaned.
+                errors.append(f"{base} is not. {error}")
         run_folder.commit(folder, new)
-        return Outcome(versions)
+        if errors:
+            raise RunError(f"The run is clean of erased users, but {errors[0]} Then repeat forget.")
+        if target and saved and not model.shop.same_as(saved.shop):
+            for base in set(places.all) - {target.base.resolve()}:
+                logger.info("%s gets these rules and this stock only with its next version.", base)
+        return Outcome(versions, cleaned=cleaned)
 
     def _next_manifest(
         self,
@@ -249,8 +266,10 @@ class Run:
         erasing: bool,
     ) -> Manifest:
         """Write the states that it needs."""
+        same = saved and model.fitted is saved.fitted and model.shop.catalogue is saved.shop.catalogue
+        current = old.current if old and same else run_folder.write_state(self.folder, model)
         if old is None:
-            return Manifest(run_folder.write_state(self.folder, model), None, model.shop)
+            return Manifest(current, None, model.shop, [model.facts.run])
         previous, changed_in = old.previous, old.changed_in
         if job == "rollback":
             previous = None
@@ -264,39 +283,24 @@ class Run:
                 logger.warning("The earlier model is removed, as users cannot be erased from it. %s", error)
             else:
                 previous = run_folder.write_state(self.folder, earlier)
-        same = saved and model.fitted is saved.fitted and model.shop.catalogue is saved.shop.catalogue
-        current = old.current if same else run_folder.write_state(self.folder, model)
-        return Manifest(current, previous, model.shop, changed_in)
+        return Manifest(current, previous, model.shop, sorted({*old.runs, model.facts.run}), changed_in)
 
-    def _erase_everywhere(self, model: Estimator, places: Places, done: Target | None) -> list[Path]:
-        """One folder that cannot be written does not keep the others from being cleaned."""
-        bases = dict.fromkeys([*places.all, *(base.resolve() for base in filter(None, [self.export_dir]))])
-        versions, errors = [], []
-        for base in (base for base in bases if base.is_dir() and not (done and base == done.base.resolve())):
-            try:
-                target = Target(base, self.keep, self.force)
-                versions.append(target.erase(model, lambda live: self._model_of(live, model)))
-            except NcfError as error:
-                errors.append(type(error)(f"The run is clean, but {base} is not. {error}"))
-        if errors:
-            raise errors[0]
-        return list(filter(None, versions))
-
-    def _model_of(self, live: Version, own: Estimator) -> Estimator:
-        """The model that a version was made from, so that an erasure changes nothing else."""
-        own, revision, source = copy.copy(own), live.about.get("revision"), live.about.get("source")
-        own.run_folder = self.folder
-        for folder in (
-            () if revision == own.facts.revision else (self.folder, live.path.parent / (source or ""))
-        ):
+    def _model_of(self, own: Estimator, live: Version) -> Estimator:
+        """The model that a version was made from, so that an erasure does not change what is served."""
+        revision, source = live.about.get("revision"), live.path.parent / (live.about.get("source") or "")
+        for folder in (self.folder, source):
             with suppress(NcfError):
-                manifest = run_folder.manifest(folder)
-                for state in filter(None, (manifest.current, manifest.previous)):
+                for state in run_folder.manifest(folder).states:
                     if state["revision"] == revision:
-                        return run_folder.read(folder, Estimator, state)
-        if own.facts.run != live.about["runs"][-1]:
+                        found = run_folder.read(folder, Estimator, state)
+                        return found.under(self.shop(found.interactions))
+        if own.facts.run != live.about.get("run", own.facts.run):
             logger.warning("No run has the model of %s, so this run's takes its place.", live.path)
-        return own
+        return self._load()
+
+    @property
+    def _is_apart(self) -> bool:
+        return self.folder.name == REFUSED and run_folder.is_run(self.folder.parent)
 
     def _load(self, state: State | None = None) -> Estimator:
         return run_folder.read(self.folder, Estimator, state)
@@ -304,6 +308,8 @@ class Run:
     @contextmanager
     def _locked(self) -> Iterator[Manifest]:
         run_folder.manifest(self.folder)
+        if self._is_apart:
+            raise RunError(f"{self.folder} is a refused model, and can only be exported. Name its run.")
         with files.locked(self.folder):
             yield run_folder.manifest(self.folder)
 
@@ -316,7 +322,7 @@ def export(model: Estimator, base: Path, keep: int | None, force: bool) -> Path:
     if source and not writable:
         logger.warning("%s cannot be written, so forget will need --export-dir %s.", source, base)
     with files.locked(writable) if writable else nullcontext():
-        model = model.under(Run(source).shop(model.interactions)) if source else model
+        model = model.under(Run(source, base).shop(model.interactions)) if source else model
         with target.prepared(model, source) as (_, publish):
             if writable:
                 Places(writable).add(base)

@@ -22,9 +22,10 @@ from ncf_tf.fitting.estimator import Estimator
 from ncf_tf.fitting.experiment import Plan, experiment
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import gate
-from ncf_tf.runs.exports import ExportFolder, check_destination
+from ncf_tf.runs.exports import ExportFolder
 from ncf_tf.runs.folder import REFUSED, UNFINISHED
-from ncf_tf.runs.home import Places
+from ncf_tf.runs.home import DEFAULT, Places
+from ncf_tf.runs.publishing import Target
 from ncf_tf.runs.results import BOARD
 from ncf_tf.runs.run import Run
 from ncf_tf.training import board
@@ -88,14 +89,15 @@ def _shop(run: Run, log: Interactions, candidates: Sequence[Estimator], rules: M
     """All that will hold for the new model. What would be refused is refused now, and not after training."""
     shop, places = Shop(catalogue=log.catalogue).merged(run.shop(log), len(log)), Places(run.folder)
     for base in {run.export_dir or places.choose(each.model.name, log.sketch) for each in candidates}:
-        check_destination(base, run.keep)
-        folder = ExportFolder(base)
+        folder = ExportFolder(Target(base, run.keep).base)
         gate.require(gate.same_data(folder, log.sketch), run.force)
         shop = shop.merged(folder.shop(log.sketch, None, shop.rules, run.force), len(log))
-    known = under_catalogue(log, shop.catalogue)
-    shop = shop.replacing(**shop.rules.asked(known, **rules))
-    shop.rules.check(known)
-    return shop
+        # Trying another model on the same data opens a new folder, which must not bring anyone back.
+        for other in map(ExportFolder, () if folder.live or run.export_dir else sorted(DEFAULT.glob("*/"))):
+            if other.live and other.live.holds(log.sketch):
+                known = other.shop(log.sketch, None, shop.rules, run.force)
+                shop = shop.merged(known if known.rules else replace(known, catalogue=None), len(log))
+    return shop.asked(under_catalogue(log, shop.catalogue), **rules)
 
 
 def _finish(run: Run, best: Estimator) -> Trained:

@@ -80,7 +80,7 @@ def test_no_trace_is_left_and_old_events_stay_out(here):
     assert traces(here) == []
 
 
-@pytest.mark.parametrize("point", ["runs.folder.sweep", "serving.export.save", "runs.exports.erase"])
+@pytest.mark.parametrize("point", ["runs.folder.sweep", "serving.export.save", "runs.publishing._remove"])
 def test_a_killed_job_leaves_a_live_version_and_is_finished_by_running_it_again(here, point):
     assert killed_at(f"ncf_tf.{point}", 1, *FORGET) == -9
     assert (versions(here / "served")[-1] / "saved_model.pb").exists() and ncf_tf.Recommender.load("run")

@@ -20,7 +20,7 @@ def events(first=0, days=DAYS, users=200, items=100, each_day=100, seed=0):
     rng, size = np.random.default_rng([seed, first]), days * each_day
     who = rng.integers(users, size=size)
     what = np.where(rng.random(size) < 0.9, who % 5, rng.integers(5, size=size))
-    what += 5 * rng.choice(items // 5, size, p=(weights := 1 / np.arange(3, items // 5 + 3)) / weights.sum())
+    what += 5 * rng.choice(items // 5, size, p=(weights := 1 / np.arange(1, items // 5 + 1)) / weights.sum())
     when = np.sort(START + first * DAY + rng.integers(days * DAY, size=size))
     return pd.DataFrame(
         {"user_id": [f"C{n}" for n in who], "item_id": [f"SKU{n}" for n in what], "timestamp": when}

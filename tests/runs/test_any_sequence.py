@@ -88,7 +88,7 @@ class World:
                     each for each in (run, folder.source) if folder.model in (each.model, each.previous)
                 ]
                 folder.source, folder.model = (having[0], folder.model) if having else (run, run.model)
-                folder.facts |= folder.source.facts
+                folder.facts |= folder.source.facts | run.facts
             folder.facts |= Facts(run.facts.erased)
 
     def do(self, words, call, status=0):

@@ -24,7 +24,14 @@ RNG = np.random.default_rng(0)
 SALE = NIGHT.assign(
     item_id=NIGHT["item_id"].mask(RNG.random(800) < 0.6, RNG.choice([f"SKU{n}" for n in range(50, 60)], 800))
 )
-BURST = pd.concat([NIGHT, NIGHT[:700].assign(user_id=[f"new{n}" for n in range(700)])])
+NEWCOMERS = NIGHT[:700].assign(user_id=[f"new{n}" for n in range(700)])
+BURST = pd.concat(
+    [
+        NIGHT,
+        NEWCOMERS,
+        NEWCOMERS.assign(item_id=NIGHT["item_id"][100:].array, timestamp=NIGHT["timestamp"][100:].array),
+    ]
+)
 HONEST = {"a usual day": NIGHT, "a sale": SALE, "a burst": BURST, "a quiet night": NIGHT[:6]}
 BROKEN = {
     "familiar_users": NIGHT.assign(user_id="web-" + NIGHT["user_id"]),
@@ -126,7 +133,14 @@ def test_another_shops_extract_is_refused_even_under_the_same_ids(capsys):
         user_id=lambda t: "reader" + t["user_id"], item_id=lambda t: "b" + t["item_id"]
     )
     same_ids = NIGHT.assign(user_id="C" + (NIGHT["user_id"].str[1:].astype(int) * 7 // 5 % 200).astype(str))
-    assert [command("update", "run", "--data", saved(t, "other.csv")) for t in (books, same_ids)] == [3, 3]
+    for table in (
+        books,
+        same_ids,
+        pd.concat([NIGHT, books]),
+        NIGHT.assign(user_id="C5"),
+        NIGHT.assign(item_id="SKU5"),
+    ):
+        assert command("update", "run", "--data", saved(table, "other.csv")) == 3
 
 
 def test_metrics_hold_each_checks_figures_even_when_it_is_forced():

@@ -110,6 +110,10 @@ def test_only_an_explicit_option_drops_a_rule():
     model = fitted()
     model.set_rules(exclude=["SKU8"])
     model.export(BASE)
+    assert not {"SKU7", "SKU8"} & set(served()["items"])
+    for entries in ([], ["SKU8"]):
+        model.set_rules(exclude=entries)
+    model.export(BASE)
     assert "SKU7" in served()["items"] and "SKU8" not in served()["items"]
 
 
@@ -322,8 +326,82 @@ def test_a_repeated_data_option_reads_every_file():
         ("update run --data day1.csv --epochs 2", "no use for --epochs"),
         ("update run --items items.csv --min-rating 3", "no effect"),
         ("update run --data day1.csv --model ease", "keeps its model"),
+        ("export run --export-dir run", "two folders"),
         ("evaluate run --data day1.csv --items items.csv", "no effect"),
     ],
 )
 def test_no_option_is_accepted_and_ignored(words, message, capsys):
     assert command(*words.split()) == 2 and message in capsys.readouterr().err
+
+
+def test_forget_finds_a_folder_that_the_log_has_long_left_behind():
+    assert command("export", "run", "--export-dir", "prod") == 0
+    for first in (25, 50, 75):
+        assert train("--overwrite", data=saved(events(first), "window.csv")) == 0
+    assert command("forget", "run", "--user", "C26") == 0
+    assert not holds("prod", "C26") and not holds(BASE, "C26")
+
+
+def test_a_change_that_the_run_knows_still_reaches_a_folder_that_does_not():
+    assert (train(*STOCKED), command("export", "run", "--export-dir", "prod")) == (0, 0)
+    recall = ["update", "run", "--items", saved("item_id,stock\nSKU7,no\n", "recall.csv")]
+    assert [command(*recall, *more) for more in ([], ["--export-dir", "prod"], ["--export-dir", "prod"])] == [
+        0
+    ] * 3
+    assert "SKU7" not in served("prod")["items"] and not Path("prod/3").exists()
+
+
+def test_a_run_that_is_moved_alone_keeps_its_folders_or_names_them(monkeypatch, capsys):
+    assert command("export", "run", "--export-dir", "prod") == 0
+    Path("deep").mkdir()
+    assert command("forget", Path("run").rename("deep/run"), "--user", "C26") == 0 and not holds(
+        "prod", "C26"
+    )
+    Path("deep/er").mkdir()
+    monkeypatch.chdir("deep/er")
+    assert command("forget", Path("../run").rename("run"), "--user", "C27") == 0
+    assert "prod is out of reach" in capsys.readouterr().err
+
+
+def test_forget_cleans_a_folder_that_serves_a_model_from_before_the_catalogue():
+    assert command("export", "run", "--export-dir", "prod") == 0
+    assert command(*UPDATE, *STOCKED[1:], "--exclude", saved("department=FUEL", "never.txt")) == 0
+    assert command("forget", "run", "--user", "C26") == 0
+    assert not holds("prod", "C26") and len(served("prod")["items"]) == 97
+
+
+def test_a_run_that_is_loaded_and_saved_elsewhere_is_a_copy():
+    Recommender.load("run").save("copy")
+    assert command("update", "copy", *UPDATE[2:]) == 0 and served()["events"] == 3000
+
+
+def test_a_first_save_erases_from_the_folders_that_the_model_was_exported_to():
+    model = fitted()
+    model.export("prod")
+    model.forget("C26").save("saved")
+    assert not holds("prod", "C26")
+
+
+def test_weights_that_were_changed_by_hand_are_another_model():
+    model = Recommender(ncf_tf.GMF(factors=4), epochs=1).fit(ncf_tf.load("shop.csv"))
+    model.save("saved")
+    model.export("prod")
+    model.network.set_weights([0 * weight for weight in model.network.get_weights()])
+    with pytest.raises(ncf_tf.RefusedError, match="same score"):
+        model.export("prod")
+    model.save("saved", overwrite=True)
+    assert Run("saved", "prod").rollback().versions
+
+
+def test_a_retrain_on_another_shops_log_is_rolled_back():
+    books = events(seed=1).assign(item_id=lambda table: "book" + table["item_id"])
+    assert (train("--overwrite", data=saved(books, "books.csv")), command("rollback", "run")) == (0, 0)
+    assert command(*UPDATE) == 0 and served()["events"] == 3300
+
+
+def test_a_plain_train_of_another_model_brings_nobody_back(capsys):
+    assert (exclude("SKU7"), command("forget", "run", "--user", "C26")) == (0, 0)
+    assert command("train", "--data", "shop.csv", "--model", "ease", "--baselines", "popularity") == 0
+    assert "SKU7" not in served("saved_models/ease")["items"] and not holds("saved_models/ease", "C26")
+    assert exclude("SKU8") == 0
+    assert "They leave 99 of 100 items.\nRules dropped: exclude SKU7." in capsys.readouterr().err

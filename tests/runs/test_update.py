@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from helpers import clubs, command, same_weights
 
-from ncf_tf import Recommender, load
+from ncf_tf import GMF, Recommender, load
 from ncf_tf.data.splitting import newest_rows
 from ncf_tf.runs.exports import Version
 
@@ -78,7 +78,7 @@ def test_a_copy_of_a_run_keeps_to_a_folder_of_its_own(contents, capsys):
 
 
 def test_so_does_a_copy_of_a_run_that_was_saved_from_python(contents):
-    model = Recommender.load("run")
+    model = Recommender(GMF(factors=2), epochs=1).fit(Recommender.load("run").interactions)
     model.save("saved")
     model.export("saved_models/gmf")
     assert (command("export", shutil.copytree("saved", "copy")), command("export", "saved")) == (0, 0)
@@ -109,7 +109,7 @@ def test_respelled_ids_are_refused_and_if_forced_can_be_rolled_back(contents, ca
     events, before, live = pd.read_csv("new.csv"), contents(), Recommender.load("run")
     events.assign(what="sku-" + events["what"]).to_csv("respelled.csv", index=False)
     assert command(*UPDATE, "respelled.csv") == 3
-    assert "items are unknown" in capsys.readouterr().err and contents() == before
+    assert "items, 0 are known" in capsys.readouterr().err and contents() == before
 
     assert command(*UPDATE, "respelled.csv", "--force", "--export-dir", "elsewhere") == 0
     assert "sku-i1" in Recommender.load("run").interactions.item_ids
