@@ -1,5 +1,6 @@
 """How options are gathered: each single one once, and from --config FILE those that were not typed."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -42,7 +43,7 @@ class Configurable(TyperCommand):
                 raise SettingsError(f"{path} sets {key!r}, which is no option of {self.name}.{hint}")
             if isinstance(value, dict) and option.multiple:
                 # A table's entries are separate settings, so typing one keeps the others.
-                given = {_key(text.partition("=")[0]) for text in typed.get(option.name, ())}
+                given = {_key(re.split("!=|[<>=]", text)[0]) for text in typed.get(option.name, ())}
                 given |= {_key(name) for name in typed if option.name == "set"}
                 value = {name: entry for name, entry in value.items() if _key(name) not in given}
             elif option.name in typed or _key(key) in (

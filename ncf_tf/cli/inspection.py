@@ -30,7 +30,7 @@ def inspect(
     least = {"min_user_events": selection.min_user_events, "min_item_events": selection.min_item_events}
     log = reading.load(files, test=selection.test_data, **least)
     kept = log.for_training()
-    lines = [*summary_lines(log.summary()), "", *_columns(kept), "", *_heaviest(kept), ""]
+    lines = [*summary_lines(log.summary()), "", *_columns(kept), *_catalogue(kept), "", *_heaviest(kept), ""]
     try:
         lines += [_split(log), "", "Next:", f"  {_train_command(files, reading, selection)}"]
     except DataError as error:
@@ -60,11 +60,42 @@ def _columns(log: "Interactions") -> list[str]:
     return [f"{role:8}{label:{width}}  {shown.get(role) or 'empty'}" for role, label in labels.items()]
 
 
+def _catalogue(log: "Interactions") -> list[str]:
+    """Each of its columns, with its kind and values as they were understood."""
+
+    from ncf_tf.data import cells
+
+    if not (catalogue := log.catalogue):
+        return []
+    lines, width = (
+        ["", f"Catalogue, by {catalogue.id_column!r}; --kind COLUMN=KIND changes a kind:"],
+        max(map(len, ["", *catalogue.kinds])),
+    )
+    for name, kind in catalogue.kinds.items():
+        form, filled = catalogue.format(name), catalogue.cells[name][catalogue.cells[name] != ""]
+        if kind == "ignore" or not len(filled):
+            shown = ""
+        elif kind == "vector":
+            start = ", ".join(f"{number:.2f}" for number in cells.unpacked(filled[:1])[0, :3])
+            shown = f"{form.unit} numbers, such as {start}, ... at length 1"
+        elif kind in ("number", "launch date"):
+            spelled, found = "{:g}".format if kind == "number" else _moment, catalogue.numbers[name]
+            shown = f"{spelled(found.min())} to {spelled(found.max())} {form.unit}"
+        else:
+            counts = catalogue.values(name, ancestors=True).value_counts()
+            shown = ", ".join(
+                f"{str(value)[:40]!r} ({count:,})" for value, count in counts.iloc[:_SHOWN].items()
+            )
+            shown += f", and {len(counts) - _SHOWN:,} more" * (len(counts) > _SHOWN)
+        lines.append(f"  {name:{width}}  {kind:11}  {shown}".rstrip())
+    return lines
+
+
 def _moment(time: float) -> str:
     """A Unix time in seconds or finer as a date, and any other number as it is."""
     import numpy as np
 
-    from ncf_tf.data.catalogue import as_seconds
+    from ncf_tf.data.dates import as_seconds
 
     seconds = as_seconds(time)
     return f"{time:.15g}" if seconds is None else str(np.datetime64(int(seconds), "s")).replace("T", " ")

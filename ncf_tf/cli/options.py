@@ -137,6 +137,16 @@ class Reading:
     items: Annotated[
         Path | None, _reading(help="The catalogue: a column of item ids, and any others that describe them.")
     ] = None
+    items_id_col: Annotated[str | None, _column("The catalogue's ids")] = None
+    items_encoding: Annotated[str | None, _reading(help="The catalogue's, if it is not the log's.")] = None
+    kind: Annotated[
+        list[str] | None,
+        _reading(
+            metavar="COLUMN=KIND",
+            help="A column of the catalogue is a category, list, text, number, date or vector; or ignore it. "
+            "Repeatable.",
+        ),
+    ] = None
     titles: Annotated[Path | None, _reading(help="A file of item ids and titles.")] = None
     encoding: Annotated[str | None, _reading(help="For text that is not UTF-8, such as cp1252.")] = None
     decimal: Annotated[
@@ -149,6 +159,8 @@ class Reading:
     def keywords(self) -> dict[str, Any]:
         """Those that were given, under the names that `load` has for them."""
         found = given({f.name.removesuffix("_col"): getattr(self, f.name) for f in fields(self)})
+        if "kind" in found:
+            found["kinds"] = {name: kind.lower() for name, kind in pairs("--kind", found.pop("kind")).items()}
         if "missing_id" in found:
             found["missing_ids"] = found.pop("missing_id")
         if weights := pairs("--event-weight", found.pop("event_weight", None)):

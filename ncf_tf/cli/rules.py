@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from ncf_tf.data import Interactions
 
 _filter, _stored = panel("Filters"), panel("Rules, stored with the run")
-_WHERE = {"metavar": "COLUMN=VALUE", "help": "Only such items of the catalogue. Repeatable."}
+_WHERE = {
+    "metavar": "COLUMN=VALUE",
+    "help": "Only such items of the catalogue; also <, <=, >, >= and !=. Repeatable.",
+}
 _MAX_PER = {"metavar": "COLUMN=N", "help": "At most N items of a list with one value. Repeatable."}
 _ID_FILE = "a file with an id, or COLUMN=VALUE, on each line."
 
@@ -64,12 +67,15 @@ def note_unknown(option: str, unknown: list[str]) -> None:
 
 
 def _where(texts: list[str] | None) -> dict[str, list[str]] | None:
+    from ncf_tf.data.conditions import Condition
+
     found: dict[str, list[str]] = {}
     for text in texts or []:
-        column, equals, value = text.partition("=")
-        if not equals:
-            raise SettingsError(f"--where takes COLUMN=VALUE, not {text!r}.")
-        found.setdefault(column, []).append(value)
+        if not (condition := Condition.of(text)):
+            raise SettingsError(
+                f"--where takes COLUMN=VALUE, or a comparison such as price<20, not {text!r}."
+            )
+        found.setdefault(condition.column, []).append(condition.sign.removeprefix("=") + condition.value)
     return found or None
 
 

@@ -100,7 +100,17 @@ def update(
     if not (data or reading.items):
         raise SettingsError("Give new events with --data, or new and changed items with --items.")
     if not data:
-        for_items = ("items", "item_col", "encoding", "quotes", "decimal", "day_first")
+        for_items = (
+            "items",
+            "items_id_col",
+            "items_encoding",
+            "kind",
+            "item_col",
+            "encoding",
+            "quotes",
+            "decimal",
+            "day_first",
+        )
         reading.refuse([f.name for f in fields(reading) if f.name not in for_items], "there is no --data")
     options, writer = reading.keywords(), publishing.run(run)
     try:

@@ -1,17 +1,17 @@
 """What is known of each item apart from its events. It may hold items that nobody has taken yet."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from ncf_tf.common.arrays import Bools, Floats, Ints
 from ncf_tf.common.errors import SettingsError
-
-Kind = Literal["category", "number", "text", "title", "launch date", "date"]
+from ncf_tf.data.cells import Column, Format, Kind
+from ncf_tf.data.dates import as_seconds
 
 UNDATED, LAUNCH, DORMANT = range(3)
 """Why an item may have no event: nothing tells; it has only just been listed; or nobody wants it."""
@@ -26,7 +26,7 @@ class Catalogue:
     """The frames and the series share one sorted index of item ids."""
 
     cells: pd.DataFrame
-    """Text, with "" for an empty cell and `a|b` for two values."""
+    """Text, with "" for an empty cell and `a|b` for two values. Vectors are packed."""
     kinds: Mapping[str, Kind]
     """By column."""
     numbers: pd.DataFrame
@@ -41,10 +41,33 @@ class Catalogue:
     """When a file last listed the shop's whole range, as that given at training does."""
     id_column: str = ""
     """Where its files have the ids."""
+    formats: Mapping[str, Format] = field(default_factory=dict)
+    """By column."""
+
+    @classmethod
+    def of(cls, ids: pd.Index, columns: Mapping[str, Column], id_column: str) -> "Catalogue":
+        """What a file says now."""
+        return cls(
+            cells=pd.DataFrame({name: column.cells for name, column in columns.items()}, ids),
+            kinds={name: column.kind for name, column in columns.items()},
+            numbers=pd.DataFrame({n: c.numbers for n, c in columns.items() if c.numbers is not None}, ids),
+            added=pd.Series(0, ids),
+            dates=pd.DataFrame(time.time(), ids, [LISTED, *columns]),
+            id_column=id_column,
+            formats={name: column.format for name, column in columns.items()},
+        )
 
     @property
     def ids(self) -> pd.Index:
         return self.cells.index
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a rule can be about."""
+        return [name for name, kind in self.kinds.items() if kind not in ("vector", "ignore")]
+
+    def format(self, column: str) -> Format:
+        return self.formats.get(column, Format())
 
     @property
     def titles(self) -> dict[str, str]:
@@ -53,25 +76,30 @@ class Catalogue:
 
     def label(self, item: str) -> str:
         """The id, and the first few of its categories that are words."""
-        names = [name for name, kind in self.kinds.items() if kind == "category" and item in self.ids]
+        names = [
+            name for name, kind in self.kinds.items() if kind in ("category", "list") and item in self.ids
+        ]
         words = [cell for name in names if (cell := str(self.cells.loc[item, name]))[:1].isalpha()]
         return f"{item}: {' / '.join(words[:4])}" if words else ""
 
     def column(self, name: str) -> str:
         """The column of that name, in any letter case."""
-        known = {column.lower(): column for column in self.kinds}
+        known = {column.lower(): column for column in self.columns}
         if name.strip().lower() not in known:
-            hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, self.kinds, 1))
-            raise SettingsError(f"The catalogue has no column {name!r}, only {', '.join(self.kinds)}.{hint}")
+            hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, self.columns, 1))
+            raise SettingsError(
+                f"The catalogue has no column {name!r}, only {', '.join(self.columns)}.{hint}"
+            )
         return known[name.strip().lower()]
 
-    def values(self, column: str) -> pd.Series:
-        """Each of the column's values, indexed by its item's place in `ids`."""
-        cells = self.cells[column].reset_index(drop=True)
-        if self.kinds[column] != "title" and cells.str.contains("|", regex=False).any():
-            cells = cells.str.split("|", regex=False).explode().astype("str").str.strip()
-            cells = cells[~cells.str.lower().reset_index().duplicated().to_numpy()]
-        return cells[cells != ""]
+    def values(self, column: str, ancestors: bool = False) -> pd.Series:
+        """Each of the column's values, by its item's place in `ids`; if asked, with a path's ancestors."""
+        cells, form = self.cells[column].reset_index(drop=True), self.format(column)
+        values = cells[cells != ""] if self.kinds[column] == "title" else form.split(cells)
+        values = form.with_ancestors(values) if ancestors else values
+        if values.index.is_unique:
+            return values
+        return values[~values.str.lower().reset_index().duplicated().to_numpy()]
 
     def updated(self, other: "Catalogue", events: int) -> "Catalogue":
         """The items and columns of both. Where both have a cell the later wins, even if it is empty."""
@@ -86,17 +114,21 @@ class Catalogue:
                 both[name] = cells.where(later[name], both[name]) if name in both else cells
             return both
 
-        first, last = sorted((self, other), key=lambda catalogue: catalogue.complete)
-        kinds = {names.get(name, name): kind for each in (first, last) for name, kind in each.kinds.items()}
+        # A column is read as the later file that had it was.
+        kinds, formats = dict(self.kinds), dict(self.formats)
+        for name, own_name in names.items():
+            if own_name not in kinds or other.dates[name].max() >= self.dates[own_name].max():
+                kinds[own_name], formats[own_name] = other.kinds[name], other.format(name)
         cells = overlaid(self.cells, other.cells).fillna("")
         return replace(
             self,
             cells=cells,
-            kinds={name: kinds[name] for name in cells.columns},
+            kinds=kinds,
+            formats=formats,
             numbers=overlaid(self.numbers, other.numbers),
             added=self.added.reindex(ids, fill_value=events),
             dates=overlaid(self.dates, other.dates).fillna(-1),
-            complete=last.complete,
+            complete=max(self.complete, other.complete),
             id_column=self.id_column or other.id_column,
         )
 
@@ -106,7 +138,11 @@ class Catalogue:
         return replace(self, **parts)
 
     def same_as(self, other: "Catalogue | None") -> bool:
-        return other is not None and self.cells.equals(other.cells)
+        if other is None or self.kinds != other.kinds:
+            return False
+        return all(self.format(name) == other.format(name) for name in self.kinds) and self.cells.equals(
+            other.cells
+        )
 
     def status(self, ids: pd.Index, times: Floats | None, events: int) -> Ints:
         """UNDATED, LAUNCH or DORMANT for each of these items, which have no event in a log."""
@@ -120,8 +156,3 @@ class Catalogue:
             # A shop may begin to stock what came out long ago.
             status[(dates < since) & (added == 0)] = DORMANT
         return status
-
-
-def as_seconds(time: float) -> float | None:
-    """A Unix time in seconds or a finer unit, as seconds. None for a number that cannot be one."""
-    return next((time / unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 < time / unit < 5e9), None)

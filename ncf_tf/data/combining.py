@@ -99,11 +99,15 @@ def _union(old: Interactions, new: Interactions) -> Combined:
         return Combined(replace(old, titles=titles), added)
     dropped = Counter(old.origin.rows_dropped) + Counter(new.origin.rows_dropped)
     dropped += Counter({"already known": len(both) - len(kept)})
+    types = dict(old.origin.event_types)
+    for name, (count, meaning) in new.origin.event_types.items():
+        types[name] = [count + types.get(name, [0])[0], meaning]
     origin = replace(
         old.origin,
         synthetic=old.origin.synthetic or new.origin.synthetic,
         rows_read=old.origin.rows_read + new.origin.rows_read,
         rows_dropped=dict(dropped),
+        event_types=types,
         reading={**new.origin.reading, **old.origin.reading},
     )
     catalogue = old.catalogue and replace(old.catalogue, first_update=old.catalogue.first_update or len(old))

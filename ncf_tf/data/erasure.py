@@ -11,11 +11,9 @@ import pandas as pd
 
 from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.settings import Settings
-from ncf_tf.data.catalogue import as_seconds
+from ncf_tf.data.dates import DAY, as_seconds
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.sketch import checksums
-
-DAY = 86_400
 
 
 class Erasure(NamedTuple):

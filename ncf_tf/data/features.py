@@ -1,77 +1,118 @@
-"""Items as TF-IDF vectors: of their categories, the words of their text, and bands of their numbers."""
+"""Items as vectors: TF-IDF of their categories, words and bands of numbers, and any vectors of their own."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.data.catalogue import Catalogue
+from ncf_tf.data.cells import unpacked
 
 WORD = r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{2,}"
 """Chinese and Japanese have no spaces, so there each character counts as a word."""
-LONGEST_TEXT, FULL_WEIGHT_WORDS = 500, 8
+LONGEST_TEXT, FULL_WEIGHT_WORDS, TEXTS_AT_ONCE = 500, 8, 10_000
 BANDS = 8
+LONGEST_VECTOR = 64
+"""A longer one is projected on its main directions, so that it costs about what a description does."""
 
 
 @dataclass(frozen=True, eq=False)
 class ItemFeatures:
     matrix: sparse.csr_array
-    """[items, features], float32. A row has length 1, or is empty."""
+    """[items, features], float32. A row has length 1, or is empty. Only vectors have negative entries."""
     names: pd.Index
-    """Such as "brand=acme", or a bare word."""
+    """Of the first features, the terms: such as "brand=acme", or a bare word. The vectors follow."""
+
+
+class _Terms(NamedTuple):
+    """Entries of the matrix."""
+
+    items: Ints
+    codes: Ints
+    """Places in `names`."""
+    names: pd.Index
+    weights: Floats
 
 
 def item_features(
     ids: pd.Index, catalogue: Catalogue | None, titles: Mapping[str, str]
 ) -> ItemFeatures | None:
-    """A feature weighs log(items / items that have it). None if no feature tells any items apart."""
-    found = list(_terms(ids, catalogue, titles))
-    if not found:
-        return None
-    terms = pd.concat(found, ignore_index=True).drop_duplicates(["item", "term"])
-    codes, names = pd.factorize(terms["term"], sort=True)
+    """All of an item's terms count as much as each of its vectors. None if nothing tells any items apart."""
+    terms, names = _tf_idf(list(_terms(ids, catalogue, titles)), len(ids))
+    kinds = catalogue.kinds if catalogue else {}
+    vectors = [_vectors(catalogue.cells[n], ids) for n in kinds if catalogue and kinds[n] == "vector"]
+    matrix = _of_length_one(sparse.hstack([terms, *vectors], "csr")) if vectors else terms
+    return ItemFeatures(matrix.astype(np.float32).sorted_indices(), names) if matrix.nnz else None
+
+
+def _tf_idf(found: list[_Terms], n_items: int) -> tuple[sparse.csr_array, pd.Index]:
+    """A term weighs log(items / items that have it)."""
+    names = pd.Index([], dtype="str").append([part.names for part in found]).unique().sort_values()
+    if not len(names):
+        return sparse.csr_array((n_items, 0)), names
+    keys = np.concatenate(
+        [p.items * np.int64(len(names)) + names.get_indexer(p.names)[p.codes] for p in found]
+    )
+    keys, first = np.unique(keys, return_index=True)
+    items, codes = np.divmod(keys, len(names))
     holders = np.bincount(codes, minlength=len(names))
     # What one item alone has makes it like no other.
-    useful = (holders > 1) & (holders < len(ids))
-    if not useful.any():
-        return None
-    weights = terms["weight"].to_numpy() * np.log(len(ids) / holders)[codes]
-    matrix = sparse.csr_array((weights, (terms["item"], codes)), (len(ids), len(names)))[:, useful]
-    lengths = np.sqrt((matrix * matrix).sum(1))
-    matrix.data /= np.repeat(lengths, np.diff(matrix.indptr))
-    return ItemFeatures(matrix.astype(np.float32).sorted_indices(), pd.Index(names)[useful])
+    useful = (holders > 1) & (holders < n_items)
+    weights = np.concatenate([part.weights for part in found])[first] * np.log(n_items / holders)[codes]
+    matrix = sparse.csr_array((weights, (items, codes)), (n_items, len(names)))
+    return _of_length_one(matrix[:, useful]), names[useful]
 
 
-def _terms(ids: pd.Index, catalogue: Catalogue | None, titles: Mapping[str, str]) -> Iterator[pd.DataFrame]:
+def _of_length_one(matrix: sparse.csr_array) -> sparse.csr_array:
+    matrix.data /= np.repeat(np.sqrt((matrix * matrix).sum(1)), np.diff(matrix.indptr))
+    return matrix
+
+
+def _terms(ids: pd.Index, catalogue: Catalogue | None, titles: Mapping[str, str]) -> Iterator[_Terms]:
     if titles:
-        yield _words(pd.Series(titles, dtype="str").reindex(ids).dropna(), ids)
+        yield from _words(pd.Series(titles, dtype="str").reindex(ids).dropna(), ids)
     if catalogue is None:
         return
     for name, kind in catalogue.kinds.items():
         if kind == "text":
-            yield _words(catalogue.cells[name], ids)
-        elif kind == "category":
-            values = catalogue.values(name).str.lower()
-            yield _frame(f"{name.lower()}=" + values.set_axis(catalogue.ids[values.index]), ids)
-        elif name in catalogue.numbers:
+            yield from _words(catalogue.cells[name], ids)
+        elif kind in ("category", "list"):
+            values = catalogue.values(name, ancestors=True).str.lower()
+            yield _entries(f"{name.lower()}=" + values.set_axis(catalogue.ids[values.index]), ids)
+        elif kind in ("number", "launch date"):
             # Two sets of bands, half a band apart, so that near numbers always share one.
             places = catalogue.numbers[name].dropna().rank(pct=True) * BANDS
             for shift in (0, 0.5):
                 bands = (np.ceil(places + shift) - shift).astype("str")
-                yield _frame(f"{name.lower()}<" + bands, ids, 0.5**0.5)
+                yield _entries(f"{name.lower()}<" + bands, ids, 0.5**0.5)
 
 
-def _words(texts: pd.Series, ids: pd.Index) -> pd.DataFrame:
-    words = texts.str.slice(0, LONGEST_TEXT).str.lower().str.findall(WORD)
-    # A long description would otherwise drown the item's categories.
-    counts = words.map(len).to_numpy(int)
-    weights = np.repeat(np.sqrt(FULL_WEIGHT_WORDS / np.maximum(counts, FULL_WEIGHT_WORDS)), counts)
-    return _frame(words.explode().dropna(), ids, weights)
+def _words(texts: pd.Series, ids: pd.Index) -> Iterator[_Terms]:
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        block = texts.iloc[start : start + TEXTS_AT_ONCE]
+        words = block.str.slice(0, LONGEST_TEXT).str.lower().str.findall(WORD)
+        # A long description would otherwise drown the item's categories.
+        counts = words.map(len).to_numpy(int)
+        weights = np.sqrt(FULL_WEIGHT_WORDS / np.maximum(counts, FULL_WEIGHT_WORDS))
+        codes, names = pd.factorize(np.array([word for each in words for word in each], object))
+        items = np.repeat(ids.get_indexer(block.index).astype(np.int32), counts)
+        yield _Terms(items, codes.astype(np.int32), pd.Index(names, dtype="str"), np.repeat(weights, counts))
 
 
-def _frame(terms: pd.Series, ids: pd.Index, weight: np.ndarray | float = 1.0) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"item": ids.get_indexer(terms.index), "term": terms.astype("str").array, "weight": weight}
-    )
+def _entries(terms: pd.Series, ids: pd.Index, weight: float = 1.0) -> _Terms:
+    codes, names = pd.factorize(terms.astype("str"))
+    return _Terms(ids.get_indexer(terms.index), codes, names, np.full(len(terms), weight))
+
+
+def _vectors(cells: pd.Series, ids: pd.Index) -> sparse.csr_array:
+    filled = cells[cells != ""]
+    vectors = unpacked(filled) if len(filled) else np.zeros((0, 0), np.float32)
+    if vectors.shape[1] > LONGEST_VECTOR:
+        vectors = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -LONGEST_VECTOR:]
+    placed = np.zeros((len(ids), vectors.shape[1]))
+    placed[ids.get_indexer(filled.index)] = vectors
+    return _of_length_one(sparse.csr_array(placed[:, placed.any(0)]))

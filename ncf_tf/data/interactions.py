@@ -24,7 +24,7 @@ from ncf_tf.data.titles import EventTitles
 from ncf_tf.data.vocabulary import compact
 
 SplitName = Literal["time", "leave-one-out", "random"]
-_IDS_SHOWN = 3
+_IDS_SHOWN, _TYPES_SHOWN = 3, 200
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Origin:
     notes: tuple[str, ...] = ()
     reading: Mapping[str, Any] = field(default_factory=dict)
     """What was asked for or found out, which a later and smaller file may not settle by itself."""
+    event_types: Mapping[str, list[Any]] = field(default_factory=dict)
+    """By name, how many rows have the type and what it means."""
     held_out: bool = False
     """Whether a split has taken rows away."""
 
@@ -290,6 +292,7 @@ class Interactions:
             "new_items": len(log.cold_ids),
             "notes": [
                 *log.origin.notes,
+                *_describe_types(log.origin.event_types),
                 *describe_rule(log.dislikes, log.scale, log._asked("min_rating")),
                 *log._describe_catalogue(),
                 f"Users are like {users}. Items are like {items}.",
@@ -323,6 +326,15 @@ class Interactions:
         """One row an event: user_id, item_id and, where there are any, time, rating, weight and opinion."""
         ids = {"user_id": self.user_ids[self.users], "item_id": self.item_ids[self.items]}
         return pd.DataFrame(ids | {name.removesuffix("s"): column for name, column in self.values.items()})
+
+
+def _describe_types(types: Mapping[str, list[Any]]) -> list[str]:
+    ranked = sorted(types.items(), key=lambda pair: -pair[1][0])
+    listed = ", ".join(f"{name!r} ({count:,}, {meaning})" for name, (count, meaning) in ranked[:_TYPES_SHOWN])
+    listed += f", and {len(ranked) - _TYPES_SHOWN:,} more" * (len(ranked) > _TYPES_SHOWN)
+    return [f"Event types: {listed}. --event-weight NAME=W changes that: 0 is neither, -1 a dislike."] * bool(
+        types
+    )
 
 
 def summary_lines(data: Mapping[str, Any]) -> list[str]:

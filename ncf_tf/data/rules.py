@@ -1,7 +1,7 @@
 """A shop's rules for every list: what is never shown, and how much of one kind a list may hold."""
 
-import unicodedata
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -13,11 +13,12 @@ from ncf_tf.common.arrays import Bools, Ints
 from ncf_tf.common.errors import SettingsError
 from ncf_tf.common.settings import Settings
 from ncf_tf.data.catalogue import Catalogue
+from ncf_tf.data.conditions import Condition, fold, folded, having, meeting, refuse_leaks
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions
 
 Where = Mapping[str, Any]
-"""By column, one value or several."""
+"""By column, one value or several. On numbers and dates they may be comparisons, such as "<20"."""
 LONGEST_VALUE, MOST_GROUPS = 100, 64
 
 
@@ -32,9 +33,9 @@ class Rules(Settings):
     """Columns and values match in any letter case."""
 
     exclude: tuple[str, ...] = ()
-    """Ids, or COLUMN=VALUE. Those that are unknown now apply once such an item arrives."""
+    """Ids, or conditions such as COLUMN=VALUE. Those that are unknown now apply once such an item arrives."""
     where: Mapping[str, tuple[str, ...]] = {}
-    """An item must have one of the values in each of these columns."""
+    """An item must have one of the values in each of these columns, and meet all their comparisons."""
     max_per: Mapping[str, PositiveInt] = {}
     """The most items of a list that may share a value in each of these columns."""
 
@@ -79,7 +80,10 @@ class Rules(Settings):
 
     def __str__(self) -> str:
         parts = [f"{len(self.exclude):,} excluded"] * bool(self.exclude)
-        parts += [f"only {column}={' or '.join(values)}" for column, values in self.where.items()]
+        parts += [
+            f"only {column}{', '.join(map(_signed, values)).replace(', =', ' or ')}"
+            for column, values in self.where.items()
+        ]
         return (
             "; ".join(parts + [f"at most {cap} per {name}" for name, cap in self.max_per.items()]) or "none"
         )
@@ -98,39 +102,41 @@ class Rules(Settings):
         if log.catalogue:
             eligible &= ~ids.isin(log.catalogue.ids[self.excluded_by_value(log.catalogue)])
         for column, values in self.where.items():
-            found = _values(log, column)
-            eligible &= np.bincount(found.index[found.isin(set(map(fold, values)))], minlength=len(ids)) > 0
+            catalogue = _catalogue(log)
+            eligible &= ids.isin(catalogue.ids[_within(catalogue, catalogue.column(column), values)])
         return eligible
 
     def excluded_by_value(self, catalogue: Catalogue) -> Bools:
-        """For each of the catalogue's items, whether an entry COLUMN=VALUE names it."""
-        excluded, asked = np.zeros(len(catalogue.ids), bool), _by_column(self.exclude, catalogue.ids)
-        for column in catalogue.kinds:
-            if values := asked.get(fold(column)):
-                found = _folded(catalogue.values(column))
-                excluded[found.index[found.isin(values)]] = True
+        """For each of the catalogue's items, whether it meets an entry such as COLUMN=VALUE."""
+        excluded = np.zeros(len(catalogue.ids), bool)
+        for column, conditions in _by_column(self.exclude, catalogue).items():
+            excluded |= having(catalogue, column, (each.value for each in conditions if each.sign == "="))
+            for condition in (each for each in conditions if each.sign != "="):
+                excluded |= meeting(catalogue, condition, strict=True)
         return excluded
 
     def check(self, log: Interactions) -> None:
-        """Raise a `SettingsError` unless every rule can be tested, and some item is left."""
-        ids, known = log.all_item_ids, set(map(fold, log.catalogue.kinds if log.catalogue else ()))
+        """Raise a `SettingsError` unless every rule can be kept, and some item is left."""
+        ids, known = log.all_item_ids, set(map(fold, log.catalogue.columns if log.catalogue else ()))
         columns = [*self.where, *self.max_per]
-        # Where ids have "=" in them, such an entry may be an item that has yet to arrive.
-        columns += [] if ids.str.contains("=", regex=False).any() else _by_column(self.exclude, ids)
-        for column in (column for column in columns if fold(column) not in known):
+        # Where ids look like conditions, such an entry may be an item that has yet to arrive.
+        if not ids.str.contains("[<>=]").any():
+            columns += [condition.column for condition in map(Condition.of, self.exclude) if condition]
+        if lacking := [column for column in columns if fold(column) not in known]:
             raise SettingsError(
-                f"A rule is about {column!r}, and the catalogue has no such column, so it cannot be kept. "
+                f"A rule is about {lacking[0]!r}, and the catalogue has no such column to test it on. "
                 "Give a catalogue that has it with --items, give other rules of that kind, or say --no-rules."
             )
         self.groups(log)
-        if not self.eligible(log).any():
+        if not (eligible := self.eligible(log)).any():
             raise SettingsError(f"The rules ({self}) leave no item to recommend.")
+        _refuse_leaks(self.exclude, log, ~eligible)
 
     def groups(self, log: Interactions) -> Groups | None:
         """An item with no value in a column is in none of its groups."""
         items, groups, caps = [], [], [np.iinfo(np.int32).max]
         for column, cap in self.max_per.items():
-            values = _values(log, column)
+            values = folded(_values(log, column))
             codes, distinct = pd.factorize(values)
             items.append(values.index.to_numpy())
             groups.append(codes + len(caps))
@@ -146,50 +152,79 @@ class Rules(Settings):
         return Groups(table, np.array(caps, np.int32))
 
 
-def fold(text: str) -> str:
-    """One form for all that differs only in letter case or in how accents are encoded, Turkish i included."""
-    folded = unicodedata.normalize("NFD", text.strip()).casefold()
-    return unicodedata.normalize("NFC", folded.replace("i\u0307", "i").replace("\u0131", "i"))
-
-
 def tags(log: Interactions) -> pd.Series:
     """Every COLUMN=VALUE that may stand for items in a request, by row of `log.all_item_ids`."""
     found = [pd.Series([], pd.Index([], dtype=int), "str")]
-    for name, kind in log.catalogue.kinds.items() if log.catalogue else ():
-        if kind != "title":
-            values = _as_written(log, name)
+    for name in log.catalogue.columns if log.catalogue else ():
+        if log.catalogue and log.catalogue.kinds[name] != "title":
+            values = _values(log, name, ancestors=True)
             found.append(f"{name}=" + values[values.str.len() <= LONGEST_VALUE])
             # The graph can only lower a request's letters, which is not always the same as folding them.
-            found.append(_folded(found[-1][~found[-1].str.isascii()]))
+            found.append(folded(found[-1][~found[-1].str.isascii()]))
     return pd.concat(found)
 
 
+def for_request(entries: list[str], log: Interactions, deny: bool) -> list[str]:
+    """A filter as a request can carry it: what no tag stands for is spelled out as ids."""
+    if log.catalogue is None or not (asked := _by_column(entries, log.catalogue)):
+        return entries
+    named = ~Rules(exclude=tuple(entries)).eligible(log)
+    if deny:
+        _refuse_leaks(entries, log, named)
+    found, plain = tags(log), [str(each).lower() for conditions in asked.values() for each in conditions]
+    tagged = found[found.str.isascii() & found.str.lower().isin(plain)]
+    named[tagged.index] = False
+    return [*entries, *tagged.unique(), *log.all_item_ids[named]]
+
+
 def unmatched(entries: Iterable[str], log: Interactions) -> list[str]:
-    """Those that are neither an item's id nor any item's COLUMN=VALUE."""
-    ids = log.all_item_ids
-    unknown = [entry for entry in as_ids(entries, ids) if entry not in ids]
-    asked = _by_column(unknown, ids)
-    columns = [name for name in (log.catalogue.kinds if log.catalogue else ()) if fold(name) in asked]
-    known = {fold(name): set(_values(log, name)) for name in columns}
-    return [
-        entry
-        for entry in unknown
-        if not any(values & known.get(name, set()) for name, values in _by_column([entry], ids).items())
-    ]
+    """Those that are neither an item's id nor a condition that any item meets."""
+    unknown = [entry for entry in as_ids(entries, log.all_item_ids) if entry not in log.all_item_ids]
+    if not (catalogue := log.catalogue):
+        return unknown
+    known = {
+        name: set(folded(catalogue.values(name, ancestors=True))) for name in _by_column(unknown, catalogue)
+    }
+
+    def is_met(entry: str) -> bool:
+        for column, (condition,) in _by_column([entry], catalogue).items():
+            is_plain = condition.sign == "=" and fold(condition.value) in known[column]
+            return is_plain or bool(Rules(exclude=(entry,)).excluded_by_value(catalogue).any())
+        return False
+
+    return [entry for entry in unknown if not is_met(entry)]
 
 
-def _by_column(entries: Iterable[str], ids: pd.Index) -> dict[str, set[str]]:
-    """The entries of the form COLUMN=VALUE, folded."""
-    found: dict[str, set[str]] = {}
-    for entry in (entry for entry in entries if "=" in entry.strip("=") and entry not in ids):
-        column, _, value = entry.partition("=")
-        found.setdefault(fold(column), set()).update(map(fold, [value, *value.split("|")]))
+def _by_column(entries: Iterable[str], catalogue: Catalogue) -> dict[str, list[Condition]]:
+    """The entries that are conditions on the catalogue's columns."""
+    found: dict[str, list[Condition]] = {}
+    columns = {fold(name): name for name in catalogue.columns}
+    for entry in entries:
+        condition = None if entry in catalogue.ids else Condition.of(entry)
+        if condition and (column := columns.get(fold(condition.column))):
+            found.setdefault(column, []).append(condition._replace(column=column))
     return found
 
 
-def _folded(values: pd.Series) -> pd.Series:
-    codes, distinct = pd.factorize(values)
-    return pd.Series(pd.Index([fold(text) for text in distinct.tolist()], dtype="str")[codes], values.index)
+def _refuse_leaks(entries: Iterable[str], log: Interactions, barred: Bools) -> None:
+    if catalogue := log.catalogue:
+        excluded = catalogue.ids.isin(log.all_item_ids[barred])
+        for column, conditions in _by_column(entries, catalogue).items():
+            refuse_leaks(catalogue, column, (each.value for each in conditions if each.sign == "="), excluded)
+
+
+def _within(catalogue: Catalogue, column: str, values: Sequence[str]) -> Bools:
+    """The items that have any of the plain values, and meet all the comparisons."""
+    signed = [value for value in values if re.match("[<>]|!=", value)]
+    # A value such as "<18" may be a category's name.
+    signed = [value for value in signed if not having(catalogue, column, [value]).any()]
+    plain = [value for value in values if value not in signed]
+    within = having(catalogue, column, plain) if plain else np.ones(len(catalogue.ids), bool)
+    for value in signed:
+        if not (condition := Condition.of(f"{column}{value}")):
+            raise SettingsError(f"{column}{value} needs a number or a date to compare with.")
+        within &= meeting(catalogue, condition)
+    return within
 
 
 def _catalogue(log: Interactions) -> Catalogue:
@@ -200,22 +235,23 @@ def _catalogue(log: Interactions) -> Catalogue:
     return log.catalogue
 
 
-def _as_written(log: Interactions, column: str) -> pd.Series:
+def _values(log: Interactions, column: str, ancestors: bool = False) -> pd.Series:
     catalogue = _catalogue(log)
-    values = catalogue.values(catalogue.column(column))
+    values = catalogue.values(catalogue.column(column), ancestors)
     return values.set_axis(log.all_item_ids.get_indexer(catalogue.ids)[values.index])
 
 
-def _values(log: Interactions, column: str) -> pd.Series:
-    return _folded(_as_written(log, column))
-
-
 def _known_values(catalogue: Catalogue, column: str, asked: Any) -> list[str]:
-    known = set(_folded(catalogue.values(column)))
     several = isinstance(asked, Iterable) and not isinstance(asked, str)
     texts = as_ids([str(one) if isinstance(one, bool) else one for one in (asked if several else [asked])])
-    values = [fold(value) for text in texts for value in text.split("|")]
-    for value in (value for value in values if value not in known):
-        hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(value, known, 1))
-        raise SettingsError(f"No item has {column}={value}.{hint}")
-    return values
+    values = [value.strip() for text in texts for value in text.split("|")]
+    known = set(folded(catalogue.values(column, ancestors=True)))
+    for value in values:
+        if fold(value) not in known and not _within(catalogue, column, [value]).any():
+            hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(fold(value), known, 1))
+            raise SettingsError(f"No item has {column}{_signed(value)}.{hint}")
+    return [fold(value) if fold(value) in known else value for value in values]
+
+
+def _signed(value: str) -> str:
+    return value if re.match("[<>]|!=", value) else f"={value}"

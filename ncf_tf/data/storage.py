@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from ncf_tf.common.errors import RunError
 from ncf_tf.data.catalogue import LISTED, Catalogue
+from ncf_tf.data.cells import Format
 from ncf_tf.data.interactions import Interactions, Origin
 from ncf_tf.data.meaning import Scale
 
@@ -85,7 +86,7 @@ def write_catalogue(catalogue: Catalogue | None, folder: Path) -> dict[str, Any]
         columns |= {f"{part}/{name}": pa.array(cells) for name, cells in getattr(catalogue, part).items()}
     _write(folder, "catalogue", columns)
     rest = {name: getattr(catalogue, name) for name in ("first_update", "complete", "id_column")}
-    return rest | {"kinds": dict(catalogue.kinds)}
+    return rest | {"kinds": dict(catalogue.kinds), "formats": dict(catalogue.formats)}
 
 
 def read_catalogue(folder: Path, about: dict[str, Any] | None) -> Catalogue | None:
@@ -99,6 +100,7 @@ def read_catalogue(folder: Path, about: dict[str, Any] | None) -> Catalogue | No
 
     # Format 2 has no dates, so any other word on a cell is later.
     dates = part("dates/").reindex(columns=[LISTED, *about["kinds"]], fill_value=0.0)
+    about = about | {"formats": {name: Format(*each) for name, each in about.get("formats", {}).items()}}
     return Catalogue(part("cells/"), numbers=part("numbers/"), added=table["added"], dates=dates, **about)
 
 

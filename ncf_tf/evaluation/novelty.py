@@ -8,8 +8,7 @@ from scipy import special
 
 from ncf_tf.common.arrays import Ints
 from ncf_tf.data import Interactions
-from ncf_tf.data.catalogue import as_seconds
-from ncf_tf.data.erasure import DAY
+from ncf_tf.data.dates import DAY, as_seconds
 from ncf_tf.data.splitting import times_differ
 
 STRETCHES = 7

@@ -179,6 +179,7 @@ class Estimator(Inference):
         log = under_catalogue(self.interactions, self.shop.catalogue)
         if items is not None:
             log = with_catalogue(log, load_catalogue(items, log, **reading))
+            reading = {key: reading[key] for key in reading.keys() - {"kinds", "items_id", "items_encoding"}}
         if events is None:
             return Combined(log, log.take(NONE))
         if not isinstance(events, Interactions):

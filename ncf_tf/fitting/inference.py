@@ -12,11 +12,11 @@ import pandas as pd
 from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.errors import SettingsError, TrainingError
 from ncf_tf.data import Interactions, as_ids
-from ncf_tf.data.rules import Rules, Where
+from ncf_tf.data.rules import Rules, Where, for_request
 from ncf_tf.data.shop import Shop
 from ncf_tf.models import Fitted, Model
 from ncf_tf.models.neural import FittedNetwork
-from ncf_tf.reading.pairs import read_pairs
+from ncf_tf.reading.lists import read_pairs
 from ncf_tf.serving import tables
 from ncf_tf.serving.embeddings import Embeddings
 from ncf_tf.serving.ranker import Ranker
@@ -135,8 +135,9 @@ class Inference:
         To drop those too, first set none of that kind, as with `exclude=[]`.
 
         Args:
-            exclude: Items that are never shown: ids, or COLUMN=VALUE. [] for none.
+            exclude: Items that are never shown: ids, or conditions such as "brand=Acme". [] for none.
             where: Only items with one of these values, by column of the catalogue. {} for all.
+                On numbers and dates a value may be a comparison, such as "<20".
             max_per: The most items of a list that may share a value, by column. {} for no limit.
 
         Example:
@@ -223,7 +224,9 @@ class Inference:
         return map(self._titled, found) if titles else found
 
     def _filters(self, allow: Ids | None, deny: Ids) -> tuple[list[str] | None, list[str]]:
-        return None if allow is None else self._items(allow), self._items(deny)
+        log = self.interactions
+        allowed = None if allow is None else for_request(self._items(allow), log, deny=False)
+        return allowed, for_request(self._items(deny), log, deny=True)
 
     def _titled(self, table: pd.DataFrame) -> pd.DataFrame:
         known = self.interactions.titles

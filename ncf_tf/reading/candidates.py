@@ -6,19 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from ncf_tf.data.dates import DATE, TIME
+from ncf_tf.data.numerals import MISSING, look_numeric
 from ncf_tf.reading import names as usual
-from ncf_tf.reading.names import is_named, kind_of, recognise
-from ncf_tf.reading.numerals import MISSING, in_digits, look_numeric
+from ncf_tf.reading.names import in_digits, is_named, kind_of, recognise
 from ncf_tf.reading.tables import Table
 
-DATE = (
-    r"(?i)([0-9]{1,2}[./-][0-9]{1,2}[./-]([0-9]{2}){1,2}|[0-9]{4}[./-][0-9]{1,2}[./-][0-9]{1,2})([ T,].*)?"
-    r"|(\w+,? )?([0-9]+[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-    r"(r?uary|ch|il|e|y|ust|t|t?ember|ober)?[ .-]+[0-9]{1,2}([a-z]{2},|,)? ?[0-9]+\b.*"
-    r"|(\S+ )?[0-9]{1,2}\.?[ /-](de )?[^\s\d]{3,10}[ /-](de )?20[0-9]{2}\b.*"
-    r"|20[0-9]{2}([年년.] ?[0-9]{1,2}[月월.] ?[0-9]{1,2}[日일.].*|[0-9]{4}T[0-9]{4}.*)"
-)
-TIME = rf"{DATE}|[0-9]{{9,}}(\.0)?"
 _DATE_AS_NUMBER = r"1[1-9][0-9]{8}([0-9]{3})*(\.[0-9]+)?|20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{6})?"
 _MOST_TYPES = 12
 
@@ -39,6 +32,30 @@ def candidates(table: Table, role: str, free: list[int], before: Mapping[str, An
     if role == "rating" and not found:
         return [at for at in names if {cell.lstrip("+") for cell in _cells(table, at)} == {"-1", "1"}]
     return _event_types(table, found, names) if role == "event" else found
+
+
+def unnamed_feedback(table: Table, roles: Mapping[str, int]) -> list[int]:
+    """The unused columns that hold grades up to 10, or 0 and 1, and are no trait of the user or the item."""
+    found = []
+    for at, name in enumerate(table.header or [""] * table.width):
+        cells = _cells(table, at)
+        if at in roles.values() or is_named(
+            name, f"{usual.NO_FEEDBACK}|{usual.CIRCUMSTANCES}|{usual.POSITIONS}"
+        ):
+            continue
+        is_grade = all(re.fullmatch(r"(?i)(10|-?[0-9])([.,][05]0*)?|true|false", cell) for cell in cells)
+        if (
+            is_grade
+            and 1 < len(set(cells)) < len(cells) / 2
+            and not any(_is_trait(table, at, roles[role]) for role in ("user", "item"))
+        ):
+            found.append(at)
+    return found
+
+
+def _is_trait(table: Table, at: int, owner: int) -> bool:
+    pairs = [(row[owner], row[at]) for row in table.sample if row[at]]
+    return len(set(pairs)) == len(dict(pairs)) < len(pairs) - _MOST_TYPES
 
 
 def _may_rate(name: str, cells: list[str], earlier: str | None) -> bool:

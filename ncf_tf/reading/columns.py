@@ -1,15 +1,16 @@
 """Decide which column plays which role."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.reading.candidates import DATE, TIME, candidates
+from ncf_tf.data.dates import DATE, TIME
+from ncf_tf.data.numerals import tidy
+from ncf_tf.reading.candidates import candidates, unnamed_feedback
 from ncf_tf.reading.names import PATTERNS, plain
-from ncf_tf.reading.numerals import tidy
 from ncf_tf.reading.options import Column
 from ncf_tf.reading.tables import Table
 from ncf_tf.reading.tables.table import LAYOUTS
@@ -19,9 +20,9 @@ _MOST_LISTED = 30
 _RATING = r"(10|[0-9])([.,][0-9]+)?([eE]\+0+)?|"
 
 
-def names_among(asked: Mapping[str, Column]) -> list[str]:
+def names_among(asked: Iterable[Column | None]) -> list[str]:
     """The columns that were asked for by name."""
-    return [text for text in map(str, asked.values()) if not text.isdecimal() and text.lower() != "none"]
+    return [text for text in map(str, asked) if text and not text.isdecimal() and text.lower() != "none"]
 
 
 def choose_columns(
@@ -70,6 +71,11 @@ def choose_columns(
         raise DataError(
             f"Cannot tell which column of {table.name} is the {' and which the '.join(missing)}; "
             f"{_listing(table)}. {_remedy(table, *missing)} {LAYOUTS}"
+        )
+    if "rating" not in {*roles, *asked} and not before and (doubts := unnamed_feedback(table, roles)):
+        raise DataError(
+            f"{table.label(doubts[0])} of {table.name} looks like ratings or clicks, and without it every "
+            f"row is a like. Say --rating-col {doubts[0] + 1} to use it, or --rating-col none."
         )
     return {role: roles[role] for role in PATTERNS if role in roles}
 

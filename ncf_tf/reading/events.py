@@ -42,14 +42,16 @@ def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, di
         "names": {role: rows.name(role) for role in roles if table.header},
         "positions": dict(roles),
         "width": table.width,
-        "options": options.model_dump(exclude={"before"}),
+        "options": options.model_dump(exclude={"before", "kinds", "items_id"}),
     }
     return Interactions(
         *(user_ids, item_ids, users, items),
         **values,
         quantities=values["ratings"] is not None and rows.is_named("rating", AMOUNTS),
         dislikes=dislikes,
-        origin=Origin(table.name, False, len(rows.keep), rows.dropped, tuple(rows.notes), reading),
+        origin=Origin(
+            table.name, False, len(rows.keep), rows.dropped, tuple(rows.notes), reading, rows.event_types
+        ),
         split=split,
         titles=titles.commonest(item_ids, items) if titles else {},
         event_titles=titles.where_they_differ(items) if titles else None,

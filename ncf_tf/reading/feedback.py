@@ -6,13 +6,10 @@ import pandas as pd
 from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.errors import DataError
 from ncf_tf.data.meaning import DISLIKE, LIKE, NO_OPINION, TOO_LOW
+from ncf_tf.data.numerals import DecimalMark, evident_mark, parse_numbers
 from ncf_tf.data.vocabulary import sort_ids
 from ncf_tf.reading import names
-from ncf_tf.reading.numerals import evident_mark, in_digits, parse_numbers
-from ncf_tf.reading.options import DecimalMark
 from ncf_tf.reading.rows import Rows
-
-_MOST_TYPES_LISTED = 8
 
 
 def read_feedback(rows: Rows, dislikes: bool) -> dict[str, Floats | Ints | None]:
@@ -56,19 +53,13 @@ def _event_types(rows: Rows, dislikes: bool) -> tuple[Floats | None, np.ndarray,
     types, codes = rows.text("event")
     if rows.is_named("event", names.EVENT_FLAGS):
         flags = {"1": rows.name("event"), "0": f"not {rows.name('event')}"}
-        types = types.map(lambda cell: flags.get(in_digits(cell).removesuffix(".0"), cell))
+        types = types.map(lambda cell: flags.get(names.in_digits(cell).removesuffix(".0"), cell))
     types, codes = sort_ids(types.str.casefold(), codes)
     kinds = {name: _kind(name, asked.get(name), dislikes) for name in types}
-    counts = pd.Series(np.bincount(codes[rows.keep], minlength=len(types)), types)
-    counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
-    listed = ", ".join(
-        f"{name!r} ({counts[name]:,}, {kinds[name] or 'like'})" for name in counts.index[:_MOST_TYPES_LISTED]
-    )
-    rows.notes.append(
-        f"Event types: {listed}. --event-weight NAME=W changes that: 0 is neither, -1 a dislike."
-    )
+    counts = zip(types, np.bincount(codes[rows.keep], minlength=len(types)).tolist(), strict=True)
+    rows.event_types = {name: [count, kinds[name] or "like"] for name, count in counts if count}
     # Not an error: a small extract may simply lack a type.
-    if absent := [repr(name) for name in asked if name not in counts]:
+    if absent := [repr(name) for name in asked if name not in rows.event_types]:
         rows.notes.append(f"No event has the type {' or '.join(absent)}.")
     by_type = np.array(list(kinds.values()))
     rows.drop((by_type == "neither")[codes], "event type left out")
@@ -91,7 +82,7 @@ def _ratings(rows: Rows, opinions: Ints, dislikes: bool) -> Floats | None:
     options, typed = rows.options, pd.api.types.is_numeric_dtype(rows.columns["rating"].dtype)
 
     def parse(text: pd.Series) -> Floats:
-        text = text.mask(worded := text.str.contains("[^0-9.,-]"), text[worded].map(in_digits))
+        text = text.mask(worded := text.str.contains("[^0-9.,-]"), text[worded].map(names.in_digits))
         # A file with another separator may come from a place with another mark.
         question = f"decimal beside {rows.table.separator}"
         answers = options.decimal, evident_mark(text), options.before.get(question)
@@ -114,11 +105,16 @@ def _ratings(rows: Rows, opinions: Ints, dislikes: bool) -> Floats | None:
         rows.drop(ratings == 0, "0 in a 0/1 column")
         note = "neither a like nor a dislike"
     if not rows.is_named("rating", names.AMOUNTS):
-        high = given[given > 10].tolist()
-        if high in ([99], [999]) and len(given) > 3 and options.unrated is None and not options.before:
+        high, is_open = given[given > 10].tolist(), options.unrated is None and not options.before
+        if high in ([99], [999]) and len(given) > 3 and is_open:
             raise DataError(
                 f"{rows.label('rating')} has {high[0]:g} among ratings of at most 10. "
                 f"Say --unrated {high[0]:g} if it means unrated, or --unrated 0 if it is a true value."
+            )
+        if is_open and sorted(given) in ([0, 1, 2], [0, 1, 2, 3], [0, 1, 2, 3, 4]):
+            raise DataError(
+                f"{rows.label('rating')} runs from 0 to {given.max():g}. Say --unrated none if 0 is the "
+                "worst rating, or --unrated 0 if it means unrated."
             )
         rows.notes.extend([f"A rating of 0 means {note}."] * (0 in given))
         if len(low := given[given < 0]) == 1 and given.max() > 1 and options.unrated != low[0]:

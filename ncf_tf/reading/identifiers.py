@@ -19,7 +19,9 @@ _PLACEHOLDER = (
     r"|guest|anon(ymous)?|walk.?in|no.?(user|customer|item|id)|not.?(set|available|provided|found))"
     r"(.?(user|customer|item|product))?[)>\]_]*|\(other\)|#[a-z]+[!?]|[-?.]+|-1|-9+|9{4,}|0[0-]*"
 )
-_RARE, _RARE_NUMBER, _CHANCE_ZEROS = 4, 19, 7
+_RARE, _RARE_NUMBER, _CHANCE_ZEROS, _FEWEST_ROWS = 4, 19, 7, 20
+_LIKE_AN_ITEM = r"B0[0-9A-Z]{8}|[0-9]{9}X|97[89][0-9]{10}|(?i:i|item|sku|prod|product)[-_ ]?[0-9]+"
+_LIKE_A_USER = r"A[0-9A-Z]{12,}|\S+@\S+|(?i:u|user|cust|customer)[-_ ]?[0-9]+"
 _ROUNDED = r"[0-9](([.,][0-9]{1,16})?[eE]\+(1[1-9]|[2-9][0-9])|[.,][0-9]{1,5}E(\+0[6-9]|\+10|1[1-9]))"
 
 
@@ -38,6 +40,9 @@ def read_users_and_items(rows: Rows) -> list[tuple[pd.Index, Ints]]:
         rows.drop(np.asarray(ids == "")[codes], f"no {role}")
         refuse_damaged(rows.label(role), role, ids)
     _drop_placeholders(rows, texts)
+    is_assumed = not (rows.table.header or "user" in rows.options.columns or rows.options.before)
+    if is_assumed and len(rows.keep) >= _FEWEST_ROWS:
+        _refuse_swapped(rows, texts["user"][0], *texts["item"])
     return list(texts.values())
 
 
@@ -67,6 +72,16 @@ def _refuse_undivided(rows: Rows, texts: dict[str, tuple[pd.Index, Ints]]) -> No
         raise DataError(
             f"Some lines of {rows.table.name}, such as {lines[0][:60]!r}, have another separator than the "
             "rest. Save them all with the same one, or add the later part with update."
+        )
+
+
+def _refuse_swapped(rows: Rows, users: pd.Index, items: pd.Index, codes: Ints) -> None:
+    """With no header the user is taken to come first, but Amazon's ratings, for one, begin with the item."""
+    named = users.str.fullmatch(_LIKE_AN_ITEM).mean() > 0.5 or items.str.fullmatch(_LIKE_A_USER).mean() > 0.5
+    if named or ((np.bincount(codes) == 1).mean() > 0.95 and len(items) > 3 * len(users)):
+        raise DataError(
+            f"{rows.table.name} has no header. Its users would be like {users[-1]!r} and its items like "
+            f"{items[-1]!r}, which looks swapped. Say --user-col 2 --item-col 1, or else 1 and 2."
         )
 
 

@@ -1,4 +1,4 @@
-"""Files that list ids: allow and deny lists, and the NCF authors' negatives."""
+"""Files that list ids: allow and deny lists, pairs of users and items, and the NCF authors' negatives."""
 
 import re
 from pathlib import Path
@@ -6,10 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data.ids import as_ids
-from ncf_tf.reading.names import is_named, recognise
+from ncf_tf.data import Interactions
+from ncf_tf.data.ids import as_ids, as_text
+from ncf_tf.data.matching import refuse_respellings, respelled
+from ncf_tf.reading.columns import names_among
+from ncf_tf.reading.items import id_column, read_items
 from ncf_tf.reading.options import ReadOptions
-from ncf_tf.reading.tables import TYPED_SUFFIXES, locate, open_table
+from ncf_tf.reading.tables import TYPED_SUFFIXES, locate
 from ncf_tf.reading.tables.files import File, format_suffix, line_blocks, open_text
 
 
@@ -27,28 +30,40 @@ def read_ids(path: str | Path, encoding: str | None = None, known: pd.Index | No
         lines = [re.sub(r'^"((?:[^"]|"")*)"$', lambda m: m[1].replace('""', '"'), line) for line in lines]
         lines = [line for line in as_ids(lines) if line]
         # The value in COLUMN=VALUE may have any mark in it.
-        divided = [line for line in lines if re.match(r"[^=]*[,;|\t]", line)]
-        if not divided or (len(divided) < len(lines) / 2 if known is None else _any_known(lines, known)):
+        divided = [line for line in lines if re.match(r"[^<>=]*[,;|\t]", line)]
+        if not divided or (
+            len(divided) < len(lines) / 2 if known is None else known.isin(as_ids(lines, known)).any()
+        ):
             return lines
-    table = open_table(file, ReadOptions(encoding=encoding), ["id"])
-    names = table.header or []
-    columns = {at: as_ids(cells) for at, cells in table.read(range(table.width)).items()}
-    found = [at for at, name in enumerate(names) if is_named(name, "id")]
-    found = [
-        at for at in recognise("item", names) if not (found and recognise("title", [names[at]]))
-    ] or found
-    matched = [at for at, ids in columns.items() if known is not None and _any_known(ids, known)]
-    found = [at for at in found if at in matched] or matched or found or list(columns)
-    if len(found) > 1:
-        raise DataError(
-            f"Cannot tell which column of {file.name} holds the items. "
-            "Write one id a line, or give that column the header item_id."
-        )
-    return [item for item in columns[found[0]] if item]
+    table, cells = read_items(file, ReadOptions(encoding=encoding), ())
+    at = id_column(table, cells, pd.Index([], dtype="str") if known is None else known, ())
+    return [item for item in as_ids(cells[at]) if item]
 
 
-def _any_known(ids: list[str], known: pd.Index) -> bool:
-    return bool(known.isin(as_ids(ids, known)).any())
+def read_pairs(
+    source: str | Path | pd.DataFrame, log: Interactions, encoding: str | None = None
+) -> dict[str, list[str]]:
+    """Each user's items, spelled as in `log`. Other columns are ignored."""
+    if isinstance(source, pd.DataFrame) and source.empty:
+        return {}
+    named, found = log.origin.reading.get("names", {}), []
+    file = source if isinstance(source, pd.DataFrame) else locate(Path(source).expanduser())
+    table, cells = read_items(
+        file, ReadOptions(encoding=encoding), names_among(named.values()), limited=False
+    )
+    for place, (role, known) in enumerate({"user": log.user_ids, "item": log.all_item_ids}.items()):
+        at = id_column(table, cells, known[:0], [named.get(role, role)], role) if table.header else place
+        if at not in cells:
+            raise DataError(f"{table.name} needs a column of users and one of items.")
+        ids, cells = as_text(pd.Index(cells[at])), cells.drop(columns=at)
+        refuse_respellings(table.name, role, ids.unique(), known)
+        # Our own CSV files put an apostrophe before an id that looks like a formula.
+        bare = respelled(ids.str.removeprefix("'"), known)
+        found.append(ids.where(ids.isin(known) | ~bare.isin(known), bare).tolist())
+    pairs: dict[str, list[str]] = {}
+    for user, item in zip(*found, strict=True):
+        pairs.setdefault(user, []).append(item)
+    return pairs
 
 
 def read_negatives(file: File) -> dict[str, tuple[str, ...]]:

@@ -13,20 +13,29 @@ from ncf_tf.common.errors import DataError, NoEventsError, SettingsError
 from ncf_tf.data import Catalogue, Interactions, as_ids, demo
 from ncf_tf.data.catalogue import LISTED
 from ncf_tf.data.combining import join
+from ncf_tf.data.numerals import DecimalMark
 from ncf_tf.reading import movielens
-from ncf_tf.reading.catalogues import read_catalogue
+from ncf_tf.reading.catalogues import read_catalogue, read_titles
 from ncf_tf.reading.columns import choose_columns, find_column, names_among
 from ncf_tf.reading.events import read_events
 from ncf_tf.reading.lists import read_negatives
-from ncf_tf.reading.options import Column, DecimalMark, Layout, ReadOptions
-from ncf_tf.reading.shapes import as_events, users_first
-from ncf_tf.reading.tables import Table, locate, open_frame, open_sparse, open_table
+from ncf_tf.reading.options import Column, Layout, ReadOptions
+from ncf_tf.reading.shapes import as_events, as_order_lines, users_first
+from ncf_tf.reading.tables import Table, locate, open_frame, open_sparse, open_table, parts_of
 from ncf_tf.reading.tables.files import beside
-from ncf_tf.reading.titles import read_titles
 
 Source: TypeAlias = str | Path | pd.DataFrame | sparse.sparray | sparse.spmatrix
 
-CATALOGUE_OPTIONS = ("item", "encoding", "quotes", "decimal", "day_first")
+CATALOGUE_OPTIONS = (
+    "item",
+    "encoding",
+    "quotes",
+    "decimal",
+    "day_first",
+    "items_id",
+    "items_encoding",
+    "kinds",
+)
 _CLASSIC_COLUMNS = {"user": 0, "item": 1, "rating": 2, "time": 3}
 _NCF_TRAIN, _NCF_TEST, _NCF_NEGATIVES = ".train.rating", ".test.rating", ".test.negative"
 
@@ -47,6 +56,9 @@ def load(
     min_user_events: int = 1,
     min_item_events: int = 1,
     items: str | Path | pd.DataFrame | None = None,
+    items_id: Column | None = None,
+    items_encoding: str | None = None,
+    kinds: Mapping[str, str] | None = None,
     titles: Source | Mapping[str, str] | None = None,
     layout: Layout | None = None,
     item_separator: str | None = None,
@@ -62,7 +74,7 @@ def load(
 
     Args:
         source: `demo`, `movielens/<release>`, a file, the NCF files' prefix, a DataFrame or a sparse matrix.
-            A list of them is read as one log.
+            A list of them, a glob or a folder of numbered parts is read as one log.
         user, item, time, rating, event: A column's name, or its number from 1. "none" ignores the last three.
         test: A ready-made test set, which `split` returns and nothing learns from.
         event_weights: By event type. 0 leaves a type out, and a negative weight makes it a dislike.
@@ -71,6 +83,8 @@ def load(
         unrated: The number that means "not rated", by default 0. With another, or "none", 0 is the worst.
         min_user_events, min_item_events: Rarer ones are not learned from. They are counted after the split.
         items: The catalogue: a table with a column of item ids, and any others that describe them.
+        items_id, items_encoding: Its column of ids, and its encoding if that is not the log's.
+        kinds: By column of the catalogue: category, list, text, number, date, vector or ignore.
         titles: A table of item ids and titles, or a mapping.
         layout: "matrix" for a column an item, or "lists" for a user and then their items on each line.
         item_separator: What divides several items in one cell, or "none".
@@ -86,6 +100,9 @@ def load(
     asked = {"user": user, "item": item, "time": time, "rating": rating, "event": event}
     given["columns"] = {role: column for role, column in asked.items() if column is not None}
     given["event_weights"] = {str(name): weight for name, weight in (event_weights or {}).items()}
+    given["kinds"] = kinds or {}
+    if items is None and (kinds or items_id or items_encoding):
+        raise SettingsError("--kind, --items-id-col and --items-encoding need --items.")
     given["missing_ids"] = None if missing_ids is None else as_ids(missing_ids)
     if min(min_user_events, min_item_events) < 1:
         raise SettingsError("--min-user-events and --min-item-events must be at least 1.")
@@ -96,10 +113,8 @@ def load(
         test = _path(source, _NCF_TEST) if test is None else test
         log = _read(_path(source, _NCF_TRAIN), options)
         log = replace(log, origin=replace(log.origin, name=Path(source).name))
-    elif isinstance(source, list | tuple):
-        log = _read_parts(source, options)
     else:
-        log = _read(source, options)
+        log = _read_parts(source if isinstance(source, list | tuple) else [source], options)
     if like:
         fresh = {item: text for item, text in log.titles.items() if item not in like.titles}
         log = replace(log.judged_like(like), titles=fresh, event_titles=None)
@@ -110,7 +125,7 @@ def load(
         if not like and not log.item_ids.isin(catalogue.ids).any():
             raise DataError(
                 f"The catalogue has none of the log's items. Its ids are like {catalogue.ids[0]!r}, and the "
-                f"log's like {log.item_ids[0]!r}. Give both the same ids, in a column such as item_id."
+                f"log's like {log.item_ids[0]!r}. Give both the same ids, or see --items-id-col."
             )
         log = replace(log, catalogue=log.catalogue.updated(catalogue, 0) if log.catalogue else catalogue)
     if log.catalogue and not like:
@@ -120,19 +135,25 @@ def load(
 
 def load_catalogue(items: str | Path | pd.DataFrame, like: Interactions, **reading: Any) -> Catalogue:
     """Read items that add to the catalogue of `like`, or change it. `reading` holds keywords of `load`."""
-    options: dict[str, Any] = {name: reading.get(name) for name in CATALOGUE_OPTIONS}
-    columns = {"item": item} if (item := options.pop("item")) else {}
+    options: dict[str, Any] = {name: reading[name] for name in CATALOGUE_OPTIONS if name in reading}
+    columns = {"item": item} if (item := options.pop("item", None)) else {}
     return _catalogue(items, _after(ReadOptions(columns=columns, **options), like), like)
 
 
 def _catalogue(items: str | Path | pd.DataFrame, options: ReadOptions, log: Interactions) -> Catalogue:
-    if isinstance(items, pd.DataFrame):
-        return read_catalogue(items, options, log)
-    if not isinstance(items, str | Path):
+    if not isinstance(items, str | Path | pd.DataFrame):
         raise DataError(f"items is a path or a DataFrame, not a {type(items).__name__}.")
-    if not _path(items).exists():
-        raise DataError(f"There is no file {items}.")
-    return read_catalogue(locate(_path(items), movielens.TITLE_FILES.values()), options, log)
+    file = items if isinstance(items, pd.DataFrame) else locate(_path(items), movielens.TITLE_FILES.values())
+    try:
+        found = read_catalogue(
+            file, options.changed(encoding=options.items_encoding or options.encoding), log
+        )
+    except DataError as error:
+        raise DataError(str(error).replace("--encoding", "--items-encoding")) from None
+    garbled = (cells.str.contains("[ÂÃ][\x80-\xbf]").any() for _, cells in found.cells.items())
+    if options.encoding and not options.items_encoding and any(garbled):
+        raise DataError(f"The catalogue is garbled as {options.encoding}. Say --items-encoding utf-8.")
+    return found
 
 
 def _after(options: ReadOptions, log: Interactions | None) -> ReadOptions:
@@ -146,14 +167,18 @@ def _path(source: str | Path, ending: str = "") -> Path:
 def _read_parts(sources: Sequence[Source], options: ReadOptions) -> Interactions:
     """What the first one settles holds for the others."""
     if not sources or not all(isinstance(each, Source) for each in sources):
-        raise DataError("A list of sources must hold paths or DataFrames, and at least one.")
+        raise DataError("A source is a path, a DataFrame, a sparse matrix or a list of those.")
+    sources = [
+        p for each in sources for p in (parts_of(_path(each)) if isinstance(each, str | Path) else [each])
+    ]
+    if len(sources) == 1:
+        return _read(sources[0], options)
     parts: list[Interactions] = []
     for source in sources:
         with suppress(NoEventsError):
             parts.append(_read(source, _after(options, parts[0] if parts else None)))
     log = join(parts or [_read(sources[0], options)])
-    name = f"{log.origin.name} and {len(sources) - 1:,} more" if len(sources) > 1 else log.origin.name
-    return replace(log, origin=replace(log.origin, name=name))
+    return replace(log, origin=replace(log.origin, name=f"{log.origin.name} and {len(sources) - 1:,} more"))
 
 
 def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Interactions:
@@ -178,7 +203,9 @@ def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Int
         raise DataError(f"There is no file {source}.{hint}")
 
     file = locate(_path(source), movielens.TITLE_FILES)
-    table = open_table(file, options, names_among({**options.before.get("names", {}), **options.columns}))
+    table = open_table(
+        file, options, names_among({**options.before.get("names", {}), **options.columns}.values())
+    )
     is_movielens = movielens.is_movielens(file, table)
     log = _events(table, options, as_test, is_movielens or file.name.endswith((_NCF_TRAIN, _NCF_TEST)))
     if is_movielens and (movies := beside(file, movielens.TITLE_FILES[file.name.lower()])).exists():
@@ -189,7 +216,7 @@ def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Int
 
 def _events(table: Table, options: ReadOptions, as_test: bool, classic: bool = False) -> Interactions:
     """`classic` is for the papers' data sets, which keep the papers' protocol."""
-    asked = options.columns
+    asked, table = options.columns, as_order_lines(table)
     if options.missing_ids is None and (classic or table.numbered or options.layout == "matrix"):
         # Here 0 is the first user or item, however busy.
         options = options.changed(missing_ids=[])
@@ -219,7 +246,9 @@ def _titled(
     if isinstance(source, Mapping):
         given = dict(zip(as_ids(list(source)), map(str, source.values()), strict=True))
     elif source is not None:
-        given = read_titles(source if isinstance(source, pd.DataFrame) else locate(_path(source)), options)
+        given = read_titles(
+            source if isinstance(source, pd.DataFrame) else locate(_path(source)), options, log
+        )
     items = log.all_item_ids.tolist()
     if source is not None and not any(item in given for item in items):
         note = f"None of the titles is for an item of the log, whose ids are like {items[0]!r}."

@@ -18,7 +18,8 @@ RELEASES = ("100k", "1m", "20m", "25m", "latest-small")
 TITLE_FILES = {"u.data": "u.item", "ratings.dat": "movies.dat", "ratings.csv": "movies.csv"}
 """Each file of ratings, and the file of films that lies beside it."""
 
-_FEATURES = ("user_id", "movie_id", "user_rating", "timestamp", "movie_title", "movie_genres")
+_FEATURES = ("user_id", "movie_id", "user_rating", "timestamp")
+_HEADER = ["movieId", "title", "genres"]
 _GENRES = (
     "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy Film-Noir Horror "
     "Musical Mystery Romance Sci-Fi Thriller War Western"
@@ -44,7 +45,7 @@ def encoding(file: File) -> str | None:
 
 def with_header(file: File, table: Table) -> Table:
     """The old releases' films in the form of movies.csv. Any other table as it is."""
-    header, genres = ["movieId", "title", "genres"], _GENRES.split()
+    header, genres = _HEADER, _GENRES.split()
     if table.header or file.name not in TITLE_FILES.values():
         return table
     if file.name != "u.item" or table.width != 5 + len(genres):
@@ -55,29 +56,30 @@ def with_header(file: File, table: Table) -> Table:
 
 
 def fetch(release: str) -> tuple[Table, pd.DataFrame]:
-    """Return a release's ratings and its films' genres, downloading and preparing them the first time."""
+    """Return a release's ratings and its films, downloading and preparing them the first time."""
     name = f"movielens/{release}"
     if release not in RELEASES:
         raise DataError(f"There is no {name}. Choose from {', '.join(f'movielens/{r}' for r in RELEASES)}.")
     import tensorflow_datasets as tfds
     from tensorflow_datasets.structured.movielens import Movielens
 
-    builder = Movielens(config=f"{release}-ratings")
-    if not builder.is_prepared():
+    ratings, films = (Movielens(config=f"{release}-{part}") for part in ("ratings", "movies"))
+    for builder in (builder for builder in (ratings, films) if not builder.is_prepared()):
         _prepare(builder, name)
     wanted = tfds.decode.PartialDecoding(dict.fromkeys(_FEATURES, True))
-    rows = builder.as_dataset(split="train", decoders=wanted)
-    # Genres are numbered from 1 here, so that padding is none of them.
-    batches = rows.map(lambda row: row | {"movie_genres": row["movie_genres"] + 1}).padded_batch(65_536)
-    names, frames = builder.info.features["movie_genres"].names, []
-    films: dict[bytes, list[int]] = {}
-    for batch in tfds.as_numpy(batches):
-        films.update(zip(batch["movie_id"], batch.pop("movie_genres").tolist(), strict=True))
-        text = {key: "str" if cells.dtype == object else None for key, cells in batch.items()}
-        frames.append(pd.DataFrame({key: pd.Series(batch[key], dtype=text[key]) for key in _FEATURES[:-1]}))
-    genres = {film: "|".join(names[n - 1] for n in numbers if n) for film, numbers in films.items()}
-    return open_frame(pd.concat(frames, ignore_index=True), name), pd.DataFrame(
-        genres.items(), columns=["movie_id", "genres"]
+    batches = tfds.as_numpy(ratings.as_dataset(split="train", decoders=wanted).batch(65_536))
+    frame = pd.concat(
+        [pd.DataFrame({key: batch[key] for key in _FEATURES}) for batch in batches], ignore_index=True
+    )
+    # TensorFlow Datasets renames two genres of the old releases.
+    old = {"Children": "Children's", "Unknown": "unknown"} if release in ("100k", "1m") else {}
+    genres = [old.get(genre, genre) for genre in films.info.features["movie_genres"].names]
+    rows = [
+        (film["movie_id"], film["movie_title"], "|".join(genres[number] for number in film["movie_genres"]))
+        for film in tfds.as_numpy(films.as_dataset(split="train"))
+    ]
+    return open_frame(frame.astype(dict.fromkeys(_FEATURES[:2], "str")), name), pd.DataFrame(
+        rows, columns=_HEADER
     )
 
 

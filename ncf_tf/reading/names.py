@@ -21,19 +21,31 @@ OTHER_DATES = ".*(birth|dob|release|publi|launch|signup|regist|joined|since|expi
 """Dates of a user or an item, not of an event, and what only looks like a date."""
 LAUNCHES = ".*(launch|release|added|created|listed|introduc|publi|since|first|arriv|available|start).*"
 """In a catalogue, the date from which an item could be had."""
+PRODUCT_KEYS = f".*handle(id)?|(product|style|item)group{ID}|productid"
+"""In a catalogue, what the variants of one product share."""
+PARENTS, PROPERTIES = f"parent(product|item|post)?({ID}|sku|asin)?", "(property|attribute|meta|feature|field)"
+CODES = f".*({ID}|categor(y|ies)|type|class|group|brand|zip|department|sku|ean|upc|isbn.*|gtin)"
+LISTS = ".*(tags|labels|keywords|genres|categories|collections|allergens|colou?rs|sizes|ids)"
+PATHS = ".*(categor|path|breadcrumb|taxonom).*"
+LINKS = ".*(image|img|photo|picture|thumbnail)s?(src|url|link|position|alttext)?[0-9]?|.*(url|link)"
+NO_FEEDBACK = (
+    f".*({ID}|day|dow|hour|week|month|quarter|year|season|weekend|age|gender|sex|price|cost|discount|promo"
+    "|coupon|tax|store|shop|device|mobile|page|position|rank|order|reordered|size|type|tier|group|variant)s?"
+)
+"""Small numbers in a log that say nothing of what the user thought."""
 CIRCUMSTANCES = ".*(country|city|region|locale|language|browser|platform|source|channel|campaign|category).*"
 """What stays the same through a session, and yet is no person."""
 _RATINGS = f"(user|{_ITEMS}|star)?ratings?|stars|overall"
 _REVIEWS = "(my|reviews?|overall)(rating|stars|score)|userscore|(rating|stars?)(value|score|given)"
 _QUANTITIES = "quantity|qty|units|count|(play|view|click|listen|purchase)(s|count)|hours|hoursplayed|playtime"
 _TALLIES = (
-    "(order|item|line)(qty|quantity)|(qty|quantity|units|times)(ordered|sold|bought|purchased|played)"
+    "(order|item|line|lineitem)(qty|quantity)|(qty|quantity|units|times)(ordered|sold|bought|purchased|played)"
     "|(n|num|total)(plays|listens|purchases)|playtimeforever|watchtime|(event)?strength"
 )
 AMOUNTS = (
     f"{_QUANTITIES}|{_TALLIES}|.*(weight|strength|confidence|count|quantity|amount|duration|seconds|minutes)"
 )
-_CLICKS, _VOTES = "label|(is|was)?click(ed)?", "(is)?liked?|thumbsup|votedup"
+_CLICKS, _VOTES = "label|(is|was)?(click(ed)?|clk)", "(is)?liked?|thumbsup|votedup"
 _VERDICTS = "(up)?vote|thumbs?|like(or)?dislike|recommendation|sentiment|preference|feedback|reaction"
 FLAGS = f"{_CLICKS}|{_VOTES}|purchased|bought|watched"
 OPINIONS = f"{_RATINGS}|{_REVIEWS}|{_VOTES}|{_VERDICTS}|(is)?(recommended|favou?rited?)"
@@ -47,15 +59,15 @@ MAYBE_NUMBERS = f"{FLAGS}|{_REVIEWS}|{_VERDICTS}|{_TALLIES}|score|weight"
 PATTERNS = {
     "user": (
         *(f"{_USERS}{ID}|id{_USERS}|uid", _USERS, f"{_USERS}(name|email)", f"{_OTHER_USERS}{ID}?"),
-        *(f"(userpseudo|anonymous|fullvisitor|cookie){ID}", SESSIONS),
+        *(f"(userpseudo|anonymous|fullvisitor|cookie){ID}", "(billing|contact)?email(address)?", SESSIONS),
     ),
     "item": (
         *(
             f"{_ITEMS}{ID}|id{_ITEMS}|iid",
-            f"({_ITEMS}?sku|asin|isbn|isbn13|ean|upc){ID}?",
+            f"((line)?{_ITEMS}?sku|asin|isbn|isbn13|ean|upc){ID}?",
             f"{_OTHER_ITEMS}{ID}",
         ),
-        *(f"(?!stock|content){_ITEMS}", f"{_ITEMS}(name|title)"),
+        *(f"(?!stock|content){_ITEMS}", f"(line)?{_ITEMS}(name|title)"),
         *(f"(?!location|place){_OTHER_ITEMS}(name)?|title", f"{_ITEMS}s"),
     ),
     "time": (
@@ -67,7 +79,7 @@ PATTERNS = {
         "(event|action|behaviou?r|interaction|activity|feedback)(type|name)",
         "event|action|behaviou?r",
     ),
-    "title": (f"{_ITEMS}(title|name)", "title", f"{_ITEMS}?description"),
+    "title": (f"(line)?{_ITEMS}(title|name)", "title", f"{_ITEMS}?description"),
 }
 MAYBE_EVENTS = "interaction|activity|feedback|reaction|(order|transaction|line)?(status|type|kind)"
 
@@ -81,18 +93,28 @@ _KINDS = {
         "|(thumbs?|voted?)?down(voted?)?|hated?|hide|hidden|block(ed)?|swiped?left"
     ),
     "neither": "(?!not).*(impression|skip).*|.*(remov.*cart|cart.*remov).*|"
-    + _TYPE("shown|exposure|(no|not|un)click(ed)?|viewitemlist"),
+    + _TYPE("shown|exposure|(no|not|un)click(ed)?|viewitemlist|list(viewed|view)|removed?"),
     "": "no[nt].*|.*(view|visit|policy|partial|returning|able|denied|rejected).*",
     "return": ".*(refund|return|cancel|chargeback).*",
     "like": _TYPE(f"(is|was)?{_APPROVALS}|{_PURCHASES}|positive|(thumbs?|voted?)?up(voted?)?|swiped?right"),
 }
+_YES, _NO = "yes|y|true|t|x|ja|oui|s[ií]|wahr|vrai", "no|n|false|f|nein|non|falsch|faux|neutral"
 _THUMBS = str.maketrans({"\N{THUMBS UP SIGN}": "up", "\N{THUMBS DOWN SIGN}": "down"})
 
 
 def plain(name: str) -> str:
     """A name without letter case, spaces, punctuation or a type, such as RecBole's `:token` or `.$oid`."""
     name = unicodedata.normalize("NFKC", name).strip().casefold().translate(_THUMBS)
-    return re.sub(r":(token(_seq)?|float)$|\.\$\w+$|[\W_]", "", name)
+    return re.sub(r":(token|float)(_seq)?$|\.\$\w+$|[\W_]", "", name)
+
+
+def in_digits(word: str) -> str:
+    """A rating in words, such as yes, thumbs down or 4 stars, as a number. Anything else as it is."""
+    if stars := re.fullmatch(r"([0-9.,]+) ?(stars?|(/|out of) ?5( stars)?)", word, re.IGNORECASE):
+        return stars[1]
+    if re.fullmatch(f"{_YES}|{_NO}", word, re.IGNORECASE):
+        return "1" if re.fullmatch(_YES, word, re.IGNORECASE) else "0"
+    return {"like": "1", "dislike": "-1"}.get(kind_of(word), word)
 
 
 def kind_of(word: str) -> str:

@@ -6,10 +6,10 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from ncf_tf.common.settings import Settings
+from ncf_tf.data.numerals import DecimalMark
 
 Column = str | int
 """A column's name, or its number from 1."""
-DecimalMark = Literal[".", ","]
 Layout = Literal["events", "matrix", "lists"]
 
 
@@ -28,10 +28,13 @@ class ReadOptions(Settings):
     day_first: bool | None = None
     time_format: str | None = None
     decimal: DecimalMark | None = None
+    items_id: Column | None = None
+    items_encoding: str | None = None
+    kinds: Mapping[str, Literal["category", "list", "text", "number", "date", "vector", "ignore"]] = {}
     before: Mapping[str, Any] = {}
     """The `Origin.reading` of an earlier file from the same source."""
 
-    @field_validator("encoding")
+    @field_validator("encoding", "items_encoding")
     @classmethod
     def _known(cls, encoding: str | None) -> str | None:
         try:

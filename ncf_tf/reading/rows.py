@@ -10,9 +10,9 @@ import pandas as pd
 from ncf_tf.common.arrays import Bools, Floats, Ints
 from ncf_tf.common.errors import DataError, NoEventsError
 from ncf_tf.data.ids import as_ids, as_text
+from ncf_tf.data.numerals import BadValue, tidy
 from ncf_tf.reading.columns import describe_columns
 from ncf_tf.reading.names import is_named
-from ncf_tf.reading.numerals import BadValue, tidy
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.tables import Table
 
@@ -29,6 +29,7 @@ class Rows:
         self.keep: Bools = np.ones(len(self.columns["item"]), bool)
         self.dropped: dict[str, int] = {}
         self.notes = [describe_columns(table, roles), *table.notes]
+        self.event_types: dict[str, list[Any]] = {}
         self.settled: dict[str, Any] = {}
 
     def settle(self, question: str, *answers: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Tables with a row for each user, rewritten with a row for each event."""
+"""Tables of users or of orders, rewritten so that each row is a whole event."""
 
 from dataclasses import replace
 
@@ -6,9 +6,9 @@ import pandas as pd
 
 from ncf_tf.common.errors import DataError
 from ncf_tf.data.ids import as_ids
+from ncf_tf.data.numerals import tidy
 from ncf_tf.reading.columns import find_column
-from ncf_tf.reading.names import TOTALS, is_named, recognise
-from ncf_tf.reading.numerals import tidy
+from ncf_tf.reading.names import TOTALS, is_named, plain, recognise
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.tables import Table, open_frame
 
@@ -44,3 +44,27 @@ def as_events(table: Table, options: ReadOptions) -> Table:
         frame = frame[(tidy(pd.Index(frame["rating"])) != "").to_numpy()]
     notes = [*table.notes, "Each filled cell counts as a row."]
     return replace(open_frame(frame, table.name), notes=notes, separator=table.separator)
+
+
+def as_order_lines(table: Table) -> Table:
+    """In Shopify's export, only an order's first line says that it was cancelled or refunded."""
+    at = {plain(name): place for place, name in enumerate(table.header or ())}
+    if not {"name", "lineitemname", "lineitemquantity"} <= at.keys():
+        return table
+    columns = table.read(range(table.width))
+    said = {
+        name: tidy(pd.Index(columns[at[name]])) for name in ("cancelledat", "financialstatus") if name in at
+    }
+    undone = pd.Series(False, columns[0].index) | (said.get("cancelledat", "") != "")
+    undone |= (
+        said["financialstatus"].str.lower().isin(["refunded", "voided"])
+        if "financialstatus" in said
+        else False
+    )
+    kinds = undone.groupby(columns[at["name"]]).transform("any").map({True: "cancelled", False: "purchase"})
+    frame = pd.DataFrame(columns).set_axis(table.header or [], axis=1).assign(event_type=kinds)
+    return (
+        replace(open_frame(frame, table.name), notes=table.notes, separator=table.separator)
+        if len(frame)
+        else table
+    )

@@ -3,18 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Bools, Floats, Ints
+from ncf_tf.common.arrays import Floats, Ints
 from ncf_tf.common.errors import DataError
+from ncf_tf.data.dates import from_day_numbers, is_day_number, parse_dates, plain_times
 from ncf_tf.data.interactions import SplitName
+from ncf_tf.data.numerals import look_numeric, parse_numbers
 from ncf_tf.data.splitting import times_differ
-from ncf_tf.reading.dates import parse_dates, plain_times
 from ncf_tf.reading.names import POSITIONS
-from ncf_tf.reading.numerals import look_numeric, parse_numbers
 from ncf_tf.reading.rows import Rows
 
 _EPOCH_SIZED, _OTHER_UNIT = 1e8, 30
-_SPREADSHEET_1970 = 25_569
-"""A spreadsheet holds a date as a number of days, and shows it so in a cell with no format."""
 _DATES = ".*date.*"
 _YEAR_LAST = r"^(0?[1-9]|[12][0-9]|3[01])(0[1-9]|[12][0-9]|3[01])((?:19|20)?[0-9]{2})(?:\.0)?$"
 
@@ -50,14 +48,6 @@ def read_times(rows: Rows) -> Floats | None:
             return from_day_numbers(times)
         _refuse_mixed_units(rows, times[rows.keep & (times > _EPOCH_SIZED / 1e4)])
     return times
-
-
-def is_day_number(numbers: Floats | float) -> Bools:
-    return np.abs(numbers - 45_000) < 15_000
-
-
-def from_day_numbers(days: Floats) -> Floats:
-    return np.round((days - _SPREADSHEET_1970) * 86_400, 3)
 
 
 def _are_digit_dates(rows: Rows, text: pd.Series) -> bool:

@@ -13,8 +13,7 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from ncf_tf.data import Interactions
-from ncf_tf.data.catalogue import as_seconds
-from ncf_tf.data.erasure import DAY
+from ncf_tf.data.dates import DAY, as_seconds
 from ncf_tf.data.sketch import Sketch
 
 

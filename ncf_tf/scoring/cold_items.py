@@ -43,7 +43,7 @@ class Clues:
         self.features, histories = FeatureMatrix.shared(interactions.features), interactions.histories
         matrix = interactions.features.matrix
         # An item's mean of some value is over its features, each of which has the mean of its items.
-        per_feature, per_item = 1 / matrix.sum(0), 1 / np.maximum(matrix.sum(1), 1e-6)
+        per_feature, per_item = 1 / abs(matrix).sum(0), 1 / np.maximum(abs(matrix).sum(1), 1e-6)
         own = (matrix * matrix) @ per_feature
         lately = 0 if histories.times is None else recent_users(histories, RECENT_SHARE) / RECENT_SHARE
         self._sales = frozen(expected_log_sales(matrix, (histories.popularity + lately).astype(float)))

@@ -52,7 +52,7 @@ class ContentScorer(Scorer):
         return (self._features.matches(query) if self._features else query) * self._boost + self._tie_break
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softsign(scores)
+        return tf.nn.softsign(tf.nn.relu(scores))
 
     def similarities(self, items: tf.Tensor) -> tf.Tensor:
         cosines = self._features.cosines(items) if self._features else tf.zeros([tf.size(items), 1])

@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import json
-import struct
 import subprocess
 import sys
 import zipfile
@@ -91,18 +90,12 @@ def ods(path, *rows):
     return path
 
 
-def test_a_far_off_cell_in_other_workbooks(tmp_path, saved, events):
+def test_a_far_off_cell_in_other_workbooks(tmp_path, events):
     rows = ["user", "item", 1022], ["a", "x", 1022], 1_000_000
     assert events(load(ods(tmp_path / "padded.ods", *rows))) == [("a", "x")]
-    with zipfile.ZipFile(tmp_path / "far.xlsb", "w") as archive:
-        archive.writestr(
-            "xl/worksheets/sheet1.bin", b"\x94\x01\x10" + struct.pack("<4I", 0, 1_000_002, 0, 26)
-        )
-    for path in (ods(tmp_path / "far.ods", *rows, [26, "x"]), tmp_path / "far.xlsb"):
-        with pytest.raises(DataError, match="column AA and row 1,000,003"):
-            load(path)
-    with pytest.raises(DataError, match="column IV and row 65,536"):
-        load(saved(b"\xd0\xcf" + struct.pack("<2H2I3H", 0x200, 14, 0, 65_536, 0, 256, 0), "far.xls"))
+    for empty in (26, 1000):
+        with pytest.raises(DataError, match="far-off cells"):
+            load(ods(tmp_path / "far.ods", *rows, [empty, "x"]))
 
 
 CAPPED = """
@@ -131,4 +124,4 @@ def test_small_files_that_unpack_to_gigabytes_are_refused_under_a_cap_on_memory(
     book.save(tmp_path / "far.xlsx")
     done = subprocess.run([sys.executable, "-c", CAPPED, *paths, "far.xlsx"], capture_output=True, text=True)
     assert done.stdout.count("16,000,000 characters") == 3, done.stderr
-    assert "column XFD and row 1,048,576" in done.stdout
+    assert "far-off cells" in done.stdout

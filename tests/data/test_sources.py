@@ -18,6 +18,7 @@ RATINGS = "1\t10\t4\t900\n1\t11\t2\t950\n2\t10\t5\t800\n"
 EVENTS = [("1", "10", 900, 4), ("1", "11", 950, 2), ("2", "10", 800, 5)]
 TITLES = {"10": "Café: Noir, The (1990)", "11": "Rain (1991)"}
 U_ITEM = "".join(f"{item}|{title}|01-Jan-1990||url{'|0' * 18}|1\n" for item, title in TITLES.items())
+UNRATED = f"99|Unseen (1991)|01-Jan-1991||url|1|0|0|0|1{'|0' * 14}\n"
 
 
 @pytest.fixture
@@ -40,8 +41,9 @@ def download_from(monkeypatch, tmp_path):
 
     monkeypatch.setattr(constants, "DATA_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", True)
-    config = Movielens.builder_configs["100k-ratings"]
-    return lambda port: monkeypatch.setattr(config, "_download_url", f"http://127.0.0.1:{port}/ml-100k.zip")
+    configs = [Movielens.builder_configs[f"100k-{part}"] for part in ("ratings", "movies")]
+    url = "http://127.0.0.1:{}/ml-100k.zip".format
+    return lambda port: [monkeypatch.setattr(config, "_download_url", url(port)) for config in configs]
 
 
 def test_movielens_files_with_titles_beside(release, saved, tmp_path, events):
@@ -60,7 +62,9 @@ def test_movielens_files_with_titles_beside(release, saved, tmp_path, events):
         assert (events(log), log.titles, log.split) == (EVENTS, TITLES, "leave-one-out")
 
 
-def test_movielens_through_tensorflow_datasets(release, download_from, tmp_path, events, capsys):
+def test_movielens_through_tensorflow_datasets(release, download_from, saved, tmp_path, events, capsys):
+    saved(U_ITEM + UNRATED, "source/ml-100k/u.item", "latin-1")
+    shutil.make_archive(tmp_path / "ml-100k", "zip", tmp_path / "source")
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         download_from(server.server_port)
@@ -68,7 +72,9 @@ def test_movielens_through_tensorflow_datasets(release, download_from, tmp_path,
             log = load("movielens/100k")
         finally:
             server.shutdown()
-    assert (events(log), log.titles, log.split) == (EVENTS, TITLES, "leave-one-out")
+    assert (events(log), log.split) == (EVENTS, "leave-one-out") and log.titles.items() > TITLES.items()
+    assert log.catalogue.same_as(load(release).catalogue)
+    assert log.catalogue.cells.loc["99", "genres"] == "unknown|Children's"
     assert capsys.readouterr().out == ""
     assert load("movielens/100k").fingerprint() == log.fingerprint()
 

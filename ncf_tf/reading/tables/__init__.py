@@ -1,6 +1,8 @@
 """Open a file of any supported format as a Table. Readers know nothing of what the values mean."""
 
+import re
 from collections.abc import Collection
+from glob import glob
 from pathlib import Path
 
 from ncf_tf.common.errors import DataError
@@ -12,14 +14,35 @@ from ncf_tf.reading.tables.frames import open_frame, open_parquet, open_sparse
 from ncf_tf.reading.tables.records import open_records
 from ncf_tf.reading.tables.table import Table
 
-__all__ = ["TYPED_SUFFIXES", "File", "Table", "locate", "open_frame", "open_sparse", "open_table"]
+__all__ = ["TYPED_SUFFIXES", "File", "Table", "locate", "open_frame", "open_sparse", "open_table", "parts_of"]
 
 TYPED_SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json", *workbooks.SUFFIXES)
+
+
+def parts_of(path: Path) -> list[Path]:
+    """The files that a glob matches, or a folder's numbered parts. Anything else is its own one part."""
+    if not path.exists():
+        return sorted(Path(found) for found in glob(str(path), recursive=True)) or [path]  # noqa: PTH207
+    members = sorted(each for each in path.glob("[!._]*") if format_suffix(each) != ".parquet")
+    names = {re.sub(r"[0-9a-f-]{32,}|[0-9]+", "0", member.name) for member in members if member.is_file()}
+    return members if len(names) == 1 and all(member.is_file() for member in members) else [path]
+
+
+def _refuse_managed(path: Path) -> None:
+    """Such a table keeps the files of rows that have been deleted or changed since."""
+    marks = {"Delta": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json"}
+    for folder in (path, *path.absolute().parents) if path.is_dir() or path.suffix == ".parquet" else ():
+        for kind in (kind for kind, mark in marks.items() if any(folder.glob(mark))):
+            raise DataError(
+                f"{folder.name} is a {kind} table, whose files also hold deleted rows. Read it with its own "
+                "library, and pass the DataFrame to ncf_tf.load or save it as Parquet; see docs/data.md."
+            )
 
 
 def locate(path: Path, preferred: Collection[str] = ()) -> File:
     """The table that a path stands for. In a folder or a zip archive, `preferred` names come first."""
     members: list[File]
+    _refuse_managed(path)
     if path.is_dir():
         members = [member for member in sorted(path.iterdir()) if not member.name.startswith((".", "_"))]
         if members and all(member.suffix == ".parquet" or "=" in member.name for member in members):
@@ -38,7 +61,11 @@ def locate(path: Path, preferred: Collection[str] = ()) -> File:
         raise DataError(f"{path.name or path} holds no files.")
     if len(found) > 1:
         names = ", ".join(member.name for member in found[:5]) + ", ..." * (len(found) > 5)
-        remedy = "Name one of them." if path.is_dir() else "Unpack it and name one of them."
+        remedy = (
+            "Name one, or several with a glob or a repeated --data."
+            if path.is_dir()
+            else "Unpack it and name one of them."
+        )
         raise DataError(f"{path.name or path} holds several files: {names}. {remedy}")
     return found[0]
 

@@ -57,8 +57,15 @@ def _stands_out(row: list[str], below: list[list[str]]) -> bool:
     """A row of unknown words is a header if it has no number, and words where later rows have digits."""
     if any(re.fullmatch(r"[\d\W]*\d[\d\W]*", cell) for cell in row):
         return False
-    for place, cell in enumerate(row):
-        cells = [other[place] for other in below if place < len(other) and other[place]]
+    columns = [[other[at] for other in below if at < len(other) and other[at]] for at in range(len(row))]
+    # Nor has it an id or a date of the very form that those below it have.
+    forms = ({re.sub(r"\d+", "0", each) for each in cells} for cells in columns)
+    if any(
+        re.search(r"\d", cell) and re.sub(r"\d+", "0", cell) in own
+        for cell, own in zip(row, forms, strict=True)
+    ):
+        return False
+    for cell, cells in zip(row, columns, strict=True):
         pattern = r"\d" if not re.search(r"\d", cell) else r"^[\d\W]+$"
         if cell and cells and sum(bool(re.search(pattern, other)) for other in cells) > 0.9 * len(cells):
             return True

@@ -1,30 +1,28 @@
 """Excel and OpenDocument workbooks."""
 
 import io
+import math
 import re
+import zipfile
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.reading.tables.extents import check_workbook
 from ncf_tf.reading.tables.files import File, explained, open_bytes
 from ncf_tf.reading.tables.header import find_top, header_score
 from ncf_tf.reading.tables.table import SAMPLE_ROWS, Columns, Table, gather
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_MAX_UNPACKED, _MAX_EMPTY_CELLS = 2**31, 4_000_000
 
 
 def open_workbook(file: File, wanted: Collection[str], matrix: bool) -> Table:
     """Open the sheet with the most likely header, joined by any others that have the very same."""
-    with explained(file, "workbook", CalamineError), open_bytes(file) as stream:
-        check_workbook(file.name, content := stream.read())
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        cells = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
-            for name in book.sheet_names
-        }
+    with explained(file, "workbook, or has far-off cells", CalamineError), open_bytes(file) as stream:
+        cells = _cells(file.name, stream.read())
     sheets = {name: [list(map(_text, row)) for row in rows] for name, rows in cells.items()}
     # Text such as 1.250 is in doubt, as in a file with semicolons. A cell that holds a number is not.
     texts = (cell for rows in cells.values() for row in rows for cell in row if isinstance(cell, str))
@@ -48,6 +46,19 @@ def open_workbook(file: File, wanted: Collection[str], matrix: bool) -> Table:
         return gather(file.name, [{at: [row[at] for row in rows] for at in positions}], positions)
 
     return replace(top, read=read, separator=separator)
+
+
+def _cells(name: str, content: bytes) -> dict[str, list[list[Any]]]:
+    """By sheet. Every cell up to the last takes memory, so one that is far off is refused."""
+    stream = io.BytesIO(content)
+    members = zipfile.ZipFile(stream).infolist() if zipfile.is_zipfile(stream) else []
+    if sum(member.file_size for member in members) > _MAX_UNPACKED:
+        raise DataError(f"{name} unpacks to more than {_MAX_UNPACKED >> 30} GiB. Save the table as CSV.")
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))  # It refuses a sheet of 100 million cells.
+    sheets = {each: book.get_sheet_by_name(each, load_merged_cells=False) for each in book.sheet_names}
+    if any(math.prod(sheet.end or [0]) > _MAX_EMPTY_CELLS + 30 * len(content) for sheet in sheets.values()):
+        raise DataError(f"A sheet of {name} is nearly empty. Delete its far-off cells, or save it as CSV.")
+    return {each: sheet.to_python(False) for each, sheet in sheets.items()}
 
 
 def _text(cell: object) -> str:

@@ -8,10 +8,19 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.common.arrays import Bools, Floats
 from ncf_tf.common.errors import SettingsError
-from ncf_tf.reading.numerals import BadValue
+from ncf_tf.data.numerals import BadValue
 
+DATE = (
+    r"(?i)([0-9]{1,2}[./-][0-9]{1,2}[./-]([0-9]{2}){1,2}|[0-9]{4}[./-][0-9]{1,2}[./-][0-9]{1,2})([ T,].*)?"
+    r"|(\w+,? )?([0-9]+[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(r?uary|ch|il|e|y|ust|t|t?ember|ober)?[ .-]+[0-9]{1,2}([a-z]{2},|,)? ?[0-9]+\b.*"
+    r"|(\S+ )?[0-9]{1,2}\.?[ /-](de )?[^\s\d]{3,10}[ /-](de )?20[0-9]{2}\b.*"
+    r"|20[0-9]{2}([年년.] ?[0-9]{1,2}[月월.] ?[0-9]{1,2}[日일.].*|[0-9]{4}T[0-9]{4}.*)"
+)
+TIME = rf"{DATE}|[0-9]{{9,}}(\.0)?"
+DAY, _SPREADSHEET_1970 = 86_400, 25_569
 _YEAR_LAST = r"^([0-9]{1,2})[./-] ?([0-9]{1,2})[./-] ?([0-9]{4}|[0-9]{2})\b,?"
 _YEAR_FIRST = r"^[0-9]{4}([./-](0?[1-9]|1[0-2])\b|[0-9]{4}[T ])"
 _MONTH_NAME = r"(?i)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*[0-9]{2}"
@@ -36,6 +45,20 @@ _RESPELLED = {
 _EARLIEST = -3e10
 _DATES_SAMPLED = 30
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
+
+
+def as_seconds(time: float) -> float | None:
+    """A Unix time in seconds or a finer unit, as seconds. None for a number that cannot be one."""
+    return next((time / unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 < time / unit < 5e9), None)
+
+
+def is_day_number(numbers: Floats | float) -> Bools:
+    """A spreadsheet holds a date as a number of days, and shows it so in a cell with no format."""
+    return np.abs(numbers - 45_000) < 15_000
+
+
+def from_day_numbers(days: Floats) -> Floats:
+    return np.round((days - _SPREADSHEET_1970) * DAY, 3)
 
 
 def plain_times(column: pd.Series) -> Floats | None:

@@ -1,17 +1,15 @@
 """Numbers as people write them: with a decimal point or comma, and with or without thousands marks."""
 
 import re
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from ncf_tf.common.arrays import Bools, Floats
-from ncf_tf.reading.names import kind_of
-from ncf_tf.reading.options import DecimalMark
 
+DecimalMark = Literal[".", ","]
 MISSING = ("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
-_YES, _NO = "yes|y|true|t|x|ja|oui|s[ií]|wahr|vrai", "no|n|false|f|nein|non|falsch|faux|neutral"
-_STARS = r"([0-9.,]+) ?(stars?|(/|out of) ?5( stars)?)"
 _LARGEST = 1e30
 _GROUPING = {".": "[, '\N{RIGHT SINGLE QUOTATION MARK}]", ",": "[. '\N{RIGHT SINGLE QUOTATION MARK}]"}
 """The thousands marks that go with each decimal mark."""
@@ -19,6 +17,8 @@ _GROUPING = {".": "[, '\N{RIGHT SINGLE QUOTATION MARK}]", ",": "[. '\N{RIGHT SIN
 
 class BadValue(ValueError):
     """One of a column's distinct values cannot be read. The caller knows its file, column and row."""
+
+    cell = ""
 
     def __init__(self, among: Bools, problem: str) -> None:
         super().__init__(problem)
@@ -32,15 +32,6 @@ def tidy(values: pd.Index) -> pd.Series:
         text = text.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
     text = text.str.strip()
     return text.mask(text.str.lower().isin(MISSING) | text.str.startswith("0000-00-00"), "")
-
-
-def in_digits(word: str) -> str:
-    """A rating in words, such as yes, thumbs down or 4 stars, as a number. Anything else as it is."""
-    if stars := re.fullmatch(_STARS, word, re.IGNORECASE):
-        return stars[1]
-    if re.fullmatch(f"{_YES}|{_NO}", word, re.IGNORECASE):
-        return "1" if re.fullmatch(_YES, word, re.IGNORECASE) else "0"
-    return {"like": "1", "dislike": "-1"}.get(kind_of(word), word)
 
 
 def look_numeric(text: pd.Series) -> Bools:

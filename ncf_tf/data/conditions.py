@@ -1,0 +1,126 @@
+"""Which of a catalogue's items meet a condition such as `brand=Acme` or `price<20`."""
+
+import operator
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ncf_tf.common.arrays import Bools, Floats
+from ncf_tf.common.errors import SettingsError
+from ncf_tf.data import cells
+from ncf_tf.data.catalogue import Catalogue
+from ncf_tf.data.dates import DAY
+from ncf_tf.data.numerals import BadValue
+
+SIGN = "<=|>=|!=|<|>|="
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
+
+
+class Condition(NamedTuple):
+    column: str
+    sign: str
+    value: str
+
+    @classmethod
+    def of(cls, text: str) -> "Condition | None":
+        """None for what can only be an id, such as one that ends in ==."""
+        found = re.fullmatch(f"(?s)([^<>=]+?)({SIGN})(?!=+$)(.+)", text)
+        return cls(*(part.strip() for part in found.groups())) if found else None
+
+    def __str__(self) -> str:
+        return "".join(self)
+
+
+def fold(text: str) -> str:
+    """One form for all that differs only in letter case or in how accents are encoded, Turkish i included."""
+    folded = unicodedata.normalize("NFD", text.strip()).casefold()
+    folded = re.sub(" *> *", " > ", folded) if ">" in folded[1:] else folded
+    return unicodedata.normalize("NFC", folded.replace("i\u0307", "i").replace("\u0131", "i"))
+
+
+def folded(values: pd.Series) -> pd.Series:
+    codes, distinct = pd.factorize(values)
+    return pd.Series(pd.Index([fold(text) for text in distinct.tolist()], dtype="str")[codes], values.index)
+
+
+def having(catalogue: Catalogue, column: str, values: Iterable[str]) -> Bools:
+    """The items that have any of these values. One that lists several, as a cell would, needs them all."""
+    found, size = folded(catalogue.values(column, ancestors=True)), len(catalogue.ids)
+    single, hit = set(), np.zeros(size, bool)
+
+    def any_of(wanted: set[str]) -> Bools:
+        return np.bincount(found.index[found.isin(wanted)], minlength=size) > 0
+
+    for value in map(_unquoted, values):
+        single |= {fold(value), *map(fold, value.split("|"))}
+        if any(mark in value for mark in catalogue.format(column).separators):
+            parts = catalogue.format(column).split(pd.Series([value], dtype="str"))
+            hit |= np.all([any_of({fold(part)}) for part in parts], 0)
+        if catalogue.kinds[column] in ("number", "date", "launch date") and re.match(
+            r"[^\w<>!]?[0-9]", value
+        ):
+            hit |= meeting(catalogue, Condition(column, "=", value))
+    return hit | any_of(single)
+
+
+def meeting(catalogue: Catalogue, condition: Condition, strict: bool = False) -> Bools:
+    """The items that meet a comparison. An empty cell meets only `!=`.
+
+    With `strict`, a cell that cannot be compared is an error.
+    """
+    column, sign, value = condition
+    if sign == "!=":
+        return ~having(catalogue, column, [value])
+    text, is_date = catalogue.cells[column], catalogue.kinds[column].endswith("date")
+    found = catalogue.numbers[column].to_numpy(copy=True) if column in catalogue.numbers else None
+    found = np.full(len(text), np.nan) if found is None else found
+    unread = np.isnan(found) & (text != "").to_numpy()
+    found[unread] = _parsed(catalogue, condition, text[unread])
+    limit = _parsed(catalogue, condition, pd.Series([value], dtype="str"))[0]
+    unread &= np.isnan(found)
+    if np.isnan(limit) or (unread.any() and (strict or np.isnan(found).all())):
+        odd = value if np.isnan(limit) else text[unread].iloc[0]
+        raise SettingsError(f"{condition} cannot be tested, since {odd[:60]!r} is no number or date.")
+    # A date with no time of day stands for that whole day.
+    return _COMPARISONS[sign](found // DAY * DAY if is_date and ":" not in value else found, limit)
+
+
+def _parsed(catalogue: Catalogue, condition: Condition, text: pd.Series) -> Floats:
+    form = catalogue.format(condition.column)
+    try:
+        if catalogue.kinds[condition.column].endswith("date"):
+            return cells.dates(text, None, form.day_first)[0]
+        return cells.numbers(text, form.unit)
+    except BadValue as error:
+        raise SettingsError(
+            f"{condition} cannot be tested, since {text.iloc[error.place][:60]!r} {error}."
+        ) from None
+
+
+def refuse_leaks(catalogue: Catalogue, column: str, values: Iterable[str], excluded: Bools) -> None:
+    """Raise if an item that is not `excluded` has one of these values inside a cell that was not split."""
+    loose = {fold(part) for value in values if value == _unquoted(value) for part in value.split("|")} - {""}
+    if not loose or catalogue.kinds[column] in ("number", "date", "launch date"):
+        return
+    found = folded(catalogue.values(column))
+    distinct = found[~excluded[found.index]].drop_duplicates()
+    # In a list, the words of one value belong together.
+    ends = (r"(?<!\w)(?<!\d\.)", r"(?!\w|\.\d)")
+    ends = (r"(?:^|[,;/>\n]) *", r" *(?:$|[,;/>\n])") if catalogue.kinds[column] == "list" else ends
+    pattern = re.compile(f"{ends[0]}({'|'.join(map(re.escape, loose))}){ends[1]}")
+    for item, cell in zip(catalogue.ids[distinct.index], distinct, strict=True):
+        if inside := pattern.search(cell):
+            raise SettingsError(
+                f"{column}={inside[1]} is excluded, but the item {item!r} would be shown, since its {column} "
+                f"is the one value {cell[:80]!r}. If that is a list, give the catalogue with --kind "
+                f'{column}=list. Otherwise exclude that too, or write {column}="{inside[1]}" for that exact '
+                "value alone."
+            )
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if re.fullmatch('".+"', value) else value
