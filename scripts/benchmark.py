@@ -16,6 +16,7 @@ BENCHMARKS = {
     "retrieval": "Two-stage ranking of a large catalogue, against exact ranking",
     "updates": "Weekly updates against a retrain",
     "nights": "What the gate publishes and refuses, night by night",
+    "catalogue": "Time and memory as a catalogue with descriptions grows",
 }
 
 

@@ -69,6 +69,21 @@ class Catalogue:
     def format(self, column: str) -> Format:
         return self.formats.get(column, Format())
 
+    def format_for(self, column: str, kind: Kind, found: Format, ids: pd.Index) -> Format:
+        """A column's format, where a later file of these items states its kind. It holds for all cells."""
+        own = self.format(column)
+        if self.kinds.get(column) == kind:
+            # Spaces divide a list only where nothing else does.
+            marks = sorted(
+                {*own.separators, *found.separators.strip(" " if own.separators or own.path else "")}
+            )
+            return own._replace(separators="".join(marks), path=own.path or found.path)
+        if column in self.kinds:
+            filled = self.ids[(self.cells[column] != "") | (self.kinds[column] == "ignore")]
+            if len(others := filled.difference(ids)) and kind != "ignore":
+                raise SettingsError(f"To change the kind of {column!r}, list every item, {others[0]!r} too.")
+        return found
+
     @property
     def titles(self) -> dict[str, str]:
         columns = (self.cells[name] for name, kind in self.kinds.items() if kind == "title")
@@ -120,6 +135,10 @@ class Catalogue:
             if own_name not in kinds or other.dates[name].max() >= self.dates[own_name].max():
                 kinds[own_name], formats[own_name] = other.kinds[name], other.format(name)
         cells = overlaid(self.cells, other.cells).fillna("")
+        for name in (name for name in kinds if kinds[name] == "vector"):
+            # Only vectors of one length can be compared.
+            lengths = cells[name].str.len()
+            cells[name] = cells[name].where(lengths == 4 * -(-2 * int(formats[name].unit or 0) // 3), "")
         return replace(
             self,
             cells=cells,

@@ -1,8 +1,11 @@
 """A catalogue's cells are kept as they were written. A column's kind and `Format` say how to read them."""
 
 import base64
+import json
 import re
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,8 @@ from ncf_tf.data.numerals import BadValue, DecimalMark, look_numeric, parse_numb
 Kind = Literal["category", "list", "number", "text", "title", "launch date", "date", "vector", "ignore"]
 
 MOST_VALUES = 200
+_WIDE = {",": "\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}", ";": "\N{FULLWIDTH SEMICOLON}"}
+_QUOTED = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 BETWEEN_NUMBERS = r"[\s,;|]+"
 _AMOUNT = (
     r"^(?P<before>[A-Z]{0,2}[$£€¥₹] ?|[A-Z]{3} |kr\.? ?)?"
@@ -36,10 +41,17 @@ class Format(NamedTuple):
     def split(self, cells: pd.Series) -> pd.Series:
         """A row for each value, under its cell's label."""
         for mark in self.separators:
+            marks = f"[{mark}{_WIDE.get(mark, '')}]"
             # WooCommerce writes a comma inside a value as \,
-            cells = cells.str.replace(f"\\{mark}", "\0").str.replace(mark, "|").str.replace("\0", mark)
+            cells = (
+                cells.str.replace(f"\\{mark}", "\0")
+                .str.replace(marks, "|", regex=True)
+                .str.replace("\0", mark)
+            )
         if cells.str.contains("|", regex=False).any():
             cells = cells.str.split("|", regex=False).explode().astype("str").str.strip()
+        if self.separators:
+            cells = cells.str.replace("""^'(.*)'$|^"(.*)"$""", r"\1\2", regex=True)
         return cells[cells != ""]
 
     def with_ancestors(self, values: pd.Series) -> pd.Series:
@@ -62,14 +74,25 @@ class Column(NamedTuple):
 
     @classmethod
     def of(
-        cls, rows: pd.Series, kind: Kind, form: Format, decimal: DecimalMark | None, day_first: bool | None
+        cls,
+        rows: pd.Series,
+        kind: Kind,
+        form: Format,
+        decimal: DecimalMark | None,
+        day_first: bool | None,
+        before: Mapping[str, Any],
     ) -> "Column":
-        """`rows` is text by item id. An item on several has all their categories, or else the last value."""
+        """`rows` is text by item id. An item on several has all their categories, or else the last value.
+
+        `before` is how the log was read, which settles the order of day and month where the cells do not.
+        """
         ids, cells = rows.index.unique().sort_values(), rows[rows != ""]
-        if kind in ("category", "list") and not cells.index.is_unique:
+        if kind in ("category", "list", "text") and not cells.index.is_unique:
             cells = cells[~cells.reset_index(name="value").duplicated().to_numpy()]
             cells = (cells + "|").groupby(level=0).sum().str.removesuffix("|")
         cells, found = cells[~cells.index.duplicated("last")].reindex(ids, fill_value=""), None
+        if kind.endswith("date") and form.day_first is None:
+            form = form._replace(day_first=before.get("day_first"))
         try:
             if kind == "number":
                 found = numbers(cells, form.unit, decimal)
@@ -79,12 +102,43 @@ class Column(NamedTuple):
                 cells, form = _packed(cells, form)
             elif kind == "ignore":
                 cells = cells.str[:0]
-            elif (long := cells.str.count(f"[|{form.separators}]") >= MOST_VALUES).any():
+            elif (
+                long := cells.str.count(f"[|{form.separators}{re.escape(form.path)}]") >= MOST_VALUES
+            ).any():
                 raise BadValue(long.to_numpy(), f"has over {MOST_VALUES} values. Keep the main ones")
         except BadValue as error:
             error.cell = cells.iloc[error.place]
             raise
-        return cls(kind, form if day_first is None else form._replace(day_first=day_first), cells, found)
+        return cls(
+            kind,
+            form if day_first is None or not kind.endswith("date") else form._replace(day_first=day_first),
+            cells,
+            found,
+        )
+
+
+def without_nesting(cells: pd.Series) -> pd.Series:
+    """As `a|b`: numbers in brackets, a list of paths, the names in a list of objects, a mapping's keys."""
+    numeric = cells.str.fullmatch(r"[\[({][-+0-9.eE\s,\"]+[\])}]")
+    bare = cells[numeric].str.replace(r'^.\s*|\s*.$|"', "", regex=True)
+    cells[numeric] = bare.str.replace(BETWEEN_NUMBERS, "|", regex=True).array
+    nested = cells.str.match(r"""\[\s*[\[{]|\{\s*["'].*:""")
+    cells[nested] = cells[nested].map(_flattened).array
+    return cells
+
+
+def _flattened(cell: str) -> str:
+    def texts(pattern: str, part: str) -> list[str]:
+        found = re.findall(pattern, part)
+        with suppress(ValueError):
+            return list(map(json.loads, found))
+        return [each[1:-1] for each in found]
+
+    if cell.startswith("{"):
+        return "|".join(texts(rf"{_QUOTED}\s*:", cell))
+    if "{" in cell:
+        return "|".join(texts(rf"""["']name["']\s*:\s*{_QUOTED}""", cell)) or cell.strip("[]{} ")
+    return "|".join(" > ".join(texts(_QUOTED, path)) for path in re.split(r"\]\s*,?\s*\[", cell))
 
 
 def amounts(cells: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -110,6 +164,7 @@ def numbers(cells: pd.Series, unit: str = "", decimal: DecimalMark | None = None
 def dates(cells: pd.Series, day_first: bool | None, before: bool | None = None) -> tuple[Floats, bool | None]:
     """Seconds since 1970, NaN for an empty cell; and whether the day came first, if that is known."""
     text = tidy(pd.Index(cells))
+    text = text.where(text.str.contains("[0-9]"), "")  # Such as "Coming soon".
     times = plain_times(text.mask(text == ""))
     if times is None:
         return parse_dates(text, day_first, before, None)

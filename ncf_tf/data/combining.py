@@ -53,7 +53,8 @@ def join(parts: Sequence[Interactions]) -> Interactions:
     check_columns(first, second)
     whole = _union(first, second).whole
     # Later files hold the test rows, which must not change what a model reads.
-    return replace(whole, titles={**second.titles, **first.titles})
+    origin = replace(whole.origin, name=f"{parts[0].origin.name} and {len(parts) - 1:,} more")
+    return replace(whole, origin=origin, titles={**second.titles, **first.titles})
 
 
 def check_columns(old: Interactions, new: Interactions) -> None:

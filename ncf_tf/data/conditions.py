@@ -2,6 +2,7 @@
 
 import operator
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,9 +15,11 @@ from ncf_tf.common.errors import SettingsError
 from ncf_tf.data import cells
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.dates import DAY
-from ncf_tf.data.numerals import BadValue
+from ncf_tf.data.numerals import MISSING, BadValue
 
 SIGN = "<=|>=|!=|<|>|="
+COMPARED = ("number", "date", "launch date")
+_SYNONYMS = ({"1", "true", "yes", "y"}, {"0", "false", "no", "n"})
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 
 
@@ -47,24 +50,32 @@ def folded(values: pd.Series) -> pd.Series:
     return pd.Series(pd.Index([fold(text) for text in distinct.tolist()], dtype="str")[codes], values.index)
 
 
+def _as_path(catalogue: Catalogue, column: str, values: pd.Series) -> pd.Series:
+    """Folded, and with one mark between the levels of a path, however it was written."""
+    mark = catalogue.format(column).path
+    return folded(values.str.replace(mark, ">", regex=False) if mark else values)
+
+
 def having(catalogue: Catalogue, column: str, values: Iterable[str]) -> Bools:
     """The items that have any of these values. One that lists several, as a cell would, needs them all."""
-    found, size = folded(catalogue.values(column, ancestors=True)), len(catalogue.ids)
-    single, hit = set(), np.zeros(size, bool)
+    found = _as_path(catalogue, column, catalogue.values(column, ancestors=True))
+    form, values = catalogue.format(column), list(map(_unquoted, values))
 
-    def any_of(wanted: set[str]) -> Bools:
-        return np.bincount(found.index[found.isin(wanted)], minlength=size) > 0
+    def any_of(texts: Iterable[str]) -> Bools:
+        wanted = set(_as_path(catalogue, column, pd.Series(list(texts), dtype="str")))
+        if found.nunique() <= 2:
+            wanted.update(*(same for same in _SYNONYMS if wanted & same))
+        # A cell such as NA was read as empty.
+        empty = (catalogue.cells[column] == "").to_numpy() & bool(wanted & set(MISSING) - {""})
+        return empty | (np.bincount(found.index[found.isin(wanted)], minlength=len(empty)) > 0)
 
-    for value in map(_unquoted, values):
-        single |= {fold(value), *map(fold, value.split("|"))}
-        if any(mark in value for mark in catalogue.format(column).separators):
-            parts = catalogue.format(column).split(pd.Series([value], dtype="str"))
-            hit |= np.all([any_of({fold(part)}) for part in parts], 0)
-        if catalogue.kinds[column] in ("number", "date", "launch date") and re.match(
-            r"[^\w<>!]?[0-9]", value
-        ):
+    hit = any_of(part for value in values for part in (value, *value.split("|")))
+    for value in values:
+        if any(mark in value for mark in form.separators):
+            hit |= np.all([any_of([part]) for part in form.split(pd.Series([value], dtype="str"))], 0)
+        if catalogue.kinds[column] in COMPARED and re.match(r"[^\w<>!]?[0-9]", value):
             hit |= meeting(catalogue, Condition(column, "=", value))
-    return hit | any_of(single)
+    return hit
 
 
 def meeting(catalogue: Catalogue, condition: Condition, strict: bool = False) -> Bools:
@@ -103,22 +114,28 @@ def _parsed(catalogue: Catalogue, condition: Condition, text: pd.Series) -> Floa
 
 def refuse_leaks(catalogue: Catalogue, column: str, values: Iterable[str], excluded: Bools) -> None:
     """Raise if an item that is not `excluded` has one of these values inside a cell that was not split."""
-    loose = {fold(part) for value in values if value == _unquoted(value) for part in value.split("|")} - {""}
-    if not loose or catalogue.kinds[column] in ("number", "date", "launch date"):
+    texts = [part for value in values if value == _unquoted(value) for part in value.split("|") if part]
+    if not texts or catalogue.kinds[column].endswith("date"):
         return
-    found = folded(catalogue.values(column))
-    distinct = found[~excluded[found.index]].drop_duplicates()
-    # In a list, the words of one value belong together.
-    ends = (r"(?<!\w)(?<!\d\.)", r"(?!\w|\.\d)")
-    ends = (r"(?:^|[,;/>\n]) *", r" *(?:$|[,;/>\n])") if catalogue.kinds[column] == "list" else ends
-    pattern = re.compile(f"{ends[0]}({'|'.join(map(re.escape, loose))}){ends[1]}")
-    for item, cell in zip(catalogue.ids[distinct.index], distinct, strict=True):
-        if inside := pattern.search(cell):
+    loose, found = (
+        _as_path(catalogue, column, each) for each in (pd.Series(texts), catalogue.values(column))
+    )
+    shown, known = found[~excluded[found.index]].drop_duplicates(), set(found)
+    pattern = re.compile(rf"(?<!\w)(?<!\d\.)({'|'.join(map(re.escape, set(loose)))})(?!\w|\.\d)")
+    for item, cell in zip(catalogue.ids[shown.index], shown, strict=True):
+        if not (inside := pattern.search(cell)):
+            continue
+        # In a list, "young adult" is one value. "adult gift" may be two, if there are gifts.
+        rest = {words.strip() for words in re.split(r"\band\b|\0", pattern.sub("\0", cell))} - {""}
+        level = any(fold(part) == inside[1] for part in cell.split(">"))
+        is_phrase = not level and re.fullmatch(r"[\w\s'>-]+", cell) and not rest <= known
+        if catalogue.kinds[column] != "list" or not is_phrase:
+            option = shlex.quote(f"{column}=list")
+            remedy = "Name a path from its top" if level else f"If that is a list, say --kind {option}"
             raise SettingsError(
                 f"{column}={inside[1]} is excluded, but the item {item!r} would be shown, since its {column} "
-                f"is the one value {cell[:80]!r}. If that is a list, give the catalogue with --kind "
-                f'{column}=list. Otherwise exclude that too, or write {column}="{inside[1]}" for that exact '
-                "value alone."
+                f'is {cell[:80]!r}. {remedy}. Or exclude that too, or write {column}="{inside[1]}" for that '
+                "exact value alone."
             )
 
 

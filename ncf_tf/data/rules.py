@@ -16,6 +16,7 @@ from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.conditions import Condition, fold, folded, having, meeting, refuse_leaks
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions
+from ncf_tf.data.numerals import MISSING
 
 Where = Mapping[str, Any]
 """By column, one value or several. On numbers and dates they may be comparisons, such as "<20"."""
@@ -130,7 +131,8 @@ class Rules(Settings):
         self.groups(log)
         if not (eligible := self.eligible(log)).any():
             raise SettingsError(f"The rules ({self}) leave no item to recommend.")
-        _refuse_leaks(self.exclude, log, ~eligible)
+        unwanted = [f"{name}={v[2:]}" for name, values in self.where.items() for v in values if v[:2] == "!="]
+        _refuse_leaks([*self.exclude, *unwanted], log, ~eligible)
 
     def groups(self, log: Interactions) -> Groups | None:
         """An item with no value in a column is in none of its groups."""
@@ -189,7 +191,9 @@ def unmatched(entries: Iterable[str], log: Interactions) -> list[str]:
     def is_met(entry: str) -> bool:
         for column, (condition,) in _by_column([entry], catalogue).items():
             is_plain = condition.sign == "=" and fold(condition.value) in known[column]
-            return is_plain or bool(Rules(exclude=(entry,)).excluded_by_value(catalogue).any())
+            if is_plain or (condition.sign == "=" and re.fullmatch(r"[^\W\d][\w-]*", condition.value)):
+                return is_plain or condition.value.lower() in ("true", "false", "yes", "no", *MISSING)
+            return bool(Rules(exclude=(entry,)).excluded_by_value(catalogue).any())
         return False
 
     return [entry for entry in unknown if not is_met(entry)]

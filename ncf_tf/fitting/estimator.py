@@ -25,7 +25,7 @@ from ncf_tf.models.neural import FittedNetwork
 from ncf_tf.models.pretraining import fine_tuned
 from ncf_tf.models.registry import describe, described
 from ncf_tf.reading import load, load_catalogue
-from ncf_tf.reading.loading import Source
+from ncf_tf.reading.loading import CATALOGUE_OPTIONS, Source
 from ncf_tf.training.loop import Context, Session
 from ncf_tf.training.memory import require_memory
 from ncf_tf.training.settings import Training
@@ -148,7 +148,9 @@ class Estimator(Inference):
     def keep_shop(self) -> Self:
         """A new fit brings its log's catalogue. The earlier one counts only where rules may need it."""
         earlier, self.shop = self.shop, replace(self.shop, catalogue=self.interactions.catalogue)
-        return self._obey(earlier) if self.rules else self
+        if self.rules:
+            self._obey(earlier).rules.check(self.interactions)
+        return self
 
     def continue_training(self, log: Interactions, stage: str, session: Session | None = None) -> Self:
         """Go on for a short time with `log`, which holds the rows learned so far and more."""
@@ -172,6 +174,7 @@ class Estimator(Inference):
             >>> model.update("yesterday.csv", items="launched_today.csv")
         """
         whole, added = self.extended(events, items)
+        self.rules.check(whole)
         return self.learn(whole).record_update(added)
 
     def extended(self, events: Events | None, items: Items | None, **reading: Any) -> Combined:
@@ -179,7 +182,7 @@ class Estimator(Inference):
         log = under_catalogue(self.interactions, self.shop.catalogue)
         if items is not None:
             log = with_catalogue(log, load_catalogue(items, log, **reading))
-            reading = {key: reading[key] for key in reading.keys() - {"kinds", "items_id", "items_encoding"}}
+            reading = {name: value for name, value in reading.items() if name not in CATALOGUE_OPTIONS}
         if events is None:
             return Combined(log, log.take(NONE))
         if not isinstance(events, Interactions):

@@ -1,19 +1,19 @@
 """The columns that suit a role, by their names and their first values. Several are a doubt."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from ncf_tf.data.dates import DATE, TIME
-from ncf_tf.data.numerals import MISSING, look_numeric
+from ncf_tf.data.numerals import MISSING, look_numeric, tidy
 from ncf_tf.reading import names as usual
 from ncf_tf.reading.names import in_digits, is_named, kind_of, recognise
 from ncf_tf.reading.tables import Table
 
 _DATE_AS_NUMBER = r"1[1-9][0-9]{8}([0-9]{3})*(\.[0-9]+)?|20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{6})?"
-_MOST_TYPES = 12
+_MOST_TYPES, _GRADE = 12, r"(?i)(10|-?[0-9])([.,][0-9]0*)?|true|false|yes|no|y|n"
 
 
 def candidates(table: Table, role: str, free: list[int], before: Mapping[str, Any]) -> list[int]:
@@ -34,28 +34,27 @@ def candidates(table: Table, role: str, free: list[int], before: Mapping[str, An
     return _event_types(table, found, names) if role == "event" else found
 
 
-def unnamed_feedback(table: Table, roles: Mapping[str, int]) -> list[int]:
-    """The unused columns that hold grades up to 10, or 0 and 1, and are no trait of the user or the item."""
-    found = []
+def unnamed_feedback(table: Table, roles: Mapping[str, int]) -> Iterator[int]:
+    """The unused columns of grades up to 10, or of yes and no, that are no trait of the user or the item."""
     for at, name in enumerate(table.header or [""] * table.width):
-        cells = _cells(table, at)
-        if at in roles.values() or is_named(
-            name, f"{usual.NO_FEEDBACK}|{usual.CIRCUMSTANCES}|{usual.POSITIONS}"
-        ):
+        words = [name, *re.findall("[A-Z]?[a-z]+|[A-Z]+", name)]
+        others = f"{usual.NO_FEEDBACK}|{usual.CIRCUMSTANCES}|{usual.POSITIONS}"
+        if at in roles.values() or any(is_named(word, others) for word in words):
             continue
-        is_grade = all(re.fullmatch(r"(?i)(10|-?[0-9])([.,][05]0*)?|true|false", cell) for cell in cells)
-        if (
-            is_grade
-            and 1 < len(set(cells)) < len(cells) / 2
-            and not any(_is_trait(table, at, roles[role]) for role in ("user", "item"))
-        ):
-            found.append(at)
-    return found
-
-
-def _is_trait(table: Table, at: int, owner: int) -> bool:
-    pairs = [(row[owner], row[at]) for row in table.sample if row[at]]
-    return len(set(pairs)) == len(dict(pairs)) < len(pairs) - _MOST_TYPES
+        if all(re.fullmatch(_GRADE, cell) for cell in _cells(table, at)):
+            # The first rows of a log of clicks may have none.
+            rows = pd.DataFrame(table.read([roles["user"], roles["item"], at])).astype("str")
+            rows = rows[tidy(pd.Index(rows[at])).to_numpy() != ""]
+            traits = (
+                len(rows[[role, at]].drop_duplicates()) == rows[role].nunique() < len(rows) - _MOST_TYPES
+                for role in rows.columns[:2]
+            )
+            if (
+                1 < rows[at].nunique() < len(rows) / 2
+                and rows[at].str.fullmatch(_GRADE).all()
+                and not any(traits)
+            ):
+                yield at
 
 
 def _may_rate(name: str, cells: list[str], earlier: str | None) -> bool:

@@ -72,10 +72,10 @@ def choose_columns(
             f"Cannot tell which column of {table.name} is the {' and which the '.join(missing)}; "
             f"{_listing(table)}. {_remedy(table, *missing)} {LAYOUTS}"
         )
-    if "rating" not in {*roles, *asked} and not before and (doubts := unnamed_feedback(table, roles)):
+    for at in () if before or "rating" in {*roles, *asked} else unnamed_feedback(table, roles):
         raise DataError(
-            f"{table.label(doubts[0])} of {table.name} looks like ratings or clicks, and without it every "
-            f"row is a like. Say --rating-col {doubts[0] + 1} to use it, or --rating-col none."
+            f"{table.label(at)} of {table.name} looks like ratings or clicks, and without it every "
+            f"row is a like. Say --rating-col {at + 1} to use it, or --rating-col none."
         )
     return {role: roles[role] for role in PATTERNS if role in roles}
 

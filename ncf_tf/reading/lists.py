@@ -1,4 +1,4 @@
-"""Files that list ids: allow and deny lists, pairs of users and items, and the NCF authors' negatives."""
+"""Files that list ids: allow and deny lists, and the NCF authors' negatives."""
 
 import re
 from pathlib import Path
@@ -6,10 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data import Interactions
-from ncf_tf.data.ids import as_ids, as_text
-from ncf_tf.data.matching import refuse_respellings, respelled
-from ncf_tf.reading.columns import names_among
+from ncf_tf.data.ids import as_ids
 from ncf_tf.reading.items import id_column, read_items
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.tables import TYPED_SUFFIXES, locate
@@ -36,34 +33,9 @@ def read_ids(path: str | Path, encoding: str | None = None, known: pd.Index | No
         ):
             return lines
     table, cells = read_items(file, ReadOptions(encoding=encoding), ())
-    at = id_column(table, cells, pd.Index([], dtype="str") if known is None else known, ())
+    if (at := id_column(table, cells, pd.Index([], dtype="str") if known is None else known, ())) is None:
+        raise DataError(f"Cannot tell which column of {file.name} holds the items. Call it item_id.")
     return [item for item in as_ids(cells[at]) if item]
-
-
-def read_pairs(
-    source: str | Path | pd.DataFrame, log: Interactions, encoding: str | None = None
-) -> dict[str, list[str]]:
-    """Each user's items, spelled as in `log`. Other columns are ignored."""
-    if isinstance(source, pd.DataFrame) and source.empty:
-        return {}
-    named, found = log.origin.reading.get("names", {}), []
-    file = source if isinstance(source, pd.DataFrame) else locate(Path(source).expanduser())
-    table, cells = read_items(
-        file, ReadOptions(encoding=encoding), names_among(named.values()), limited=False
-    )
-    for place, (role, known) in enumerate({"user": log.user_ids, "item": log.all_item_ids}.items()):
-        at = id_column(table, cells, known[:0], [named.get(role, role)], role) if table.header else place
-        if at not in cells:
-            raise DataError(f"{table.name} needs a column of users and one of items.")
-        ids, cells = as_text(pd.Index(cells[at])), cells.drop(columns=at)
-        refuse_respellings(table.name, role, ids.unique(), known)
-        # Our own CSV files put an apostrophe before an id that looks like a formula.
-        bare = respelled(ids.str.removeprefix("'"), known)
-        found.append(ids.where(ids.isin(known) | ~bare.isin(known), bare).tolist())
-    pairs: dict[str, list[str]] = {}
-    for user, item in zip(*found, strict=True):
-        pairs.setdefault(user, []).append(item)
-    return pairs
 
 
 def read_negatives(file: File) -> dict[str, tuple[str, ...]]:

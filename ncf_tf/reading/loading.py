@@ -26,16 +26,8 @@ from ncf_tf.reading.tables.files import beside
 
 Source: TypeAlias = str | Path | pd.DataFrame | sparse.sparray | sparse.spmatrix
 
-CATALOGUE_OPTIONS = (
-    "item",
-    "encoding",
-    "quotes",
-    "decimal",
-    "day_first",
-    "items_id",
-    "items_encoding",
-    "kinds",
-)
+CATALOGUE_OPTIONS = ("items_id", "items_encoding", "kinds")
+_SHARED_OPTIONS = ("item", "encoding", "quotes", "decimal", "day_first")
 _CLASSIC_COLUMNS = {"user": 0, "item": 1, "rating": 2, "time": 3}
 _NCF_TRAIN, _NCF_TEST, _NCF_NEGATIVES = ".train.rating", ".test.rating", ".test.negative"
 
@@ -111,14 +103,14 @@ def load(
     options = _after(ReadOptions(**given), like)
     if isinstance(source, str | Path) and not _path(source).is_file() and _path(source, _NCF_TRAIN).exists():
         test = _path(source, _NCF_TEST) if test is None else test
-        log = _read(_path(source, _NCF_TRAIN), options)
+        log = read_log(_path(source, _NCF_TRAIN), options)
         log = replace(log, origin=replace(log.origin, name=Path(source).name))
     else:
         log = _read_parts(source if isinstance(source, list | tuple) else [source], options)
     if like:
         fresh = {item: text for item, text in log.titles.items() if item not in like.titles}
         log = replace(log.judged_like(like), titles=fresh, event_titles=None)
-    given_test = None if test is None else _read(test, _after(options, log), as_test=True)
+    given_test = None if test is None else _read_parts([test], _after(options, log), as_test=True)
     log = replace(log, given_test=given_test, min_events=(int(min_user_events), int(min_item_events)))
     if items is not None:
         catalogue = _catalogue(items, _after(options, log), like or replace(log, catalogue=None))
@@ -135,7 +127,7 @@ def load(
 
 def load_catalogue(items: str | Path | pd.DataFrame, like: Interactions, **reading: Any) -> Catalogue:
     """Read items that add to the catalogue of `like`, or change it. `reading` holds keywords of `load`."""
-    options: dict[str, Any] = {name: reading[name] for name in CATALOGUE_OPTIONS if name in reading}
+    options = {name: reading[name] for name in reading.keys() & {*CATALOGUE_OPTIONS, *_SHARED_OPTIONS}}
     columns = {"item": item} if (item := options.pop("item", None)) else {}
     return _catalogue(items, _after(ReadOptions(columns=columns, **options), like), like)
 
@@ -164,32 +156,27 @@ def _path(source: str | Path, ending: str = "") -> Path:
     return Path(f"{source}{ending}").expanduser()
 
 
-def _read_parts(sources: Sequence[Source], options: ReadOptions) -> Interactions:
+def _read_parts(sources: Sequence[Source], options: ReadOptions, as_test: bool = False) -> Interactions:
     """What the first one settles holds for the others."""
     if not sources or not all(isinstance(each, Source) for each in sources):
         raise DataError("A source is a path, a DataFrame, a sparse matrix or a list of those.")
     sources = [
         p for each in sources for p in (parts_of(_path(each)) if isinstance(each, str | Path) else [each])
     ]
-    if len(sources) == 1:
-        return _read(sources[0], options)
     parts: list[Interactions] = []
-    for source in sources:
+    for source in sources if len(sources) > 1 else ():
         with suppress(NoEventsError):
-            parts.append(_read(source, _after(options, parts[0] if parts else None)))
-    log = join(parts or [_read(sources[0], options)])
-    return replace(log, origin=replace(log.origin, name=f"{log.origin.name} and {len(sources) - 1:,} more"))
+            parts.append(read_log(source, _after(options, parts[0] if parts else None), as_test=as_test))
+    return join(parts) if parts else read_log(sources[0], options, as_test=as_test)
 
 
-def _read(source: Source, options: ReadOptions, *, as_test: bool = False) -> Interactions:
+def read_log(source: Source, options: ReadOptions, *, as_test: bool = False) -> Interactions:
     if isinstance(source, pd.DataFrame):
         pivoted = options.layout in ("matrix", "lists") and "user" not in options.columns
         source = users_first(source) if pivoted else source
         return _events(open_frame(source), options, as_test)
-    if sparse.issparse(source):
-        return _events(open_sparse(source), options.changed(layout=None), as_test)
     if not isinstance(source, str | Path):
-        raise DataError(f"A source is a path, a DataFrame or a sparse matrix, not a {type(source).__name__}.")
+        return _events(open_sparse(source), options.changed(layout=None), as_test)
     if str(source) == "demo" and not Path(source).is_file():
         made = demo()
         log = _events(open_frame(made.to_frame(), made.origin.name), options, as_test)

@@ -102,6 +102,9 @@ class Rows:
         return pd.Index(values), codes.astype(np.int32)
 
 
-def as_written(cell: object) -> object:
+def as_written(cell: Any) -> object:
     """A list as a text file would hold it."""
-    return json.dumps(as_ids(cell)) if pd.api.types.is_list_like(cell) else cell
+    if not pd.api.types.is_list_like(cell):
+        return cell
+    is_nested = isinstance(cell, dict) or any(map(pd.api.types.is_list_like, cell))
+    return json.dumps(cell if is_nested else as_ids(cell), default=np.ndarray.tolist)

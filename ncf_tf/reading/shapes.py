@@ -48,23 +48,12 @@ def as_events(table: Table, options: ReadOptions) -> Table:
 
 def as_order_lines(table: Table) -> Table:
     """In Shopify's export, only an order's first line says that it was cancelled or refunded."""
-    at = {plain(name): place for place, name in enumerate(table.header or ())}
-    if not {"name", "lineitemname", "lineitemquantity"} <= at.keys():
+    names = list(map(plain, table.header or ()))
+    if not ({"name", "lineitemname", "lineitemquantity"} <= set(names) and table.sample):
         return table
-    columns = table.read(range(table.width))
-    said = {
-        name: tidy(pd.Index(columns[at[name]])) for name in ("cancelledat", "financialstatus") if name in at
-    }
-    undone = pd.Series(False, columns[0].index) | (said.get("cancelledat", "") != "")
-    undone |= (
-        said["financialstatus"].str.lower().isin(["refunded", "voided"])
-        if "financialstatus" in said
-        else False
-    )
-    kinds = undone.groupby(columns[at["name"]]).transform("any").map({True: "cancelled", False: "purchase"})
-    frame = pd.DataFrame(columns).set_axis(table.header or [], axis=1).assign(event_type=kinds)
-    return (
-        replace(open_frame(frame, table.name), notes=table.notes, separator=table.separator)
-        if len(frame)
-        else table
-    )
+    frame = pd.DataFrame(table.read(range(table.width))).set_axis(names, axis=1)
+    said = frame.reindex(columns=["cancelledat", "financialstatus"]).astype("str").fillna("")
+    undone = (said["cancelledat"] != "") | said["financialstatus"].str.lower().isin(["refunded", "voided"])
+    kinds = undone.groupby(frame["name"]).transform("any").map({True: "cancelled", False: "purchase"})
+    frame = frame.set_axis(table.header or [], axis=1).assign(event_type=kinds)
+    return replace(open_frame(frame, table.name), notes=table.notes, separator=table.separator)

@@ -8,6 +8,9 @@ import tensorflow as tf
 from ncf_tf.data.features import ItemFeatures
 from ncf_tf.scoring.base import CompressedRows, frozen, rows_of
 
+PROFILES_AT_ONCE = 16
+"""From 32 columns on, TensorFlow's sparse product takes another path, which is several times slower."""
+
 
 class FeatureMatrix:
     """[items, features], sparse."""
@@ -36,11 +39,17 @@ class FeatureMatrix:
 
     def matches(self, profiles: tf.Tensor) -> tf.Tensor:
         """[B, features] -> each item's dot product with each profile, [B, items]."""
-        shape = tf.constant([self.n_items, self.n_features], tf.int64)
-        product = tf.raw_ops.SparseTensorDenseMatMul(
-            a_indices=self._indices, a_values=self._values, a_shape=shape, b=tf.transpose(profiles)
-        )
-        return tf.ensure_shape(tf.transpose(product), [None, self.n_items])
+        shape, size = tf.constant([self.n_items, self.n_features], tf.int64), tf.shape(profiles)[0]
+
+        def product(part: tf.Tensor) -> tf.Tensor:
+            sparse = {"a_indices": self._indices, "a_values": self._values, "a_shape": shape}
+            return tf.transpose(tf.raw_ops.SparseTensorDenseMatMul(**sparse, b=tf.transpose(part)))
+
+        count = tf.maximum(-(-size // PROFILES_AT_ONCE), 1)
+        each = -(-size // count)
+        padded = tf.pad(profiles, [[0, count * each - size], [0, 0]])
+        parts = tf.map_fn(product, tf.reshape(padded, [count, each, self.n_features]))
+        return tf.reshape(parts, [-1, self.n_items])[:size]
 
     def cosines(self, items: tf.Tensor) -> tf.Tensor:
         """Item rows [B] -> [B, items]."""

@@ -13,7 +13,7 @@ import ncf_tf
 from ncf_tf import DataError, SettingsError, load
 from ncf_tf.data import read_interactions, with_catalogue, write_interactions
 from ncf_tf.data.rules import Rules
-from ncf_tf.reading import load_catalogue
+from ncf_tf.reading import load_catalogue, read_ids
 
 SKUS = [f"P{n:02}" for n in range(40)]
 EVENTS = pd.DataFrame([(f"U{n // 5}", SKUS[n * 7 % 40]) for n in range(100)], columns=["user_id", "sku"])
@@ -76,6 +76,11 @@ def woocommerce(items):
     return pd.concat([parents.assign(ID=range(900, 910)), variants]).drop(columns="product")
 
 
+def bigcommerce(items):
+    table = woocommerce(items).drop(columns=["Parent", "ID"]).assign(Item=["Product"] * 10 + ["Variant"] * 40)
+    return table.iloc[np.argsort([*range(10), *np.repeat(range(10), 4)], kind="stable")]
+
+
 def properties(items):
     now = flat(items).melt("sku", var_name="property").assign(timestamp=1_700_600_000)
     return pd.concat([now, now.assign(value=now["value"].shift(3), timestamp=1_700_000_000)])
@@ -96,6 +101,7 @@ SHAPES = {
     "a row for each tag": lambda items: flat(items, None).explode("tags"),
     "shopify": shopify,
     "woocommerce": woocommerce,
+    "bigcommerce": bigcommerce,
     "properties": properties,
     "recbole": recbole,
 }
@@ -171,7 +177,7 @@ def test_an_exclusion_that_would_leak_stops_and_can_be_settled():
 
 def test_a_later_file_is_read_as_the_first_was_until_a_kind_is_given():
     log = with_items({"tags": ["adult", "eco"], "price": ["4 EUR", "5 EUR"]})
-    later = pd.DataFrame({"sku": ["P01"], "tags": ["eco, adult"]})
+    later = pd.DataFrame({"sku": SKUS, "tags": ["adult", "eco, adult", *["adult", "eco"] * 19]})
     with pytest.raises(SettingsError, match="P01"):
         left(with_catalogue(log, load_catalogue(later, log)), ["tags=adult"])
     assert (
@@ -254,3 +260,80 @@ def test_the_command_line_shows_kinds_and_takes_the_options(capsys, stub_exports
     listed = ncf_tf.Recommender.load("run").recommend("stranger", 40)["item_id"]
     assert set(listed) == set(table["ours"][table["price"].astype(float).between(200, 1000)])
     assert command("inspect", "log.csv", *options, "--kind", "colour=list") == 2
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '[["Health", "Adult"], ["Gifts"]]',
+        "'Health', 'Gifts'",
+        "[{'id': 27, 'name': 'Gifts'}, {'id': 3, 'name': 'Health'}]",
+        "{'Gifts': 120, 'Health': 30}",
+        "Health\N{FULLWIDTH COMMA}Gifts",
+        "Health\nGifts",
+    ],
+)
+def test_nested_and_quoted_lists(cell):
+    assert len(left(with_items({"tags": [cell, "Health"]}), ["tags=gifts"])) == 20
+
+
+@pytest.mark.parametrize(
+    "cell", ["milk, nuts (almonds)", "milk and nuts, soy", "milk nuts", "soy, milk > nuts"]
+)
+def test_a_value_that_hides_inside_one_of_a_list_stops_too(cell):
+    log = with_items({"allergens": [cell, "nuts, soy", "milk", "soy"]})
+    for rule in ({"exclude": ["allergens=nuts"]}, {"allergens": "!=nuts"}):
+        with pytest.raises(SettingsError, match="would be shown"):
+            left(log, **rule)
+
+
+def test_other_spellings_of_a_value_are_excluded():
+    log = with_items(
+        {"region": ["NA", "EU"], "adult": ["yes", "no"], "category": ["a / b", "a / c", "d / e", "d"]}
+    )
+    entries = ("region=NA", "adult=true", "category=a/b", "category=A > B")
+    assert [len(left(log, [entry])) for entry in entries] == [20, 20, 30, 30]
+
+
+def test_a_kind_in_a_later_file_never_undoes_the_others_cells():
+    log = with_items({"aud": ["adult gift", "gift"], "w": ["a"]}, kinds={"aud": "list"})
+    later = pd.DataFrame({"sku": ["P01"], "aud": ["gift"], "w": ["1.5"]})
+    assert (
+        len(left(with_catalogue(log, load_catalogue(later, log, kinds={"aud": "list"})), ["aud=adult"])) == 20
+    )
+    with pytest.raises(SettingsError, match="list every item"):
+        load_catalogue(later, log, kinds={"w": "number"})
+
+
+def test_an_update_in_python_is_checked_too():
+    model = ncf_tf.Recommender(ncf_tf.Popularity()).fit(with_items({"tags": ["adult", "eco"]}))
+    model.set_rules(exclude=["tags=adult"])
+    with pytest.raises(SettingsError, match="would be shown"):
+        model.update(items=pd.DataFrame({"sku": ["P01"], "tags": ["adult, gift"]}))
+
+
+def test_a_later_file_keeps_parents_and_variants_together():
+    table = woocommerce(products(0))
+    log = load(EVENTS, items=table)
+    for part in (table[:1], table[10:12]):
+        with pytest.raises(DataError, match="too"):
+            load_catalogue(part, log)
+    assert with_catalogue(log, load_catalogue(table, log)).catalogue.same_as(log.catalogue)
+    by_product = load(
+        EVENTS.assign(sku="M" + (EVENTS["sku"].str[1:].astype(int) // 4).astype(str)), items=table
+    )
+    assert len(by_product.catalogue.ids) == 10 and by_product.catalogue.numbers["price"].notna().all()
+
+
+def test_properties_leave_the_other_columns():
+    table = pd.DataFrame({"sku": SKUS, "brand": "Acme", "attribute_name": "colour", "attribute_value": "red"})
+    assert load(EVENTS, items=table).catalogue.cells.loc["P00"].to_dict() == {
+        "brand": "Acme",
+        "colour": "red",
+    }
+
+
+def test_a_column_that_is_named_for_items_wins_over_one_that_matches_by_chance():
+    log = load(EVENTS.assign(sku=EVENTS["sku"].str[1:].astype(int)))
+    Path("deny.csv").write_text("id,item_id,shelf\n1,31,3\n2,932,4\n")
+    assert read_ids("deny.csv", known=log.item_ids) == ["31", "932"]

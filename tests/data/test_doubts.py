@@ -122,3 +122,8 @@ def test_a_managed_table_is_never_read_as_loose_files(kind, mark, source, saved)
         EVENTS.to_parquet(f"table/data/part-{number}.parquet")
     with pytest.raises(DataError, match=f"{kind} table.*DataFrame"):
         load(source)
+
+
+def test_clicks_that_begin_late_in_the_log_are_a_question():
+    with pytest.raises(DataError, match="converted"):
+        load(clubs(users=60).drop(columns="rating").assign(converted=["no"] * 470 + ["yes", "no"] * 5))

@@ -23,19 +23,21 @@ def parts_of(path: Path) -> list[Path]:
     """The files that a glob matches, or a folder's numbered parts. Anything else is its own one part."""
     if not path.exists():
         return sorted(Path(found) for found in glob(str(path), recursive=True)) or [path]  # noqa: PTH207
-    members = sorted(each for each in path.glob("[!._]*") if format_suffix(each) != ".parquet")
-    names = {re.sub(r"[0-9a-f-]{32,}|[0-9]+", "0", member.name) for member in members if member.is_file()}
-    return members if len(names) == 1 and all(member.is_file() for member in members) else [path]
+    members = sorted(each for each in path.glob("[!._]*") if each.stat().st_size)
+    names = {re.sub(r"[0-9a-f-]{32,}|[0-9]+", "0", member.name) for member in members}
+    return members if len(names) == 1 and members[0].is_file() and members[0].suffix != ".parquet" else [path]
 
 
 def _refuse_managed(path: Path) -> None:
     """Such a table keeps the files of rows that have been deleted or changed since."""
     marks = {"Delta": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json"}
     for folder in (path, *path.absolute().parents) if path.is_dir() or path.suffix == ".parquet" else ():
-        for kind in (kind for kind, mark in marks.items() if any(folder.glob(mark))):
+        for kind in (
+            kind for kind, mark in marks.items() if any(folder.glob("**/" * (folder == path) + mark))
+        ):
             raise DataError(
-                f"{folder.name} is a {kind} table, whose files also hold deleted rows. Read it with its own "
-                "library, and pass the DataFrame to ncf_tf.load or save it as Parquet; see docs/data.md."
+                f"The files of the {kind} table in {folder.name} also hold deleted rows. Read it with its "
+                "own library, and pass the DataFrame to ncf_tf.load or save it as Parquet; see docs/data.md."
             )
 
 
@@ -45,7 +47,8 @@ def locate(path: Path, preferred: Collection[str] = ()) -> File:
     _refuse_managed(path)
     if path.is_dir():
         members = [member for member in sorted(path.iterdir()) if not member.name.startswith((".", "_"))]
-        if members and all(member.suffix == ".parquet" or "=" in member.name for member in members):
+        are_parts = all(member.suffix == ".parquet" or "=" in member.name for member in members)
+        if members and are_parts and not any(path.glob("*=*/**/*.csv*")):
             return path
         members = [member for member in members if member.is_file()]
     elif path.suffix.lower() == ".zip":
@@ -58,7 +61,7 @@ def locate(path: Path, preferred: Collection[str] = ()) -> File:
         or members
     )
     if not found:
-        raise DataError(f"{path.name or path} holds no files.")
+        raise DataError(f"{path.name or path} holds no files of its own. A glob reaches further down.")
     if len(found) > 1:
         names = ", ".join(member.name for member in found[:5]) + ", ..." * (len(found) > 5)
         remedy = (

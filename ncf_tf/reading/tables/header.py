@@ -19,6 +19,8 @@ def find_top(
     if not any(map(any, rows)):
         raise DataError(f"{name} is empty.")
     scores = [header_score(row, wanted) for row in rows[:_ROWS_SEARCHED]]
+    for place in range(1, len(scores)):  # Below a likely header, a row with a number is data.
+        scores[place] *= max(scores[:place]) < 2 or not any(cell.isdecimal() for cell in rows[place])
     # One known word, such as "Book", may as well be a value, so it cannot make a later row the header.
     first = scores.index(max(scores)) if max(scores) > 1 else _first_full_row(rows, matrix)
     below = [row for row in rows[first + 1 :] if any(row)]
