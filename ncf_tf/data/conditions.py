@@ -86,18 +86,20 @@ def meeting(catalogue: Catalogue, condition: Condition, strict: bool = False) ->
     column, sign, value = condition
     if sign == "!=":
         return ~having(catalogue, column, [value])
-    text, is_date = catalogue.cells[column], catalogue.kinds[column].endswith("date")
-    found = catalogue.numbers[column].to_numpy(copy=True) if column in catalogue.numbers else None
-    found = np.full(len(text), np.nan) if found is None else found
-    unread = np.isnan(found) & (text != "").to_numpy()
-    found[unread] = _parsed(catalogue, condition, text[unread])
-    limit = _parsed(catalogue, condition, pd.Series([value], dtype="str"))[0]
-    unread &= np.isnan(found)
-    if np.isnan(limit) or (unread.any() and (strict or np.isnan(found).all())):
+    is_date = catalogue.kinds[column].endswith("date")
+    # An item may have several values, such as its variants' stock. Any one of them will do.
+    text = catalogue.values(column)
+    stored = catalogue.numbers[column].to_numpy() if column in catalogue.numbers else None
+    found = np.full(len(text), np.nan) if stored is None else stored[text.index]
+    unread = np.isnan(found)
+    found[unread] = _parsed(catalogue, condition, text[unread].reset_index(drop=True))
+    limit, unread = _parsed(catalogue, condition, pd.Series([value], dtype="str"))[0], np.isnan(found)
+    if np.isnan(limit) or (unread.any() and (strict or unread.all())):
         odd = value if np.isnan(limit) else text[unread].iloc[0]
         raise SettingsError(f"{condition} cannot be tested, since {odd[:60]!r} is no number or date.")
     # A date with no time of day stands for that whole day.
-    return _COMPARISONS[sign](found // DAY * DAY if is_date and ":" not in value else found, limit)
+    meets = _COMPARISONS[sign](found // DAY * DAY if is_date and ":" not in value else found, limit)
+    return np.bincount(text.index[meets], minlength=len(catalogue.ids)) > 0
 
 
 def _parsed(catalogue: Catalogue, condition: Condition, text: pd.Series) -> Floats:
@@ -131,7 +133,9 @@ def refuse_leaks(catalogue: Catalogue, column: str, values: Iterable[str], exclu
         is_phrase = not level and re.fullmatch(r"[\w\s'>-]+", cell) and not rest <= known
         if catalogue.kinds[column] != "list" or not is_phrase:
             option = shlex.quote(f"{column}=list")
-            remedy = "Name a path from its top" if level else f"If that is a list, say --kind {option}"
+            remedy = f"If that is a list, say --kind {option}"
+            remedy = "Divide its values as the others are" if catalogue.kinds[column] == "list" else remedy
+            remedy = "Name a path from its top" if level else remedy
             raise SettingsError(
                 f"{column}={inside[1]} is excluded, but the item {item!r} would be shown, since its {column} "
                 f'is {cell[:80]!r}. {remedy}. Or exclude that too, or write {column}="{inside[1]}" for that '

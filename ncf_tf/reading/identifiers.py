@@ -78,7 +78,8 @@ def _refuse_undivided(rows: Rows, texts: dict[str, tuple[pd.Index, Ints]]) -> No
 def _refuse_swapped(rows: Rows, users: pd.Index, items: pd.Index, codes: Ints) -> None:
     """With no header the user is taken to come first, but Amazon's ratings, for one, begin with the item."""
     named = users.str.fullmatch(_LIKE_AN_ITEM).mean() > 0.5 or items.str.fullmatch(_LIKE_A_USER).mean() > 0.5
-    if named or ((np.bincount(codes) == 1).mean() > 0.95 and len(items) > 3 * len(users)):
+    shaped = (np.bincount(codes) == 1).mean() > 0.95 and len(items) > 3 * len(users)
+    if named or (shaped and users.str.fullmatch(_LIKE_A_USER).mean() < 0.5):
         raise DataError(
             f"{rows.table.name} has no header. Its users would be like {users[-1]!r} and its items like "
             f"{items[-1]!r}, which looks swapped. Say --user-col 2 --item-col 1, or else 1 and 2."

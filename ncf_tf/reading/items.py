@@ -19,6 +19,7 @@ from ncf_tf.reading.rows import as_written
 from ncf_tf.reading.tables import File, Table, open_frame, open_table
 
 MOST_ITEMS, MOST_COLUMNS, MOST_CELLS = 10_000_000, 500, 100_000_000
+_SHOWN = "published|visibility.*|status"
 
 
 def read_items(
@@ -87,7 +88,11 @@ def records(cells: pd.DataFrame, key: str, known: pd.Index, is_update: bool) -> 
     parents, are_variants = _parents(cells, key, is_update)
     own = [name for name in cells.columns if name == key or is_named(name, "(variant|option).*")]
     inherited = cells.loc[parents].set_axis(parents.index).drop(columns=own)
-    cells.update(cells.loc[parents.index].where(lambda rows: rows != "", inherited))
+    # A variant is hidden with its product, whatever its own row says.
+    hides = inherited.isin(["0", "-1", "hidden", "draft"]) & inherited.columns.str.fullmatch(
+        _SHOWN, case=False
+    )
+    cells.update(inherited.where(hides | (cells.loc[parents.index, inherited.columns] == "")))
     if not are_variants and not known.isin(cells[key][parents]).any():
         cells = cells.drop(parents.unique())
     elif not are_variants and not known.isin(cells[key][parents.index]).any():
@@ -109,7 +114,9 @@ def _from_properties(cells: pd.DataFrame, key: str) -> pd.DataFrame:
         cells = cells[when == when.groupby([cells[key], cells[names[0]]]).transform("max")]
     joined = (cells[values[0]] + "|").groupby([cells[key], cells[names[0]]]).sum().str.removesuffix("|")
     others = cells.drop(columns=names + values + times).drop_duplicates(ignore_index=True)
-    return others.join(joined.unstack(fill_value="").drop(columns="", errors="ignore"), key, rsuffix="_")
+    return others.join(
+        joined.unstack(fill_value="").drop(columns="", errors="ignore"), key, suffixes=("", "_")
+    )
 
 
 def _parents(cells: pd.DataFrame, key: str, is_update: bool) -> tuple[pd.Series, bool]:

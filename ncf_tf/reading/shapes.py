@@ -55,5 +55,7 @@ def as_order_lines(table: Table) -> Table:
     said = frame.reindex(columns=["cancelledat", "financialstatus"]).astype("str").fillna("")
     undone = (said["cancelledat"] != "") | said["financialstatus"].str.lower().isin(["refunded", "voided"])
     kinds = undone.groupby(frame["name"]).transform("any").map({True: "cancelled", False: "purchase"})
+    for name in {"email", "createdat"} & set(names):
+        frame[name] = frame[name].mask(frame[name] == "").groupby(frame["name"]).ffill()
     frame = frame.set_axis(table.header or [], axis=1).assign(event_type=kinds)
     return replace(open_frame(frame, table.name), notes=table.notes, separator=table.separator)

@@ -337,3 +337,10 @@ def test_a_column_that_is_named_for_items_wins_over_one_that_matches_by_chance()
     log = load(EVENTS.assign(sku=EVENTS["sku"].str[1:].astype(int)))
     Path("deny.csv").write_text("id,item_id,shelf\n1,31,3\n2,932,4\n")
     assert read_ids("deny.csv", known=log.item_ids) == ["31", "932"]
+
+
+def test_a_variant_is_hidden_with_its_parent_and_a_product_meets_a_range_by_any_variant():
+    table = woocommerce(products(0)).assign(Published=[-1, *[1] * 48, 0])
+    assert left(load(EVENTS, items=table), Published="1") == set(SKUS[4:-1])
+    sizes = pd.DataFrame({"sku": SKUS * 2, "stock": [0] * 40 + [0, 3] * 20})
+    assert left(load(EVENTS, items=sizes), stock=">0") == set(SKUS[1::2])
