@@ -31,15 +31,12 @@ class Target:
             raise SettingsError(f"--keep must be at least 1, not {self.keep}.")
         existing = next(path for path in (self.base, *self.base.absolute().parents) if path.exists())
         if not existing.is_dir() or not os.access(existing, os.W_OK):
-            raise RunError(
-                f"Cannot export to {self.base}: {existing} is not a folder that can be written in."
-            )
+            raise RunError(f"Cannot export to {self.base}: {existing} is not a folder that can be written.")
 
     def shop(self, model: Estimator) -> Shop:
         """The rules, catalogue and erasures that hold here for this model."""
-        return ExportFolder(self.base).shop(
-            model.interactions.sketch, model.facts.run, model.rules, self.force
-        )
+        folder = ExportFolder(self.base)
+        return folder.shop(model.interactions.sketch, model.facts.run, model.rules, self.force)
 
     @contextmanager
     def prepared(
@@ -89,9 +86,7 @@ class Target:
                 with self._written(clean.under(forced.shop(clean)), clean.run_folder) as publish:
                     version = publish()
             elif live and live in folder.of_shop(sketch, runs):
-                known = forced.shop(model)
-                if known.forgotten != (known := known.merged(erasures, 0)).forgotten:
-                    write_shop(known, live.path)
+                write_shop(forced.shop(model).merged(erasures, 0), live.path)
             _remove([holder for holder in holders if holder.path.exists()])
         return version
 

@@ -21,7 +21,7 @@ from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import gate
 from ncf_tf.runs.exports import ExportFolder, Version, way
 from ncf_tf.runs.folder import REFUSED, UNFINISHED, Manifest, State
-from ncf_tf.runs.home import Places
+from ncf_tf.runs.places import Places
 from ncf_tf.runs.publishing import Target
 from ncf_tf.runs.results import BOARD, REPORT, write_results
 
@@ -109,20 +109,19 @@ class Run:
         """
         with self._locked() as manifest:
             saved = self._load()
-            for name in training.keys() - (saved.model.training_settings if events is not None else set()):
+            if idle := training.keys() - (saved.model.training_settings if events is not None else set()):
                 why = f"{saved.model.name} has no use for" if events is not None else "Only new events need"
-                raise SettingsError(f"{why} --{name.replace('_', '-')}.")
+                raise SettingsError(f"{why} --{min(idle).replace('_', '-')}.")
             target = self.target(saved)
-            served = target.shop(saved)
+            served, folder = target.shop(saved), ExportFolder(target.base)
             live = saved.under(served)
             whole, added = live.extended(events, items, **reading or {})
             live.shop = live.shop.asked(whole, **rules or {})
             update = gate.Update(live, whole, added, training)
-            checks = gate.judge(gate.Proposal(live, ExportFolder(target.base), update), self.force)
+            checks = gate.judge(gate.Proposal(live, folder, update), self.force)
             model = update.result
-            known = [saved.shop, *([served] if ExportFolder(target.base).live else [])]
-            is_served = not self.export_dir or len(known) > 1
-            if not (len(added) or manifest.pending) and is_served and all(map(model.shop.same_as, known)):
+            is_served = model.shop.same_as(served) if folder.live else not self.export_dir
+            if not (len(added) or manifest.pending) and is_served and model.shop.same_as(saved.shop):
                 return Outcome()
             if model.fitted is not live.fitted:
                 model.record_update(added, gate=gate.figures(checks))
@@ -175,7 +174,6 @@ class Run:
 
     def save(self, model: Estimator, overwrite: bool = False) -> None:
         """As `Recommender.save`."""
-        model.interactions  # noqa: B018 - It raises if nothing has been learned.
         run_folder.check_ours(self.folder)
         with files.locked(self.folder):
             if not overwrite and (run_folder.is_run(self.folder) or (self.folder / UNFINISHED).exists()):

@@ -24,7 +24,7 @@ from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import gate
 from ncf_tf.runs.exports import ExportFolder
 from ncf_tf.runs.folder import REFUSED, UNFINISHED
-from ncf_tf.runs.home import DEFAULT, Places
+from ncf_tf.runs.places import DEFAULT, Places
 from ncf_tf.runs.publishing import Target
 from ncf_tf.runs.results import BOARD
 from ncf_tf.runs.run import Run
