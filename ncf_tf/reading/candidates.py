@@ -13,7 +13,7 @@ from ncf_tf.reading.names import in_digits, is_named, kind_of, recognise
 from ncf_tf.reading.tables import Table
 
 _DATE_AS_NUMBER = r"1[1-9][0-9]{8}([0-9]{3})*(\.[0-9]+)?|20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{6})?"
-_MOST_TYPES, _GRADE = 12, r"(?i)(10|-?[0-9])([.,][0-9]0*)?|true|false|yes|no|y|n"
+_AT_ONCE, _MOST_TYPES, _GRADE = 20, 12, r"(?i)(10|-?[0-9])([.,][0-9]0*)?|true|false|yes|no|y|n"
 
 
 def candidates(table: Table, role: str, free: list[int], before: Mapping[str, Any]) -> list[int]:
@@ -36,25 +36,26 @@ def candidates(table: Table, role: str, free: list[int], before: Mapping[str, An
 
 def unnamed_feedback(table: Table, roles: Mapping[str, int]) -> Iterator[int]:
     """The unused columns of grades up to 10, or of yes and no, that are no trait of the user or the item."""
-    for at, name in enumerate(table.header or [""] * table.width):
-        words = [name, *re.findall("[A-Z]?[a-z]+|[A-Z]+", name)]
-        others = f"{usual.NO_FEEDBACK}|{usual.CIRCUMSTANCES}|{usual.POSITIONS}"
-        if at in roles.values() or any(is_named(word, others) for word in words):
-            continue
-        if all(re.fullmatch(_GRADE, cell) for cell in _cells(table, at)):
-            # The first rows of a log of clicks may have none.
-            rows = pd.DataFrame(table.read([roles["user"], roles["item"], at])).astype("str")
-            rows = rows[tidy(pd.Index(rows[at])).to_numpy() != ""]
-            traits = (
-                len(rows[[role, at]].drop_duplicates()) == rows[role].nunique() < len(rows) - _MOST_TYPES
-                for role in rows.columns[:2]
-            )
-            if (
-                1 < rows[at].nunique() < len(rows) / 2
-                and rows[at].str.fullmatch(_GRADE).all()
-                and not any(traits)
-            ):
-                yield at
+    others = f"{usual.NO_FEEDBACK}|{usual.CIRCUMSTANCES}|{usual.POSITIONS}"
+    suspects = [
+        at
+        for at, name in enumerate(table.header or [""] * table.width)
+        if at not in roles.values()
+        and not any(is_named(word, others) for word in [name, *re.findall("[A-Z]?[a-z]+|[A-Z]+", name)])
+        and all(re.fullmatch(_GRADE, cell) for cell in _cells(table, at))
+    ]
+    # The first rows of a log of clicks may have none, so all are read, a few columns at a time for memory.
+    for start in range(0, len(suspects), _AT_ONCE):
+        some = [roles["user"], roles["item"], *suspects[start : start + _AT_ONCE]]
+        columns = {at: cells.astype("str") for at, cells in table.read(some).items()}
+        for at in some[2:]:
+            codes, distinct = pd.factorize(columns[at], use_na_sentinel=False)
+            grades = tidy(pd.Index(distinct))
+            filled, grades = (grades != "").to_numpy()[codes], grades[grades != ""]
+            if 1 < len(grades) < filled.sum() / 2 and grades.str.fullmatch(_GRADE).all():
+                owners = (columns[at][filled].groupby(columns[role][filled]) for role in some[:2])
+                if all(of.nunique().max() > 1 or of.ngroups >= filled.sum() - _MOST_TYPES for of in owners):
+                    yield at
 
 
 def _may_rate(name: str, cells: list[str], earlier: str | None) -> bool:

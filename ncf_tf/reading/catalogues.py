@@ -86,7 +86,9 @@ def _records(
         names.append(_name(name or f"column{place + 1}", (), names))
     # The row numbers of a frame say nothing.
     kept = [place for place, name in enumerate(header) if name or place == at or not table.header]
-    rows = records(rows.set_axis(names, axis=1).iloc[:, kept], names[at], known, bool(earlier))
+    rows = records(
+        rows.set_axis(names, axis=1).iloc[:, kept], names[at], known, bool(earlier), options.day_first
+    )
     footer = rows.index.str.fullmatch(f"(?i)({TOTALS}):?|[-=`*_#.]*|{re.escape(header[at])}")
     if not len(rows := rows[~footer | rows.index.isin(known)]):
         raise DataError(f"{table.label(at)} of {table.name} holds no ids.")

@@ -10,7 +10,7 @@ from ncf_tf.common.errors import DataError
 from ncf_tf.data.cells import dates
 from ncf_tf.data.ids import as_text
 from ncf_tf.data.matching import respelled
-from ncf_tf.data.numerals import MISSING
+from ncf_tf.data.numerals import MISSING, BadValue
 from ncf_tf.reading import movielens
 from ncf_tf.reading.columns import find_column
 from ncf_tf.reading.names import PARENTS, PROPERTIES, is_named, plain, recognise
@@ -80,11 +80,13 @@ def title_column(names: pd.Index) -> str | None:
     return next(iter(ranked), None)
 
 
-def records(cells: pd.DataFrame, key: str, known: pd.Index, is_update: bool) -> pd.DataFrame:
+def records(
+    cells: pd.DataFrame, key: str, known: pd.Index, is_update: bool, day_first: bool | None
+) -> pd.DataFrame:
     """The rows of `cells`, whose columns have names, each whole by itself and indexed by its id in `key`."""
     for name in cells.columns.drop(key):
         cells[name] = cells[name].mask(cells[name].str.lower().isin(MISSING), "")
-    cells = _from_properties(cells, key)
+    cells = _from_properties(cells, key, day_first)
     parents, are_variants = _parents(cells, key, is_update)
     own = [name for name in cells.columns if name == key or is_named(name, "(variant|option).*")]
     inherited = cells.loc[parents].set_axis(parents.index).drop(columns=own)
@@ -102,7 +104,7 @@ def records(cells: pd.DataFrame, key: str, known: pd.Index, is_update: bool) -> 
     return cells.set_index(key).rename_axis(None)
 
 
-def _from_properties(cells: pd.DataFrame, key: str) -> pd.DataFrame:
+def _from_properties(cells: pd.DataFrame, key: str, day_first: bool | None) -> pd.DataFrame:
     """A row for each property of an item, where the latest value stands, becomes a column for each."""
     names = [name for name in cells.columns if is_named(name, f"{PROPERTIES}(name|key|code)?|key")][:1]
     values = [name for name in cells.columns if is_named(name, f"{PROPERTIES}?value")][:1]
@@ -110,7 +112,10 @@ def _from_properties(cells: pd.DataFrame, key: str) -> pd.DataFrame:
         return cells
     _check_size("The catalogue", cells[key].nunique(), cells[names[0]].nunique())
     if times := cells.columns[recognise("time", cells.columns.tolist())[:1]].tolist():
-        when = pd.Series(dates(cells[times[0]], None)[0]).fillna(0)
+        try:
+            when = pd.Series(dates(cells[times[0]], day_first)[0]).fillna(0)
+        except BadValue as error:
+            raise DataError(f"{cells[times[0]][error.place][:60]!r} in {times[0]!r} {error}.") from None
         cells = cells[when == when.groupby([cells[key], cells[names[0]]]).transform("max")]
     joined = (cells[values[0]] + "|").groupby([cells[key], cells[names[0]]]).sum().str.removesuffix("|")
     others = cells.drop(columns=names + values + times).drop_duplicates(ignore_index=True)

@@ -333,6 +333,15 @@ def test_properties_leave_the_other_columns():
     }
 
 
+def test_the_latest_property_depends_on_the_order_of_day_and_month():
+    rows = [(sku, *change) for sku in SKUS for change in [("01/02/2024", "red"), ("02/01/2024", "blue")]]
+    table = pd.DataFrame(rows, columns=["sku", "date", "value"]).assign(property="colour")
+    with pytest.raises(DataError, match="'01/02/2024' in 'date' may have the day or the month first"):
+        load(EVENTS, items=table)
+    assert set(load(EVENTS, items=table, day_first=True).catalogue.cells["colour"]) == {"red"}
+    assert set(load(EVENTS, items=table, day_first=False).catalogue.cells["colour"]) == {"blue"}
+
+
 def test_a_column_that_is_named_for_items_wins_over_one_that_matches_by_chance():
     log = load(EVENTS.assign(sku=EVENTS["sku"].str[1:].astype(int)))
     Path("deny.csv").write_text("id,item_id,shelf\n1,31,3\n2,932,4\n")
