@@ -240,10 +240,11 @@ class Learning:
         _model(metavar="NAME=VALUE", help="Any other setting in docs/models.md. Repeatable."),
     ] = None
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, **more: Any) -> dict[str, Any]:
         named = given(
             {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("preset", "set")}
         )
+        named |= given(more)
         others = {key.replace("-", "_"): value for key, value in pairs("--set", self.set).items()}
         for key in others.keys() & named.keys():
             raise SettingsError(f"{key} is given both as an option and with --set, and only one can hold.")

@@ -186,13 +186,7 @@ def _run(
 
     # The counted models take part anyway, as baselines.
     models = models or [model.name for model in (*NETWORKS, Blend) if model.paper or not learning.preset]
-    settings = learning.settings()
-    for key, value in given(
-        {"k": testing.k and testing.k[0], "allow_repeats": testing.allow_repeats or None}
-    ).items():
-        if key in settings:
-            raise SettingsError(f"{key} is given both as an option and with --set, and only one can hold.")
-        settings[key] = value
+    settings = learning.settings(k=testing.k and testing.k[0], allow_repeats=testing.allow_repeats or None)
     candidates = _recommenders(models, learning.preset, settings)
     split = testing.split or ("leave-one-out" if learning.preset and not log.given_test else None)
     plan = Plan(

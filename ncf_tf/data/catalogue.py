@@ -10,7 +10,7 @@ import pandas as pd
 
 from ncf_tf.common.arrays import Bools, Floats, Ints
 from ncf_tf.common.errors import SettingsError
-from ncf_tf.data.cells import Column, Format, Kind
+from ncf_tf.data.cells import Column, Format, Kind, packed_length
 from ncf_tf.data.dates import as_seconds
 
 UNDATED, LAUNCH, DORMANT = range(3)
@@ -137,8 +137,7 @@ class Catalogue:
         cells = overlaid(self.cells, other.cells).fillna("")
         for name in (name for name in kinds if kinds[name] == "vector"):
             # Only vectors of one length can be compared.
-            lengths = cells[name].str.len()
-            cells[name] = cells[name].where(lengths == 4 * -(-2 * int(formats[name].unit or 0) // 3), "")
+            cells[name] = cells[name].where(cells[name].str.len() == packed_length(formats[name]), "")
         return replace(
             self,
             cells=cells,

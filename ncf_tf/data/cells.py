@@ -89,7 +89,7 @@ class Column(NamedTuple):
         ids, cells = rows.index.unique().sort_values(), rows[rows != ""]
         if kind in ("category", "list", "text") and not cells.index.is_unique:
             cells = cells[~cells.reset_index(name="value").duplicated().to_numpy()]
-            cells = (cells + "|").groupby(level=0).sum().str.removesuffix("|")
+            cells = joined(cells, cells.index)
         cells, found = cells[~cells.index.duplicated("last")].reindex(ids, fill_value=""), None
         if kind.endswith("date") and form.day_first is None:
             form = form._replace(day_first=before.get("day_first"))
@@ -115,6 +115,11 @@ class Column(NamedTuple):
             cells,
             found,
         )
+
+
+def joined(values: pd.Series, by: Any) -> pd.Series:
+    """One cell, `a|b`, for each group of values."""
+    return (values + "|").groupby(by).sum().str.removesuffix("|")
 
 
 def without_nesting(cells: pd.Series) -> pd.Series:
@@ -188,6 +193,11 @@ def _packed(cells: pd.Series, form: Format) -> tuple[pd.Series, Format]:
         direction = vector / max(float(np.linalg.norm(vector)), 1e-30)
         packed.append(base64.b64encode(direction.astype("<f2").tobytes()).decode())
     return pd.Series(packed, cells.index, "str"), form
+
+
+def packed_length(form: Format) -> int:
+    """How many characters a vector's cell has: two bytes a number, in base 64."""
+    return 4 * -(-2 * int(form.unit or 0) // 3)
 
 
 def unpacked(cells: pd.Series) -> Floats:

@@ -60,13 +60,14 @@ def having(catalogue: Catalogue, column: str, values: Iterable[str]) -> Bools:
     """The items that have any of these values. One that lists several, as a cell would, needs them all."""
     found = _as_path(catalogue, column, catalogue.values(column, ancestors=True))
     form, values = catalogue.format(column), list(map(_unquoted, values))
+    is_flag, blank = found.nunique() <= 2, (catalogue.cells[column] == "").to_numpy()
 
     def any_of(texts: Iterable[str]) -> Bools:
         wanted = set(_as_path(catalogue, column, pd.Series(list(texts), dtype="str")))
-        if found.nunique() <= 2:
+        if is_flag:
             wanted.update(*(same for same in _SYNONYMS if wanted & same))
         # A cell such as NA was read as empty.
-        empty = (catalogue.cells[column] == "").to_numpy() & bool(wanted & set(MISSING) - {""})
+        empty = blank & bool(wanted & set(MISSING) - {""})
         return empty | (np.bincount(found.index[found.isin(wanted)], minlength=len(empty)) > 0)
 
     hit = any_of(part for value in values for part in (value, *value.split("|")))

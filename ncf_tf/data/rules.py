@@ -219,7 +219,7 @@ def _refuse_leaks(entries: Iterable[str], log: Interactions, barred: Bools) -> N
 
 def _within(catalogue: Catalogue, column: str, values: Sequence[str]) -> Bools:
     """The items that have any of the plain values, and meet all the comparisons."""
-    signed = [value for value in values if re.match("[<>]|!=", value)]
+    signed = [value for value in values if _is_comparison(value)]
     # A value such as "<18" may be a category's name.
     signed = [value for value in signed if not having(catalogue, column, [value]).any()]
     plain = [value for value in values if value not in signed]
@@ -257,5 +257,9 @@ def _known_values(catalogue: Catalogue, column: str, asked: Any) -> list[str]:
     return [fold(value) if fold(value) in known else value for value in values]
 
 
+def _is_comparison(value: str) -> bool:
+    return value.startswith(("<", ">", "!="))
+
+
 def _signed(value: str) -> str:
-    return value if re.match("[<>]|!=", value) else f"={value}"
+    return value if _is_comparison(value) else f"={value}"

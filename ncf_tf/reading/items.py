@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ncf_tf.common.errors import DataError
-from ncf_tf.data.cells import dates
+from ncf_tf.data.cells import dates, joined
 from ncf_tf.data.ids import as_text
 from ncf_tf.data.matching import respelled
 from ncf_tf.data.numerals import MISSING, BadValue
@@ -117,11 +117,9 @@ def _from_properties(cells: pd.DataFrame, key: str, day_first: bool | None) -> p
         except BadValue as error:
             raise DataError(f"{cells[times[0]][error.place][:60]!r} in {times[0]!r} {error}.") from None
         cells = cells[when == when.groupby([cells[key], cells[names[0]]]).transform("max")]
-    joined = (cells[values[0]] + "|").groupby([cells[key], cells[names[0]]]).sum().str.removesuffix("|")
+    wide = joined(cells[values[0]], [cells[key], cells[names[0]]]).unstack(fill_value="")
     others = cells.drop(columns=names + values + times).drop_duplicates(ignore_index=True)
-    return others.join(
-        joined.unstack(fill_value="").drop(columns="", errors="ignore"), key, suffixes=("", "_")
-    )
+    return others.join(wide.drop(columns="", errors="ignore"), key, suffixes=("", "_"))
 
 
 def _parents(cells: pd.DataFrame, key: str, is_update: bool) -> tuple[pd.Series, bool]:

@@ -52,12 +52,14 @@ class Target:
                 logger.info("%s", line)
             if folder.live and (about := folder.live.about).get("run") not in (None, model.facts.run):
                 logger.info("This replaces the %s of another training, on %s.", about["model"], about["data"])
-            with self._written(model, source) as publish:
+            with self._written(folder, model, source) as publish:
                 yield model, publish
 
     @contextmanager
-    def _written(self, model: Estimator, source: Path | None) -> Iterator[Callable[[], Path]]:
-        folder, sketch = ExportFolder(self.base), model.interactions.sketch
+    def _written(
+        self, folder: ExportFolder, model: Estimator, source: Path | None
+    ) -> Iterator[Callable[[], Path]]:
+        sketch = model.interactions.sketch
 
         def publish() -> Path:
             files.rename(path, folder.next)
@@ -83,7 +85,7 @@ class Target:
             live, holders = folder.live, folder.holders(erasures.forgotten, sketch, runs)
             if live and live in holders:
                 clean = model_of(live)
-                with self._written(clean.under(forced.shop(clean)), clean.run_folder) as publish:
+                with self._written(folder, clean.under(forced.shop(clean)), clean.run_folder) as publish:
                     version = publish()
             elif live and live in folder.of_shop(sketch, runs):
                 write_shop(forced.shop(model).merged(erasures, 0), live.path)
