@@ -20,6 +20,8 @@ from ncf_tf.data.numerals import MISSING, BadValue
 SIGN = "<=|>=|!=|<|>|="
 COMPARED = ("number", "date", "launch date")
 _SYNONYMS = ({"1", "true", "yes", "y"}, {"0", "false", "no", "n"})
+_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+"""Full-width ASCII. NFKC would also join a trade mark sign to its name, and so hide a leak."""
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 
 
@@ -39,8 +41,8 @@ class Condition(NamedTuple):
 
 
 def fold(text: str) -> str:
-    """One form for all that differs only in letter case or in how accents are encoded, Turkish i included."""
-    folded = unicodedata.normalize("NFD", text.strip()).casefold()
+    """One form for all that differs only in letter case, width or how accents are encoded, Turkish i too."""
+    folded = unicodedata.normalize("NFD", text.strip().translate(_NARROW)).casefold()
     folded = re.sub(" *> *", " > ", folded) if ">" in folded[1:] else folded
     return unicodedata.normalize("NFC", folded.replace("i\u0307", "i").replace("\u0131", "i"))
 

@@ -325,6 +325,12 @@ def test_a_later_file_keeps_parents_and_variants_together():
     assert len(by_product.catalogue.ids) == 10 and by_product.catalogue.numbers["price"].notna().all()
 
 
+def test_a_rule_holds_for_full_width_letters():
+    wide = "\uff21\uff43\uff4d\uff45"
+    log = with_items({"vendor": ["Acme", "Borealis", wide, "Borealis"]})
+    assert left(log, ["vendor=Acme"]) == left(log, [f"vendor={wide}"]) == set(SKUS[1::2])
+
+
 def test_properties_leave_the_other_columns():
     table = pd.DataFrame({"sku": SKUS, "brand": "Acme", "attribute_name": "colour", "attribute_value": "red"})
     assert load(EVENTS, items=table).catalogue.cells.loc["P00"].to_dict() == {
