@@ -4,8 +4,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ncf_tf.common.backend import import_tensorflow
-from ncf_tf.common.errors import DataError, NcfError, RefusedError, RunError, SettingsError, TrainingError
+from ncf_tf.backend import import_tensorflow
+from ncf_tf.errors import DataError, NcfError, RefusedError, RunError, SettingsError, TrainingError
 
 if TYPE_CHECKING:
     from ncf_tf.api.compare import compare

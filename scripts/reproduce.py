@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 from reproduction.cells import CELLS
 
-from ncf_tf.common.backend import import_tensorflow
+from ncf_tf.backend import import_tensorflow
 
 
 def main(

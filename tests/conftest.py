@@ -13,7 +13,7 @@ gc.set_threshold(100_000)
 @pytest.fixture(scope="session", autouse=True)
 def quick_compilation():
     """Tests spend their time compiling steps, not running them."""
-    from ncf_tf.common.compiling import xla_flags
+    from ncf_tf.networks.compiling import xla_flags
 
     os.environ.setdefault("XLA_FLAGS", f"{xla_flags(True)} --xla_backend_optimization_level=0".strip())
 
@@ -37,7 +37,7 @@ def stub_exports(monkeypatch):
 @pytest.fixture(scope="module")
 def unoptimised_graphs():
     """For modules that run many graphs once each."""
-    from ncf_tf.common import compiling
+    from ncf_tf.networks import compiling
 
     with compiling.unoptimised_graphs():
         yield

@@ -10,7 +10,8 @@ import ncf_tf
 
 PACKAGE = Path(ncf_tf.__file__).parent
 LAYERS = [
-    {"common"},
+    {"errors", "arrays", "progress", "constants"},
+    {"settings", "files", "backend"},
     {"data"},
     {"reading", "networks", "counting"},
     {"evaluation"},

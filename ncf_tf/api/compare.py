@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from ncf_tf.api.recommender import Recommender
-from ncf_tf.common.errors import DataError, SettingsError
 from ncf_tf.data import Interactions, scorable
+from ncf_tf.errors import DataError, SettingsError
 from ncf_tf.evaluation.ranking import Cutoffs, cutoffs
 from ncf_tf.fitting.experiment import Plan, experiment
 from ncf_tf.models import Model

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ncf_tf.api.recommender import Recommender
-from ncf_tf.common.errors import DataError
 from ncf_tf.data import Interactions, scorable
+from ncf_tf.errors import DataError
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled
 from ncf_tf.evaluation.ranking import Cutoffs, cutoffs
 from ncf_tf.evaluation.validation import papers_protocol

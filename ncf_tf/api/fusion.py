@@ -1,7 +1,7 @@
 """Fuses a GMF and an MLP that were trained by hand."""
 
 from ncf_tf.api.recommender import Recommender
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.errors import SettingsError
 from ncf_tf.models import GMF, MLP, NeuMF
 from ncf_tf.models.neural import FittedNetwork
 from ncf_tf.models.pretraining import fused_weights

@@ -16,7 +16,7 @@ from ncf_tf.cli import inference, inspection, training
 from ncf_tf.cli.config import Configurable
 from ncf_tf.cli.options import with_groups
 from ncf_tf.cli.printing import plain
-from ncf_tf.common.progress import console, logger
+from ncf_tf.progress import console, logger
 
 MISTAKE = 2
 

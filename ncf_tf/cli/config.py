@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.errors import SettingsError
 
 Config = Annotated[
     Path | None,

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ncf_tf.backend import import_tensorflow
 from ncf_tf.cli import printing
 from ncf_tf.cli.options import Cutoffs, Publishing, Reading, Run, names
 from ncf_tf.cli.rules import Filters, StoredRules, note_unknown
-from ncf_tf.common.backend import import_tensorflow
-from ncf_tf.common.errors import DataError, SettingsError
-from ncf_tf.common.progress import track
+from ncf_tf.errors import DataError, SettingsError
+from ncf_tf.progress import track
 
 if TYPE_CHECKING:
     from ncf_tf.api.recommender import Recommender

@@ -8,7 +8,7 @@ import typer
 
 from ncf_tf.cli import printing
 from ncf_tf.cli.options import Reading, Selection
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 
 if TYPE_CHECKING:
     from ncf_tf.data import Interactions

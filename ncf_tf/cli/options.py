@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from ncf_tf.common.backend import import_tensorflow
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.backend import import_tensorflow
+from ncf_tf.errors import SettingsError
 
 if TYPE_CHECKING:
     from ncf_tf.data import Interactions

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ncf_tf.cli.printing import plain
-from ncf_tf.common.errors import SettingsError
-from ncf_tf.common.files import replacing
+from ncf_tf.errors import SettingsError
+from ncf_tf.files import replacing
 
 FORMULA = r"[=+\-@\t\r]"
 NEGATIVE_NUMBER = r"-[0-9]+(?:\.[0-9]+)?"

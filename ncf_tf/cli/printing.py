@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ncf_tf.common.progress import logger
+from ncf_tf.progress import logger
 
 if TYPE_CHECKING:
     import pandas as pd

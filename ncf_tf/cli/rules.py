@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from ncf_tf.cli.options import given, pairs, panel
-from ncf_tf.common.errors import SettingsError
-from ncf_tf.common.progress import logger
+from ncf_tf.errors import SettingsError
+from ncf_tf.progress import logger
 
 if TYPE_CHECKING:
     from ncf_tf.data import Interactions

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
+from ncf_tf.backend import import_tensorflow
 from ncf_tf.cli import printing
 from ncf_tf.cli.config import Config
 from ncf_tf.cli.options import (
@@ -25,9 +26,8 @@ from ncf_tf.cli.options import (
     one_or_all,
 )
 from ncf_tf.cli.rules import StoredRules
-from ncf_tf.common.backend import import_tensorflow
-from ncf_tf.common.errors import RefusedError, SettingsError
-from ncf_tf.common.progress import logger
+from ncf_tf.errors import RefusedError, SettingsError
+from ncf_tf.progress import logger
 
 if TYPE_CHECKING:
     from ncf_tf.api.recommender import Recommender

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.counting.weights import ItemWeights, largest, row_blocks, row_width
 from ncf_tf.data.histories import Histories
 

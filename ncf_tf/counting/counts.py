@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.counting import cooccurrence, ridge
 from ncf_tf.counting.transitions import transitions
 from ncf_tf.counting.weights import ItemWeights

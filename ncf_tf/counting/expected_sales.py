@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 
 FOLDS, RIDGE, ITERATIONS = 4, 2.0, 30
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.data.histories import Histories
 
 TIME_STEPS = 1_000

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.common.arrays import Floats, Ints, best_columns
-from ncf_tf.common.threads import THREADS, in_threads
+from ncf_tf.arrays import THREADS, Floats, Ints, best_columns, in_threads
 
 MOST_WEIGHTS = 20_000_000
 PAIRS_PER_BLOCK = 4_000_000

@@ -8,10 +8,10 @@ from difflib import get_close_matches
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Bools, Floats, Ints
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.arrays import Bools, Floats, Ints
 from ncf_tf.data.cells import Column, Format, Kind, packed_length
 from ncf_tf.data.dates import as_seconds
+from ncf_tf.errors import SettingsError
 
 UNDATED, LAUNCH, DORMANT = range(3)
 """Why an item may have no event: nothing tells; it has only just been listed; or nobody wants it."""

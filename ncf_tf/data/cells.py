@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.data.dates import as_seconds, from_day_numbers, is_day_number, parse_dates, plain_times
 from ncf_tf.data.numerals import BadValue, DecimalMark, look_numeric, parse_numbers, tidy
 

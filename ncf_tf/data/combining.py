@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.errors import DataError
-from ncf_tf.common.progress import logger
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.matching import spelled_like
 from ncf_tf.data.meaning import NO_OPINION
 from ncf_tf.data.ordering import event_order, run_starts
 from ncf_tf.data.vocabulary import sort_ids
+from ncf_tf.errors import DataError
+from ncf_tf.progress import logger
 
 # What an event stands for when its extract lacks the column.
 _ABSENT = {"ratings": np.float32(0), "weights": np.float32(1), "opinions": NO_OPINION}

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Bools, Floats
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.arrays import Bools, Floats
 from ncf_tf.data import cells
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.dates import DAY
 from ncf_tf.data.numerals import MISSING, BadValue
+from ncf_tf.errors import SettingsError
 
 SIGN = "<=|>=|!=|<|>|="
 COMPARED = ("number", "date", "launch date")

@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from ncf_tf.common.arrays import Bools, Floats
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.arrays import Bools, Floats
 from ncf_tf.data.numerals import BadValue
+from ncf_tf.errors import SettingsError
 
 DATE = (
     r"(?i)([0-9]{1,2}[./-][0-9]{1,2}[./-]([0-9]{2}){1,2}|[0-9]{4}[./-][0-9]{1,2}[./-][0-9]{1,2})([ T,].*)?"

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.settings import Settings
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data.dates import DAY, as_seconds
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.sketch import checksums
+from ncf_tf.settings import Settings
 
 
 class Erasure(NamedTuple):

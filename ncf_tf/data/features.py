@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.cells import unpacked
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data.ordering import order_within, run_starts
 from ncf_tf.data.strengths import pair_strengths
 

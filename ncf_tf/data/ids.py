@@ -7,7 +7,7 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 
 _POINT_ZERO = r"(-?[0-9]+\.0)?"
 _WHOLE_OR_MISSING = rf"{_POINT_ZERO}|-?[1-9][0-9]*|0|nan"

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ncf_tf.common.arrays import NONE, Bools, Floats, Ints
-from ncf_tf.common.errors import DataError
+from ncf_tf.arrays import NONE, Bools, Floats, Ints
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.features import ItemFeatures, item_features
 from ncf_tf.data.histories import Histories, merge_repeats, with_ages
@@ -22,6 +21,7 @@ from ncf_tf.data.ordering import event_order, run_starts
 from ncf_tf.data.sketch import Sketch
 from ncf_tf.data.titles import EventTitles
 from ncf_tf.data.vocabulary import compact
+from ncf_tf.errors import DataError
 
 SplitName = Literal["time", "leave-one-out", "random"]
 _IDS_SHOWN, _TYPES_SHOWN = 3, 200

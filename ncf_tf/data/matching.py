@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pandas as pd
 
-from ncf_tf.common.arrays import Bools
-from ncf_tf.common.errors import DataError
+from ncf_tf.arrays import Bools
 from ncf_tf.data.ids import as_known
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.vocabulary import sort_ids
+from ncf_tf.errors import DataError
 
 _DAMAGE: Mapping[str, Callable[[pd.Index], pd.Index]] = {
     "in upper case": lambda ids: ids.str.upper(),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncf_tf.common.arrays import Bools, Floats, Ints
+from ncf_tf.arrays import Bools, Floats, Ints
 from ncf_tf.data.strengths import HIGHEST_RATING, is_long_tailed
 
 DISLIKE, TOO_LOW, NO_OPINION, LIKE = np.array([-2, -1, 0, 1], np.int8)

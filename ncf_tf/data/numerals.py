@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Bools, Floats
+from ncf_tf.arrays import Bools, Floats
 
 DecimalMark = Literal[".", ","]
 MISSING = ("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 
 
 def event_order(users: Ints, items: Ints, values: Sequence[Floats]) -> Ints:

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from pydantic import PositiveInt
 
-from ncf_tf.common.arrays import Bools, Ints
-from ncf_tf.common.errors import SettingsError
-from ncf_tf.common.settings import Settings
+from ncf_tf.arrays import Bools, Ints
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.conditions import Condition, fold, folded, having, meeting, refuse_leaks
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.numerals import MISSING
+from ncf_tf.errors import SettingsError
+from ncf_tf.settings import Settings
 
 Where = Mapping[str, Any]
 """By column, one value or several. On numbers and dates they may be comparisons, such as "<20"."""

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ncf_tf.common.progress import logger
 from ncf_tf.data.catalogue import LISTED, Catalogue
 from ncf_tf.data.erasure import Forgotten
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.rules import Rules, Where, unmatched
+from ncf_tf.progress import logger
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 
 SAMPLED_EVENTS = 10_000
 FEWEST_EVENTS = 10

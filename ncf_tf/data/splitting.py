@@ -5,11 +5,11 @@ from typing import get_args
 
 import numpy as np
 
-from ncf_tf.common.arrays import Bools, Floats
-from ncf_tf.common.errors import DataError, SettingsError
+from ncf_tf.arrays import Bools, Floats
 from ncf_tf.data.combining import scorable
 from ncf_tf.data.interactions import Interactions, SplitName
 from ncf_tf.data.ordering import order_within, run_starts
+from ncf_tf.errors import DataError, SettingsError
 
 TIME_SHARE = 0.1
 _RANDOM_SHARE = 0.2

@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ncf_tf.common.errors import RunError
 from ncf_tf.data.catalogue import LISTED, Catalogue
 from ncf_tf.data.cells import Format
 from ncf_tf.data.interactions import Interactions, Origin
 from ncf_tf.data.meaning import Scale
+from ncf_tf.errors import RunError
 
 _ABOUT = "interactions.json"
 

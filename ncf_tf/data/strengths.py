@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 
 HIGHEST_RATING = 100
 _LONG_TAIL = 10

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Ints
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.arrays import Ints
 from ncf_tf.data.interactions import Interactions, Origin
 from ncf_tf.data.vocabulary import sort_ids
+from ncf_tf.errors import SettingsError
 
 _GENRES = ("Jazz", "Mystery", "Cooking", "Space", "Garden", "History", "Travel", "Fantasy", "Sport", "Poetry")
 _ADJECTIVES = ("Quiet", "Golden", "Last", "Hidden", "Little", "Northern", "Restless", "Midnight")

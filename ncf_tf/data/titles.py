@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Ints
+from ncf_tf.arrays import Ints
 
 
 class EventTitles(NamedTuple):

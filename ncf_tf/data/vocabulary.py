@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Ints
+from ncf_tf.arrays import Ints
 
 
 def sort_ids(ids: pd.Index | pd.Series, rows: Ints) -> tuple[pd.Index, Ints]:

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Bools, Floats, Ints
-from ncf_tf.common.errors import SettingsError
-from ncf_tf.common.progress import track
+from ncf_tf.arrays import Bools, Floats, Ints
 from ncf_tf.data.interactions import Interactions
+from ncf_tf.errors import SettingsError
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.intervals import mean_interval, paired_difference
 from ncf_tf.evaluation.ranking import Cutoffs, Scorer, cutoffs, rank_all, rank_full
 from ncf_tf.evaluation.verdict import judge
+from ncf_tf.progress import track
 
 _MOST_USERS = 50_000
 _FEWEST_USERS = 2_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.counting.trends import recent_users
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ

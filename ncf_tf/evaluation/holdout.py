@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.common.arrays import Ints
+from ncf_tf.arrays import Ints
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.evaluation.negatives import draw_negatives, map_negatives
 

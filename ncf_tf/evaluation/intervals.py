@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 
 
 class Interval(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ncf_tf.common.arrays import Ints
+from ncf_tf.arrays import Ints
 
 NEGATIVES = 99
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ncf_tf.common.arrays import Ints
+from ncf_tf.arrays import Ints
 from ncf_tf.data import Interactions
 from ncf_tf.data.dates import DAY, as_seconds
 from ncf_tf.data.splitting import times_differ

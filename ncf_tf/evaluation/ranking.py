@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats, Ints, best_columns, row_entries
-from ncf_tf.common.errors import SettingsError, TrainingError
+from ncf_tf.arrays import Floats, Ints, best_columns, row_entries
+from ncf_tf.errors import SettingsError, TrainingError
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.metrics import Ranking, measure
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ncf_tf import data
-from ncf_tf.common.errors import DataError
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.splitting import times_differ
+from ncf_tf.errors import DataError
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.ranking import PairScorer, Scorer, as_pair_scorer, rank_full, rank_sampled
 

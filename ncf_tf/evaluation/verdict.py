@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.evaluation.intervals import paired_difference
 
 FEWEST_USERS = 50

@@ -10,13 +10,12 @@ from typing import Any, Self
 import keras
 import pandas as pd
 
-from ncf_tf.common.arrays import NONE
-from ncf_tf.common.errors import DataError, NoEventsError, SettingsError
-from ncf_tf.common.progress import logger
+from ncf_tf.arrays import NONE
 from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable, with_catalogue
 from ncf_tf.data.combining import Combined, check_columns, under_catalogue
 from ncf_tf.data.interactions import summary_lines
 from ncf_tf.data.shop import Shop
+from ncf_tf.errors import DataError, NoEventsError, SettingsError
 from ncf_tf.evaluation.fallback import fallback_half_life, lead_over_popularity
 from ncf_tf.evaluation.validation import Horizon, ValidationSplit
 from ncf_tf.fitting.inference import Facts, Ids, Inference
@@ -24,6 +23,7 @@ from ncf_tf.models import Model, NeuralModel, State
 from ncf_tf.models.neural import FittedNetwork
 from ncf_tf.models.pretraining import fine_tuned
 from ncf_tf.models.registry import describe, described
+from ncf_tf.progress import logger
 from ncf_tf.reading import load, load_catalogue
 from ncf_tf.reading.loading import CATALOGUE_OPTIONS, Source
 from ncf_tf.training.loop import Context, Session

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from ncf_tf.common.errors import SettingsError, TrainingError
-from ncf_tf.common.progress import logger
 from ncf_tf.data import Interactions, check_trainable
+from ncf_tf.errors import SettingsError, TrainingError
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.fitting.estimator import Estimator
 from ncf_tf.models.baselines import baselines_named, tested_baselines
 from ncf_tf.models.neural import MANY_ITEMS
+from ncf_tf.progress import logger
 from ncf_tf.training.loop import Session
 
 RATES = (0.00025, 0.004)

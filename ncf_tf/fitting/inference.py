@@ -9,11 +9,11 @@ from typing import Any
 import keras
 import pandas as pd
 
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.errors import SettingsError, TrainingError
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Interactions, as_ids
 from ncf_tf.data.rules import Rules, Where, for_request
 from ncf_tf.data.shop import Shop
+from ncf_tf.errors import SettingsError, TrainingError
 from ncf_tf.models import Fitted, Model
 from ncf_tf.models.neural import FittedNetwork
 from ncf_tf.reading.pairs import read_pairs

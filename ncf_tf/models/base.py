@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.errors import SettingsError
-from ncf_tf.common.settings import Settings
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Interactions
+from ncf_tf.errors import SettingsError
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.scoring import Scorer
 from ncf_tf.scoring.cold_items import ColdHead, ColdItemScorer
 from ncf_tf.scoring.known_users import KnownUsers
+from ncf_tf.settings import Settings
 from ncf_tf.training.loop import Context, Record
 from ncf_tf.training.settings import PAPER_SCHEDULE, Training
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from ncf_tf.common.errors import SettingsError
-from ncf_tf.common.progress import logger, track
 from ncf_tf.counting.counts import Counts
 from ncf_tf.data import Interactions
+from ncf_tf.errors import SettingsError
 from ncf_tf.evaluation import Assessment, Baseline
 from ncf_tf.evaluation.validation import ValidationSplit, papers_protocol
 from ncf_tf.models.counted import CountedModel
 from ncf_tf.models.registry import MODELS
+from ncf_tf.progress import logger, track
 from ncf_tf.training.loop import Context
 from ncf_tf.training.settings import Training
 

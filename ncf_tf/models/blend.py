@@ -9,8 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field, field_serializer, field_validator
 
-from ncf_tf.common.arrays import Floats, prefixed, under
-from ncf_tf.common.progress import logger
+from ncf_tf.arrays import Floats, prefixed, under
 from ncf_tf.counting.counts import Counts
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
@@ -20,6 +19,7 @@ from ncf_tf.models.blend_head import STEPS, CandidateLists, HeadTrainer, build_h
 from ncf_tf.models.cold_head import fit_cold_head
 from ncf_tf.models.counted import CountedModel
 from ncf_tf.models.registry import MODELS, describe, described
+from ncf_tf.progress import logger
 from ncf_tf.scoring import Scorer
 from ncf_tf.scoring.blend import BlendScorer, Proposer
 from ncf_tf.scoring.cold_items import FAVOURITES, ColdHead

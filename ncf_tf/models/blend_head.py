@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
-from ncf_tf.common.arrays import Bools, Floats, Ints
+from ncf_tf.arrays import Bools, Floats, Ints
 from ncf_tf.data import Histories
 from ncf_tf.evaluation import Holdout
 from ncf_tf.evaluation.metrics import measure

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import optimize, special
 
-from ncf_tf.common.arrays import Bools, Floats, Ints
+from ncf_tf.arrays import Bools, Floats, Ints
 from ncf_tf.data import Interactions
 from ncf_tf.data.catalogue import LAUNCH
 from ncf_tf.evaluation import Holdout

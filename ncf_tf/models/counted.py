@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ncf_tf.common.errors import SettingsError
 from ncf_tf.counting.counts import Counts
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.splitting import times_differ
+from ncf_tf.errors import SettingsError
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models.base import Fitted, Model, State
 from ncf_tf.scoring import Scorer

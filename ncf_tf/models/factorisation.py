@@ -8,9 +8,9 @@ import tensorflow as tf
 from pydantic import Field
 from scipy import sparse
 
-from ncf_tf.common.errors import SettingsError
 from ncf_tf.counting.counts import Counts
 from ncf_tf.data import Interactions
+from ncf_tf.errors import SettingsError
 from ncf_tf.models.counted import Arrays, CountedModel
 from ncf_tf.scoring.factors import FactorScorer
 

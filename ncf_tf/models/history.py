@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 from pydantic import Field
 
-from ncf_tf.common.arrays import Floats, prefixed
+from ncf_tf.arrays import Floats, prefixed
 from ncf_tf.data import Interactions
 from ncf_tf.models.neural import NeuralModel
 from ncf_tf.networks import losses

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 from pydantic import BeforeValidator, Field
 
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.errors import SettingsError
 from ncf_tf.models.neural import NeuralModel
 from ncf_tf.networks import losses
 from ncf_tf.networks.network import Batch, forward

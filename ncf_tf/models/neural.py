@@ -11,8 +11,8 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from ncf_tf.common import constants
-from ncf_tf.common.arrays import NONE, Floats, Ints, prefixed, under
+from ncf_tf import constants
+from ncf_tf.arrays import NONE, Floats, Ints, prefixed, under
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation.validation import Horizon, ValidationSplit
 from ncf_tf.models.base import Fitted, Model, State

@@ -5,13 +5,13 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from ncf_tf.common.arrays import prefixed, under
-from ncf_tf.common.progress import logger
+from ncf_tf.arrays import prefixed, under
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models.base import State
 from ncf_tf.models.neural import FittedNetwork, NeuralModel
 from ncf_tf.networks.network import Network
+from ncf_tf.progress import logger
 from ncf_tf.training.loop import Context, Progress, Validator
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ncf_tf.common.errors import RunError, SettingsError
+from ncf_tf.errors import RunError, SettingsError
 from ncf_tf.models.base import Model
 
 MODELS: dict[str, type[Model]] = {}

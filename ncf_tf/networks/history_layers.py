@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.data.features import ItemFeatures
 from ncf_tf.networks.layers import Embedding, Shape, normal, serializable
 from ncf_tf.networks.sparse import as_sparse, product_with, sparse_product, unit_rows, used_columns

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from ncf_tf.common.arrays import Floats, Ints, row_entries
+from ncf_tf.arrays import Floats, Ints, row_entries
 from ncf_tf.data import Histories
 
 

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.errors import SettingsError
 
 Side = Literal["user", "item"]
 Batch = Mapping[str, Any]

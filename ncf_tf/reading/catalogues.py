@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from ncf_tf.common.errors import DataError
 from ncf_tf.data import Catalogue, Interactions
 from ncf_tf.data.cells import Column, without_nesting
 from ncf_tf.data.ids import as_ids, without_point_zero
 from ncf_tf.data.matching import refuse_respellings, respelled
 from ncf_tf.data.numerals import BadValue
+from ncf_tf.errors import DataError
 from ncf_tf.reading.columns import find_column, names_among
 from ncf_tf.reading.identifiers import are_lists, elements, refuse_damaged
 from ncf_tf.reading.items import id_column, read_items, records, title_column

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from ncf_tf.common.errors import DataError
 from ncf_tf.data.dates import DATE, TIME
 from ncf_tf.data.numerals import tidy
+from ncf_tf.errors import DataError
 from ncf_tf.reading.candidates import candidates, unnamed_feedback
 from ncf_tf.reading.names import PATTERNS, plain
 from ncf_tf.reading.options import Column

@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from ncf_tf.common.errors import DataError, NoEventsError
 from ncf_tf.data.interactions import Interactions, Origin
 from ncf_tf.data.titles import EventTitles
 from ncf_tf.data.vocabulary import compact, sort_ids
+from ncf_tf.errors import DataError, NoEventsError
 from ncf_tf.reading.feedback import read_feedback
 from ncf_tf.reading.identifiers import read_users_and_items
 from ncf_tf.reading.names import AMOUNTS

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.errors import DataError
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data.meaning import DISLIKE, LIKE, NO_OPINION, TOO_LOW
 from ncf_tf.data.numerals import DecimalMark, evident_mark, parse_numbers
 from ncf_tf.data.vocabulary import sort_ids
+from ncf_tf.errors import DataError
 from ncf_tf.reading import names
 from ncf_tf.reading.rows import Rows
 

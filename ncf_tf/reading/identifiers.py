@@ -6,10 +6,10 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Ints
-from ncf_tf.common.errors import DataError
+from ncf_tf.arrays import Ints
 from ncf_tf.data.ids import as_ids, without_point_zero
 from ncf_tf.data.vocabulary import sort_ids
+from ncf_tf.errors import DataError
 from ncf_tf.reading.names import PATTERNS, is_named, plain
 from ncf_tf.reading.rows import Rows
 from ncf_tf.reading.tables.records import DECODER

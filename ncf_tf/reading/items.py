@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from ncf_tf.common.errors import DataError
 from ncf_tf.data.cells import dates, joined
 from ncf_tf.data.ids import as_text
 from ncf_tf.data.matching import respelled
 from ncf_tf.data.numerals import MISSING, BadValue
+from ncf_tf.errors import DataError
 from ncf_tf.reading import movielens
 from ncf_tf.reading.columns import find_column
 from ncf_tf.reading.names import PARENTS, PROPERTIES, is_named, plain, recognise

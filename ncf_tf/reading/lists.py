@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ncf_tf.common.errors import DataError
 from ncf_tf.data.ids import as_ids
+from ncf_tf.errors import DataError
 from ncf_tf.reading.items import id_column, read_items
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.tables import TYPED_SUFFIXES, locate

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import pandas as pd
 from scipy import sparse
 
-from ncf_tf.common.errors import DataError, NoEventsError, SettingsError
 from ncf_tf.data import Catalogue, Interactions, as_ids, demo
 from ncf_tf.data.catalogue import LISTED
 from ncf_tf.data.combining import join
 from ncf_tf.data.numerals import DecimalMark
+from ncf_tf.errors import DataError, NoEventsError, SettingsError
 from ncf_tf.reading import movielens
 from ncf_tf.reading.catalogues import read_catalogue, read_titles
 from ncf_tf.reading.columns import choose_columns, find_column, names_among

@@ -9,7 +9,7 @@ from urllib.request import Request, urlopen
 
 import pandas as pd
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 from ncf_tf.reading.names import plain
 from ncf_tf.reading.tables import File, Table, open_frame
 from ncf_tf.reading.tables.files import beside

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
-from ncf_tf.common.settings import Settings
 from ncf_tf.data.numerals import DecimalMark
+from ncf_tf.settings import Settings
 
 Column = str | int
 """A column's name, or its number from 1."""

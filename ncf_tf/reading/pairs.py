@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from ncf_tf.common.errors import NoEventsError
 from ncf_tf.data import Interactions
 from ncf_tf.data.matching import respelled, spelled_like
+from ncf_tf.errors import NoEventsError
 from ncf_tf.reading.loading import read_log
 from ncf_tf.reading.options import ReadOptions
 

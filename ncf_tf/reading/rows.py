@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Bools, Floats, Ints
-from ncf_tf.common.errors import DataError, NoEventsError
+from ncf_tf.arrays import Bools, Floats, Ints
 from ncf_tf.data.ids import as_ids, as_text
 from ncf_tf.data.numerals import BadValue, tidy
+from ncf_tf.errors import DataError, NoEventsError
 from ncf_tf.reading.columns import describe_columns
 from ncf_tf.reading.names import is_named
 from ncf_tf.reading.options import ReadOptions

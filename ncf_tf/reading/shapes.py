@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from ncf_tf.common.errors import DataError
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.numerals import tidy
+from ncf_tf.errors import DataError
 from ncf_tf.reading.columns import find_column
 from ncf_tf.reading.names import TOTALS, is_named, plain, recognise
 from ncf_tf.reading.options import ReadOptions

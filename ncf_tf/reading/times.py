@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.errors import DataError
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data.dates import from_day_numbers, is_day_number, parse_dates, plain_times
 from ncf_tf.data.interactions import SplitName
 from ncf_tf.data.numerals import look_numeric, parse_numbers
 from ncf_tf.data.splitting import times_differ
+from ncf_tf.errors import DataError
 from ncf_tf.reading.names import POSITIONS
 from ncf_tf.reading.rows import Rows
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 
 PAGE = 32
 PAGES_PER_CLUSTER, ROWS_PER_CLUSTER, ROUNDS = 16, 40, 6

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Histories
 from ncf_tf.scoring import Scorer, Users
 

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.retrieval.base import Effort, Retriever, Search
 from ncf_tf.scoring import Scorer, Users, frozen, rows_of
 from ncf_tf.scoring.item_to_item import ItemToItemScorer

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ncf_tf.common import files
-from ncf_tf.common.arrays import NONE, Ints
-from ncf_tf.common.errors import RefusedError, RunError
+from ncf_tf import files
+from ncf_tf.arrays import NONE, Ints
 from ncf_tf.data.erasure import Forgotten
 from ncf_tf.data.rules import Rules
 from ncf_tf.data.shop import Shop
 from ncf_tf.data.sketch import Sketch
 from ncf_tf.data.storage import read_catalogue, write_catalogue
+from ncf_tf.errors import RefusedError, RunError
 from ncf_tf.fitting.estimator import Estimator
 from ncf_tf.runs import migration
 from ncf_tf.serving import export

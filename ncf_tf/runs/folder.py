@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common import files
-from ncf_tf.common.errors import RunError
+from ncf_tf import files
 from ncf_tf.data import Interactions, read_interactions, write_interactions
 from ncf_tf.data.combining import under_catalogue
 from ncf_tf.data.shop import Shop
+from ncf_tf.errors import RunError
 from ncf_tf.fitting.estimator import Estimator
 from ncf_tf.runs import migration
 

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.errors import RefusedError
-from ncf_tf.common.progress import logger
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Interactions, combine
 from ncf_tf.data.sketch import MOST, SOME, Sketch
 from ncf_tf.data.splitting import newest_rows
+from ncf_tf.errors import RefusedError
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference, rank_full
 from ncf_tf.evaluation.affinity import affinity, usual_affinity
 from ncf_tf.evaluation.novelty import novelty
 from ncf_tf.evaluation.validation import most_validation_users
 from ncf_tf.evaluation.verdict import FEWEST_USERS
 from ncf_tf.fitting.estimator import Estimator
+from ncf_tf.progress import logger
 from ncf_tf.runs.exports import ExportFolder, Version
 from ncf_tf.scoring.known_users import KnownUsers
 from ncf_tf.training.devices import describe_devices

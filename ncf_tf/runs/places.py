@@ -9,13 +9,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ncf_tf.common import files
-from ncf_tf.common.errors import RunError
-from ncf_tf.common.progress import logger
-from ncf_tf.common.settings import Settings
+from ncf_tf import files
 from ncf_tf.data.sketch import Sketch
+from ncf_tf.errors import RunError
+from ncf_tf.progress import logger
 from ncf_tf.runs import migration
 from ncf_tf.runs.exports import ExportFolder, way
+from ncf_tf.settings import Settings
 
 RECORD = "export.json"
 DEFAULT = Path("saved_models")

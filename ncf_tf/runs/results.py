@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ncf_tf.common import files
-from ncf_tf.common.compiling import unoptimised_graphs
+from ncf_tf import files
 from ncf_tf.evaluation import Example, render_report
 from ncf_tf.fitting.estimator import Estimator
+from ncf_tf.networks.compiling import unoptimised_graphs
 from ncf_tf.training import board
 
 METRICS, REPORT, BOARD = "metrics.json", "report.html", "tensorboard"

@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ncf_tf.common import files
-from ncf_tf.common.errors import DataError, NcfError, RunError, SettingsError
-from ncf_tf.common.progress import logger
+from ncf_tf import files
 from ncf_tf.data import Interactions, as_ids
 from ncf_tf.data.erasure import Forgotten
 from ncf_tf.data.shop import Shop
+from ncf_tf.errors import DataError, NcfError, RunError, SettingsError
 from ncf_tf.fitting.estimator import Estimator, Events, Items
 from ncf_tf.fitting.inference import Ids
+from ncf_tf.progress import logger
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import gate
 from ncf_tf.runs.exports import ExportFolder, Version, way

@@ -10,16 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ncf_tf import data
-from ncf_tf.common import files
-from ncf_tf.common.compiling import SMALL_LOG, tune_xla
-from ncf_tf.common.errors import LowMemoryError, NcfError, RefusedError, RunError
-from ncf_tf.common.progress import logger
+from ncf_tf import data, files
 from ncf_tf.data import Interactions, SplitName
 from ncf_tf.data.combining import under_catalogue
 from ncf_tf.data.shop import Shop
+from ncf_tf.errors import LowMemoryError, NcfError, RefusedError, RunError
 from ncf_tf.fitting.estimator import Estimator
 from ncf_tf.fitting.experiment import Plan, experiment
+from ncf_tf.networks.compiling import SMALL_LOG, tune_xla
+from ncf_tf.progress import logger
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import gate
 from ncf_tf.runs.exports import ExportFolder

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.arrays import NONE, Ints
-from ncf_tf.common.compiling import tune_xla
+from ncf_tf.arrays import NONE, Ints
 from ncf_tf.data import Histories, Interactions
+from ncf_tf.networks.compiling import tune_xla
 
 
 class Sampling(NamedTuple):

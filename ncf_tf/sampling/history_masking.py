@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncf_tf.common import constants
-from ncf_tf.common.arrays import NONE, Bools, Floats, Ints, row_entries
+from ncf_tf import constants
+from ncf_tf.arrays import NONE, Bools, Floats, Ints, row_entries
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.ordering import run_starts
 

@@ -10,11 +10,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common import constants
-from ncf_tf.common.arrays import Ints
-from ncf_tf.common.compiling import SMALL_LOG
-from ncf_tf.common.errors import SettingsError
+from ncf_tf import constants
+from ncf_tf.arrays import Ints
 from ncf_tf.data import Histories, Interactions
+from ncf_tf.errors import SettingsError
+from ncf_tf.networks.compiling import SMALL_LOG
 from ncf_tf.networks.inputs import Audiences, history_inputs, history_rows
 from ncf_tf.sampling.base import Sampler, Sampling, Shard, from_numpy, matrix_reach, prefetched
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common import constants
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.errors import SettingsError
+from ncf_tf import constants
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
+from ncf_tf.errors import SettingsError
 from ncf_tf.networks.inputs import Audiences, SparseRows, history_inputs
 from ncf_tf.sampling.base import Sampler, Sampling, Shard, from_numpy, matrix_reach, prefetched
 from ncf_tf.sampling.history_masking import Entries, FutureMask, Masked, RandomMask

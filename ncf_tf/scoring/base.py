@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats, Ints
-from ncf_tf.common.errors import TrainingError
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Histories
+from ncf_tf.errors import TrainingError
 from ncf_tf.networks.inputs import history_inputs, history_rows
 
 

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.counting.trends import recent_users
 from ncf_tf.data import Histories
 from ncf_tf.scoring.base import DotProduct, Scorer, Users, frozen, rows_of

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.counting.expected_sales import expected_log_sales
 from ncf_tf.counting.trends import recent_users
 from ncf_tf.data import Interactions

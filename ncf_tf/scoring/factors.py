@@ -5,7 +5,7 @@ from functools import cached_property
 
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.data import Histories
 from ncf_tf.scoring.base import DotProduct, Scorer, Users, cosines, frozen, inverse_lengths, rows_of
 from ncf_tf.scoring.visitors import Visitors

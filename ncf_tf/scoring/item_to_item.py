@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.counting.weights import ItemWeights
 from ncf_tf.scoring.base import Scorer, Users, frozen, rows_of
 

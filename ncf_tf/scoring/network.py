@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Histories
 from ncf_tf.networks.inputs import Audiences
 from ncf_tf.networks.network import Network

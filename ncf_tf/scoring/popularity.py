@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats
+from ncf_tf.arrays import Floats
 from ncf_tf.scoring.base import Scorer, Users, frozen
 
 

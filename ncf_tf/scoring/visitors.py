@@ -11,7 +11,7 @@ import tensorflow as tf
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Histories
 from ncf_tf.networks.sparse import unit_rows
 from ncf_tf.scoring.base import Users, frozen

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ncf_tf.common.arrays import Floats
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.arrays import Floats
 from ncf_tf.data import Histories
+from ncf_tf.errors import SettingsError
 from ncf_tf.scoring import Scorer, Users
 
 ROWS_PER_BLOCK, PROBED_USERS, K = 4096, 100, 10

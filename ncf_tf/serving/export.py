@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from ncf_tf.common.compiling import unoptimised_graphs
-from ncf_tf.common.errors import RunError
-from ncf_tf.common.threads import in_threads
+from ncf_tf.arrays import in_threads
 from ncf_tf.data import Interactions
+from ncf_tf.errors import RunError
+from ncf_tf.networks.compiling import unoptimised_graphs
 from ncf_tf.serving.ranker import Ranker
 
 WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from ncf_tf.common.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints
 from ncf_tf.networks.inputs import history_inputs
 from ncf_tf.scoring import Scorer, Users
 from ncf_tf.serving.blocks import VALUES_PER_BLOCK

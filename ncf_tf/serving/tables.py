@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.errors import SettingsError
 from ncf_tf.serving.blocks import Reply
 from ncf_tf.serving.ranker import Ranker
 from ncf_tf.serving.requests import MOST_VALUES

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.progress import logger
+from ncf_tf.progress import logger
 from ncf_tf.retrieval import Effort, Retriever, retriever_for
 from ncf_tf.retrieval.clustering import PAGE
 from ncf_tf.retrieval.votes import ConstantRetriever

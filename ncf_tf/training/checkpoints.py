@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ncf_tf.common.errors import RunError
-from ncf_tf.common.files import replacing
+from ncf_tf.errors import RunError
+from ncf_tf.files import replacing
 
 # Saving may take a twentieth of the time.
 WORK_PER_SAVE = 20

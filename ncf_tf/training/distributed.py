@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common.errors import RunError, SettingsError
-from ncf_tf.common.progress import logger
+from ncf_tf.errors import RunError, SettingsError
 from ncf_tf.networks.network import Batch, Network
+from ncf_tf.progress import logger
 from ncf_tf.sampling.base import Sampler, Shard
 from ncf_tf.training.optimizer import Gradient, Optimizer, Updates
 from ncf_tf.training.steps import Loss, compiles, gradients, reseed, trainable

@@ -13,11 +13,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.common import constants
-from ncf_tf.common.arrays import under
-from ncf_tf.common.errors import TrainingError
-from ncf_tf.common.progress import logger, track
+from ncf_tf import constants
+from ncf_tf.arrays import under
+from ncf_tf.errors import TrainingError
 from ncf_tf.networks.network import Network
+from ncf_tf.progress import logger, track
 from ncf_tf.sampling.base import Sampler
 from ncf_tf.training.callbacks import attached
 from ncf_tf.training.checkpoints import Checkpoint, Checkpoints

@@ -6,8 +6,8 @@ from typing import ClassVar, Protocol
 
 import psutil
 
-from ncf_tf.common.errors import LowMemoryError
 from ncf_tf.data import Interactions
+from ncf_tf.errors import LowMemoryError
 from ncf_tf.networks.network import Network
 from ncf_tf.sampling.base import Sampler, Sampling
 from ncf_tf.training.settings import Training

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ncf_tf.common.settings import Settings
+from ncf_tf.settings import Settings
 
 PAPER_SCHEDULE = {
     "average": False,

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ncf_tf.common import constants
-from ncf_tf.common.arrays import Bools, Ints
+from ncf_tf import constants
+from ncf_tf.arrays import Bools, Ints
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation.validation import Horizon

@@ -19,7 +19,7 @@ import typer
 
 import ncf_tf
 from benchmarks.tables import table
-from ncf_tf.common import constants, files
+from ncf_tf import constants, files
 from ncf_tf.evaluation import Holdout, paired_difference, rank_full
 from ncf_tf.evaluation.validation import ValidationSplit
 

@@ -14,7 +14,7 @@ import typer
 
 import ncf_tf
 from benchmarks.tables import table
-from ncf_tf.common import files
+from ncf_tf import files
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference
 from ncf_tf.evaluation.assessment import new_item_figures
 from ncf_tf.evaluation.ranking import rank_all

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ncf_tf
-from ncf_tf.common import files
+from ncf_tf import files
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation import Holdout, PairScorer, rank_sampled
 from ncf_tf.evaluation.validation import ValidationSplit

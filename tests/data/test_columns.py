@@ -1,6 +1,6 @@
 import pytest
 
-from ncf_tf.common.errors import DataError, SettingsError
+from ncf_tf.errors import DataError, SettingsError
 from ncf_tf.reading import load
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ncf_tf.common.errors import DataError, SettingsError
 from ncf_tf.data import combine, read_interactions, split, write_interactions
+from ncf_tf.errors import DataError, SettingsError
 from ncf_tf.evaluation import Holdout, validation_holdout
 from ncf_tf.reading import load
 

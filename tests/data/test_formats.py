@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 from ncf_tf.reading import load
 from ncf_tf.reading.tables import table
 

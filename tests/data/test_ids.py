@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ncf_tf.common.errors import DataError
 from ncf_tf.data import as_ids
+from ncf_tf.errors import DataError
 from ncf_tf.reading import load, read_ids
 
 REAL = [(f"u{n % 10}", f"i{n % 7}") for n in range(20)]

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from ncf_tf.common.errors import DataError, NoEventsError
 from ncf_tf.data import combine, read_interactions, split, write_interactions
+from ncf_tf.errors import DataError, NoEventsError
 from ncf_tf.reading import load
 
 FEB_3, MARCH_2 = 1_706_918_400, 1_709_337_600

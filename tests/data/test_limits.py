@@ -12,7 +12,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 from ncf_tf.reading import load
 from ncf_tf.reading.tables import files, records
 

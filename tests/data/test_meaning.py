@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from ncf_tf.common.errors import DataError
 from ncf_tf.data import check_trainable
+from ncf_tf.errors import DataError
 from ncf_tf.reading import load
 
 

@@ -10,8 +10,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from ncf_tf.common.errors import DataError
 from ncf_tf.data import check_trainable, split
+from ncf_tf.errors import DataError
 from ncf_tf.reading import load
 
 RATINGS = "1\t10\t4\t900\n1\t11\t2\t950\n2\t10\t5\t800\n"

@@ -9,10 +9,10 @@ from scipy import sparse
 
 import ncf_tf
 from ncf_tf import data
-from ncf_tf.common.errors import SettingsError
 from ncf_tf.counting import cooccurrence, ridge, transitions, weights
 from ncf_tf.counting.counts import Counts
 from ncf_tf.data.synthetic import demo
+from ncf_tf.errors import SettingsError
 from ncf_tf.evaluation import Holdout, rank_full
 from ncf_tf.evaluation.ranking import rank_all
 from ncf_tf.evaluation.validation import ValidationSplit

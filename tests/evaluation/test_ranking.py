@@ -3,7 +3,7 @@ import pytest
 import pytrec_eval
 
 from ncf_tf import data, load
-from ncf_tf.common.errors import SettingsError, TrainingError
+from ncf_tf.errors import SettingsError, TrainingError
 from ncf_tf.evaluation import Holdout, rank_full, rank_sampled, ranking
 
 

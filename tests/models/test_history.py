@@ -5,7 +5,7 @@ import tensorflow as tf
 from helpers import log_of
 
 import ncf_tf
-from ncf_tf.common import constants
+from ncf_tf import constants
 from ncf_tf.networks.network import forward
 from ncf_tf.sampling.history_masking import FutureMask
 from ncf_tf.scoring import Users

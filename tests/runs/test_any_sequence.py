@@ -13,8 +13,7 @@ from helpers import command
 from runs.shop import catalogue, events, holds, saved, served
 
 import ncf_tf
-from ncf_tf import Recommender, Run
-from ncf_tf.common import files
+from ncf_tf import Recommender, Run, files
 from ncf_tf.runs.exports import versions
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs", "quick_exports")

@@ -13,8 +13,7 @@ import tensorflow as tf
 from helpers import clubs, command, same_weights
 from killing import killed_at
 
-from ncf_tf import Recommender, RunError
-from ncf_tf.common import files
+from ncf_tf import Recommender, RunError, files
 from ncf_tf.runs.exports import Version, versions
 
 SMALL = ["--factors", 4, "--layers", 1, "--epochs", 3, "--learning-rate", 0.02, "--baselines", "popularity"]

@@ -7,8 +7,8 @@ import pytest
 from helpers import clubs, command, same_weights
 
 import ncf_tf
-from ncf_tf.common.progress import logger
 from ncf_tf.fitting.experiment import Plan, experiment
+from ncf_tf.progress import logger
 from ncf_tf.runs.training import resumable_session
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")

@@ -12,8 +12,7 @@ from runs import shop
 from runs.shop import catalogue, contents, events, holds, saved, served, size, train
 
 import ncf_tf
-from ncf_tf import Recommender, Run
-from ncf_tf.common import files
+from ncf_tf import Recommender, Run, files
 from ncf_tf.fitting.estimator import Estimator
 from ncf_tf.serving import export
 

@@ -16,7 +16,7 @@ from serving import manual
 from serving.exports import LOG, USERS
 
 from ncf_tf.cli import app, inference
-from ncf_tf.common.progress import logger
+from ncf_tf.progress import logger
 from ncf_tf.runs.exports import MARKER
 
 RUN = "runs/demo"

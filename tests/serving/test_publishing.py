@@ -6,8 +6,7 @@ import tensorflow as tf
 from serving.exports import ITEMS, USERS, untrained
 from tensorflow_serving.apis import prediction_log_pb2
 
-from ncf_tf import RunError, SettingsError, TrainingError
-from ncf_tf.common import files
+from ncf_tf import RunError, SettingsError, TrainingError, files
 from ncf_tf.serving import export
 from ncf_tf.serving.ranker import SIGNATURES
 

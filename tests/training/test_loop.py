@@ -6,8 +6,7 @@ import pytest
 from helpers import clubs, log_of, same_weights
 
 import ncf_tf
-from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError
-from ncf_tf.common import constants
+from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError, constants
 from ncf_tf.evaluation.validation import Horizon, ValidationSplit
 from ncf_tf.models import neural
 from ncf_tf.training import memory, warm_start

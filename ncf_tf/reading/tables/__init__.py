@@ -5,7 +5,7 @@ from collections.abc import Collection
 from glob import glob
 from pathlib import Path
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.tables import workbooks
 from ncf_tf.reading.tables.delimited import open_delimited

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.tables.files import MAX_LINE, File, line_blocks, open_text
 from ncf_tf.reading.tables.header import find_top, header_score

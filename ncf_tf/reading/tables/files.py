@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 
 File = Path | zipfile.Path
 BLOCK, MAX_LINE = 4_000_000, 16_000_000

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import dataset
 from scipy import sparse
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 from ncf_tf.reading.tables.files import File, explained, open_bytes
 from ncf_tf.reading.tables.table import SAMPLE_ROWS, Columns, Table, check_size
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 from ncf_tf.reading.names import PATTERNS, plain, recognise
 from ncf_tf.reading.tables.table import Table
 

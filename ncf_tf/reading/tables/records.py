@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 from ncf_tf.reading.tables.files import BLOCK, MAX_LINE, File, open_text
 from ncf_tf.reading.tables.table import SAMPLE_ROWS, Table, check_size, gather
 

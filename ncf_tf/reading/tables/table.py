@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 
 MAX_ROWS, MAX_COLUMNS = 100_000_000, 50_000
 SAMPLE_ROWS = 200

@@ -10,7 +10,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from ncf_tf.common.errors import DataError
+from ncf_tf.errors import DataError
 from ncf_tf.reading.tables.files import File, explained, open_bytes
 from ncf_tf.reading.tables.header import find_top, header_score
 from ncf_tf.reading.tables.table import SAMPLE_ROWS, Columns, Table, gather

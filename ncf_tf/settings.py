@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import pydantic
 
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.errors import SettingsError
 
 
 class Settings(pydantic.BaseModel):

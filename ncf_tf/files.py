@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ncf_tf.common.errors import RunError
+from ncf_tf.errors import RunError
 
 PARTIAL, LOCK = ".partial-", ".lock"
 

@@ -1,6 +1,10 @@
-"""Array types, and the index arithmetic on compressed rows that several layers share."""
+"""Array types, index arithmetic, and how large work is divided into blocks, samples and threads."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +14,9 @@ Floats = NDArray[np.floating]
 Bools = NDArray[np.bool_]
 
 NONE = np.empty(0, np.int32)
+BLOCK = 2**22
+"""Values in memory at once: enough to fill the cores, and few enough to stay in their cache."""
+LARGE_CATALOGUE = 20_000
 
 
 def row_entries(indptr: Ints, rows: Ints) -> tuple[Ints, Ints]:
@@ -44,3 +51,32 @@ def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndar
 def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Undo `prefixed`, and leave out the arrays with other names."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+THREADS = min(os.cpu_count() or 1, 8)
+
+
+def in_threads(work: Callable[[Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
+    """Like `map`. Only one result for each thread is in memory at a time."""
+    parts = iter(parts)
+    with ThreadPoolExecutor(THREADS) as pool:
+        while some := list(islice(parts, THREADS)):
+            yield from pool.map(work, some)
+
+
+def rows_per_block(cost: int) -> int:
+    """How many rows to take at once, if each holds `cost` values. Every loop over blocks goes by this."""
+    return max(1, BLOCK // max(cost, 1))
+
+
+def blocks(rows: int, cost: int) -> list[slice]:
+    """Divide `rows` rows of `cost` values each into blocks. No rows make one empty block."""
+    size = rows_per_block(cost)
+    return [slice(start, min(start + size, rows)) for start in range(0, max(rows, 1), size)]
+
+
+def sample_size(n_items: int, fewest: int, most: int) -> int:
+    """How many users to rank all items for: `most`, and fewer in proportion where the catalogue is large."""
+    return int(np.clip(most * LARGE_CATALOGUE // n_items, fewest, most))

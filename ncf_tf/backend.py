@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-from ncf_tf.common.errors import SettingsError
+from ncf_tf.errors import SettingsError
 
 OTHER_BACKENDS = ("jax", "torch", "openvino")
 

@@ -1,1 +1,0 @@
-"""Errors, settings, atomic writes and progress notes, which every other part uses."""
