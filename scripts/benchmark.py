@@ -5,12 +5,9 @@ import sys
 
 BENCHMARKS = {
     "speed": "Training and ranking, beside stock Keras, RecBole and Cornac. The default.",
-    "jobs": "Whole jobs, in turn with an earlier release",
+    "jobs": "Whole jobs, in turn with another checkout",
     "frontier": "A plot of quality against time, with implicit's ALS and RecBole's NeuMF",
     "quality": "Every model and baseline on public data",
-    "constants": "What each of training's tuned constants is worth",
-    "new_items": "Items that have no event, against nearest neighbours on their features",
-    "visitors": "Lists for users that training never saw",
     "scale": "Time and memory from a large CSV to an export",
     "serving": "The latency and size of exports",
     "retrieval": "Two-stage ranking of a large catalogue, against exact ranking",

@@ -21,7 +21,7 @@ from benchmarks.prepare import rows_of
 from benchmarks.processes import hardware, run
 from benchmarks.tables import table
 from benchmarks.timing import Limits
-from ncf_tf.evaluation import Holdout
+from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.validation import ValidationSplit
 
 MODELS = ("ease", "next-item", "gmf", "dmf", "neumf", "history", "blend")
@@ -29,15 +29,15 @@ ALS = "implicit's ALS"
 
 
 def _ours(train: ncf_tf.Interactions, test: ncf_tf.Interactions) -> dict[str, tuple[float, dict]]:
-    from ncf_tf.models import model_named
+    from ncf_tf.models import model_class
 
     found = {}
     for name in (ALS, *MODELS):
         started = time.perf_counter()
         if name == ALS:
-            model = ncf_tf.Recommender(model_named("als", l2=30, alpha=2)).search(ValidationSplit(train), 0)
+            model = ncf_tf.Recommender(ncf_tf.ALS(l2=30, alpha=2)).fit_split(ValidationSplit(train), 0)
         else:
-            model = ncf_tf.Recommender(model_named(name)).fit(train)
+            model = ncf_tf.Recommender(model_class(name)()).fit(train)
         found[name] = time.perf_counter() - started, ncf_tf.evaluate(model, test)
         typer.echo(f"{name}: {found[name]}", err=True)
     return found

@@ -34,7 +34,7 @@ def _job(checkout: Path, options: list[str]) -> tuple[float, str]:
 
 def main(
     data: Annotated[Path, typer.Option(help="The prefix of the NCF authors' files for MovieLens-1M.")],
-    against: Annotated[Path, typer.Option(help="A checkout of an earlier release.")],
+    against: Annotated[Path, typer.Option(help="Another checkout, such as an earlier release.")],
     only: Annotated[str, typer.Option(help="Run only the jobs whose names match this.")] = "",
 ) -> None:
     rows = []

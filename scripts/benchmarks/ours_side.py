@@ -1,9 +1,10 @@
 """ncf-tf under the `paper` preset, which has the peers' networks and Adam over whole tables."""
 
-from itertools import count
+import sys
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
@@ -12,9 +13,11 @@ import ncf_tf
 from benchmarks.side import OnEpoch, OnStep, Rows, Side
 from benchmarks.work import DMF_WIDTHS, K, Work
 from ncf_tf.data import Interactions, Origin
-from ncf_tf.evaluation import Holdout, rank_full
-from ncf_tf.models import model_named
-from ncf_tf.models.neural import FittedNetwork
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import means, rank_full
+from ncf_tf.models import model_class
+from ncf_tf.models.neural import NeuralScorer
+from ncf_tf.training.loop import Progress, Trainer
 
 VERSION = f"ncf-tf {ncf_tf.__version__} on TensorFlow {tf.__version__}"
 
@@ -32,31 +35,40 @@ class Runner(Side):
 
     def build(self, work: Work) -> None:
         widths = {f"{side}_width": width for side, width in DMF_WIDTHS.items()}
-        shape = widths if work.model == "dmf" else {"layers": len(work.tower) - 1}
-        asked = model_named(work.model, factors=work.factors, **shape)
+        shape: dict[str, Any] = widths if work.model == "dmf" else {"layers": len(work.tower) - 1}
+        asked = model_class(work.model)(**shape | {"factors": work.factors})
         options: dict[str, Any] = {
             "batch_size": work.step_examples,
             "negatives": work.negatives,
+            "learning_rate": work.learning_rate,
             "pretrain": False,
         }
         built = ncf_tf.Recommender(asked, "paper", **options).build(self._log)
-        assert isinstance(built.fitted, FittedNetwork)
-        self._fitted, self._rate = built.fitted, work.learning_rate
-        stage = self._fitted.stage("timed", built.context())
-        self._sampler, self._steps = stage.sampler, stage.steps
+        assert isinstance(built.scorer, NeuralScorer)
+        self._scorer, self._session = built.scorer, built.session()
+        model, net = self._scorer.model, self._scorer.net
+        sampler = model.sampler(self._scorer.log, self._session, net.inputs)
+        optimizer = self._scorer._optimizer("adam", 1, sampler)
+        # Each `Recommender.fit` would compile afresh, and the timed call must reuse the warm-up's step.
+        self._trainer = Trainer(net.graph, model.total_loss, optimizer, sampler)
 
     def train(self, on_step: OnStep, on_epoch: OnEpoch) -> None:
-        per_call = self._steps.stride * self._sampler.batch_size
-        for epoch in count(1):
-            self._sampler.begin(0, epoch)
-            for call, _ in enumerate(self._steps.epoch(self._rate, self._rate, epoch)):
-                on_step(min(per_call, self._sampler.count - call * per_call))
-            on_epoch()
+        sampler = self._trainer.sampler
+
+        def after_steps(last: int, logs: Any) -> None:
+            first = last - last % sampler.steps_per_call
+            on_step(min((last + 1) * sampler.batch_size, sampler.count) - first * sampler.batch_size)
+
+        report = keras.callbacks.LambdaCallback(
+            on_train_batch_end=after_steps, on_epoch_end=lambda epoch, logs: on_epoch()
+        )
+        progress = Progress(self._scorer.model.name, "timed", self._session)
+        self._trainer.fit(progress, sys.maxsize, [report], decay=False)
 
     def score(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        self._fitted.scorer.refresh()
-        return self._fitted.pair_scores(users, items)
+        self._scorer.refresh()
+        return self._scorer.pair_scores(users, items)
 
     def rank(self) -> None:
-        self._fitted.scorer.refresh()
-        rank_full(self._fitted.scores, self._holdout, K).means()
+        self._scorer.refresh()
+        means(rank_full(self._scorer.user_scores, self._holdout, K))

@@ -7,7 +7,8 @@ import numpy as np
 
 from benchmarks.side import Rows
 from ncf_tf import data, load
-from ncf_tf.evaluation import Holdout, validation_holdout
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.validation import ValidationSplit
 
 
 def rows_of(log: data.Interactions, holdout: Holdout) -> Rows:
@@ -19,10 +20,10 @@ def rows_of(log: data.Interactions, holdout: Holdout) -> Rows:
 
 def main(prefix: str, folder: Path) -> None:
     train, _ = data.split(load(prefix))
-    parts = validation_holdout(train, seed=0, allow_repeats=False, sampled=True)
-    if parts is None or train.split != "leave-one-out":
+    split = ValidationSplit.from_log(train, seed=0, allow_repeats=False)
+    if split.holdout is None or train.split != "leave-one-out":
         sys.exit(f"{prefix} is not the prefix of the NCF authors' three files.")
-    rows_of(*parts).save(folder)
+    rows_of(split.rows, split.holdout).save(folder)
 
 
 if __name__ == "__main__":

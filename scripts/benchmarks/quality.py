@@ -4,6 +4,7 @@ import json
 import re
 import resource
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -15,10 +16,10 @@ import typer
 import ncf_tf
 from benchmarks.tables import table
 from ncf_tf import files
-from ncf_tf.evaluation import Holdout, Scorer, paired_difference
-from ncf_tf.evaluation.assessment import new_item_figures
-from ncf_tf.evaluation.ranking import rank_all
-from ncf_tf.evaluation.verdict import judge
+from ncf_tf.evaluation.assessment import Assessment
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import Metrics, Score, joined, means, measure, scored
+from ncf_tf.evaluation.verdict import judge, paired_difference
 
 
 class Source(NamedTuple):
@@ -65,7 +66,7 @@ Result = dict[str, Any]
 
 
 @cache
-def _split(folder: Path, source: Source) -> tuple[ncf_tf.Interactions, Holdout]:
+def _split(folder: Path, source: Source) -> tuple[ncf_tf.Interactions, ncf_tf.Interactions, Holdout]:
     log = ncf_tf.load(
         folder / source.path,
         test=source.test and folder / source.test,
@@ -73,34 +74,43 @@ def _split(folder: Path, source: Source) -> tuple[ncf_tf.Interactions, Holdout]:
     )
     train, test = ncf_tf.split(log, allow_repeats=source.repeats)
     sampled = train.split == "leave-one-out"
-    return train, Holdout.build(train, test, allow_repeats=source.repeats, sampled=sampled)
+    return train, test, Holdout.build(train, test, allow_repeats=source.repeats, sampled=sampled)
 
 
 def _fit(
     train: ncf_tf.Interactions, holdout: Holdout, source: Source, what: str, seed: int, checkpoints: Path
-) -> Iterator[tuple[str, Scorer, Result]]:
+) -> Iterator[tuple[str, Score, Result]]:
     """Yield names, scorers and what else is known. A fused model's halves follow it: it has trained them."""
-    from ncf_tf.models import model_named
-    from ncf_tf.models.baselines import fit_baselines
-    from ncf_tf.training.checkpoints import Checkpoints
-    from ncf_tf.training.loop import Session
+    from ncf_tf.experiment import baselines_named
+    from ncf_tf.models import model_class
+    from ncf_tf.training.callbacks import Checkpoints
 
     common: dict[str, Any] = {"k": source.k, "allow_repeats": source.repeats}
-    started = time.process_time()
     if what == "baselines":
-        baselines = fit_baselines(train, seed=seed, **common)
-        cost = {"seconds": time.process_time() - started, "peak": resource.getrusage(resource.RUSAGE_SELF)[2]}
-        yield from (
-            (b.name, b.scorer, {"settings": b.settings, "notes": b.notes, "all": cost}) for b in baselines
-        )
+        for baseline in baselines_named(None):
+            if not baseline.lacks(train, source.repeats):
+                started = time.process_time()
+                scorer = ncf_tf.Recommender(baseline, **common).fit(train, seed).scorer
+                cost = {
+                    "seconds": time.process_time() - started,
+                    "peak": resource.getrusage(resource.RUSAGE_SELF)[2],
+                }
+                yield (
+                    baseline.name,
+                    scorer.user_scores,
+                    {"settings": dict(scorer.chosen), "notes": scorer.notes, **cost},
+                )
         return
+    started = time.process_time()
     name, _, updates = what.partition(" ")
     # The blend goes on from HistoryMF's checkpoints. A run that is timed from the start must find none.
     if name != "blend":
         files.discard(checkpoints)
-    model, session = model_named(name), Session(checkpoints=Checkpoints(checkpoints))
-    whole = ncf_tf.Recommender(model, updates=updates or "auto", **common).fit(train, seed, session)
-    about = {"seconds": time.process_time() - started, **whole.fitted.findings}
+    model, callbacks = model_class(name)(), [Checkpoints(checkpoints)]
+    whole = ncf_tf.Recommender(model, updates=updates or "auto", **common).fit(
+        train, seed, callbacks=callbacks
+    )
+    about = {"seconds": time.process_time() - started, **whole.scorer.findings}
     if source.two_stages and name in ("history", "blend") and not seed:
         from benchmarks.retrieval import quality
         from ncf_tf.serving.two_stage import fastest
@@ -108,7 +118,20 @@ def _fit(
         about["two stages"] = quality(whole.ranker, fastest(whole.ranker, 1), holdout.sample(4000))
     yield what, whole.scores, about
     for part in getattr(model, "halves", ()):
-        yield f"{name}'s {part.name}", ncf_tf.Recommender(part, **common).fit(train, seed, session).scores, {}
+        half = ncf_tf.Recommender(part, **common).fit(train, seed, callbacks=callbacks)
+        yield f"{name}'s {part.name}", half.scores, {}
+
+
+def _rank(score: Score, holdout: Holdout, k: int) -> dict[str, Metrics]:
+    """By protocol, for every test user, as published records are. A job would rank a sample of many."""
+    found = defaultdict(list)
+    for part, scores in scored(score, holdout):
+        if part.negatives is not None:
+            items, targets = part.candidates()
+            sampled = np.where(items >= 0, np.take_along_axis(scores, items, 1), -np.inf)
+            found["sampled"].append(measure(sampled, targets, part.n_targets, k))
+        found["full"].append(measure(part.unseen(scores), part.targets, part.n_targets, k))
+    return {protocol: joined(parts) for protocol, parts in found.items()}
 
 
 def _results(folder: Path, out: Path, name: str, what: str, seed: int) -> dict[str, Result]:
@@ -117,14 +140,17 @@ def _results(folder: Path, out: Path, name: str, what: str, seed: int) -> dict[s
     if not path.exists():
         first = "history" if what == "blend" else what
         before = _results(folder, out, name, first, seed)[first]["seconds"] if first != what else 0
-        train, holdout = _split(folder, source)
+        train, test, holdout = _split(folder, source)
         results: dict[str, Result] = {}
-        for label, scorer, about in _fit(train, holdout, source, what, seed, out / f"{name},{first},{seed}"):
-            rankings, listed = rank_all(scorer, holdout, source.k)
-            results[label] = about | {protocol: ranking.means() for protocol, ranking in rankings.items()}
+        for label, score, about in _fit(train, holdout, source, what, seed, out / f"{name},{first},{seed}"):
+            ranked = _rank(score, holdout, source.k)
+            results[label] = about | {protocol: means(metrics) for protocol, metrics in ranked.items()}
             if source.items and what == "blend":
-                results[label]["new items"] = new_item_figures(scorer, holdout, listed, source.k)
-            results[label]["ndcg"] = rankings["full"].per_user[f"ndcg@{source.k}"].tolist()
+                assessment = Assessment(
+                    train, test, k=source.k, seed=seed, allow_repeats=source.repeats, sampled=False
+                )
+                results[label]["new items"] = assessment.figures(score)[0].get("new_items")
+            results[label]["ndcg"] = ranked["full"][f"ndcg@{source.k}"].tolist()
         if before:
             results[what]["seconds"] += before
         files.write_text(path, json.dumps(results))
@@ -155,7 +181,7 @@ def _table(source: Source, found: dict[str, list[Result]], baselines: dict[str, 
         rows.append([name, *figures, *(["", "", ""] if name in baselines else extra)])
     names = {"hr": "HR", "recall": "Recall", "ndcg": "NDCG"}
     head = [f"{protocol.title()} {names[metric]}@{source.k}" for protocol, metric in columns]
-    cost = baselines[best]["all"]
+    seconds, peak = sum(b["seconds"] for b in baselines.values()), max(b["peak"] for b in baselines.values())
     extras = [
         f"{n}, {key}: {r[0][key]}"
         for n, r in found.items()
@@ -164,7 +190,7 @@ def _table(source: Source, found: dict[str, list[Result]], baselines: dict[str, 
     ]
     return (
         table(["", *head, f"Full NDCG less {best}'s", "Verdict for each seed", "CPU time to fit"], rows)
-        + f"\n\nBaselines: {cost['seconds']:.0f} s in all; peak memory so far {cost['peak'] / 2**20:.1f} GiB."
+        + f"\n\nBaselines: {seconds:.0f} s in all; peak memory so far {peak / 2**20:.1f} GiB."
         + "".join(f"\n{extra}" for extra in extras)
     )
 

@@ -13,18 +13,18 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 import typer
+from scipy import sparse
 
 import ncf_tf
 from benchmarks.serving import milliseconds
 from benchmarks.tables import table
-from ncf_tf.evaluation import Holdout
-from ncf_tf.evaluation.metrics import measure
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import measure
 from ncf_tf.serving import two_stage
 from ncf_tf.serving.ranker import DEFAULT_K, Ranker
 
 WARM_UP, REQUESTS = 100, 200
 """TensorFlow takes about a hundred runs to learn which of a graph's operations are cheap."""
-RIVALS = {"exact": "", "wide": ", against the exact ranking of 32 factors"}
 HEAD = ["Pages, spare items", "Of the exact top 10", "NDCG@10, exact", "In two stages"]
 
 
@@ -41,9 +41,10 @@ def quality(exact: Ranker, ranker: Ranker, holdout: Holdout) -> list[str]:
         items = log.all_item_ids.get_indexer(
             pd.Index([item.decode() for item in reply["item_ids"].numpy().ravel()])
         )
-        rows, ranks = np.divmod(np.arange(len(items)), DEFAULT_K)
-        hit = holdout.targets[rows, items] & (items >= 0)
-        cells.append(f"{measure(rows[hit], ranks[hit], holdout.n_targets, DEFAULT_K).means()['ndcg@10']:.4f}")
+        rows, places = np.divmod(np.arange(len(items)), DEFAULT_K)
+        hits = sparse.csr_array((holdout.targets[rows, items] & (items >= 0)).reshape(-1, DEFAULT_K))
+        in_order = -places.reshape(-1, DEFAULT_K).astype(np.float32)
+        cells.append(f"{measure(in_order, hits, holdout.n_targets, DEFAULT_K)['ndcg@10'].mean():.4f}")
     return cells
 
 
@@ -54,15 +55,12 @@ def _prepare(model: "ncf_tf.Recommender", test: Path, users: int, folder: Path) 
     model.export(folder / "two", keep=1)
     model.training = model.training.changed(exact=True)
     model.export(folder / "exact", keep=1)
-    if model.model.name == "neumf":
-        # The default network of 0.1.0. Exact ranking takes as long with any weights.
-        ncf_tf.Recommender(ncf_tf.NeuMF(factors=32), exact=True).build(log).export(folder / "wide", keep=1)
     asked = np.random.default_rng(0).choice(log.user_ids, WARM_UP + REQUESTS).tolist()
     return {"cells": [f"{len(log.item_ids):,}", *cells], "users": asked}
 
 
-def _latency(ours: Path, rival: Path, users: list[str]) -> list[str]:
-    exports = [tf.saved_model.load(str(next(base.iterdir()))) for base in (ours, rival)]
+def _latency(folder: Path, users: list[str]) -> list[str]:
+    exports = [tf.saved_model.load(str(next((folder / way).glob("[0-9]*")))) for way in ("two", "exact")]
     gc.collect()
     times = [
         [milliseconds(one.signatures["serving_default"], user_id=[user]) for one in exports] for user in users
@@ -74,10 +72,10 @@ def _latency(ours: Path, rival: Path, users: list[str]) -> list[str]:
 def _models(run: Path) -> list["ncf_tf.Recommender"]:
     """The run's model and, of a blend, its networks."""
     whole, networks = ncf_tf.Recommender.load(run), []
-    for model, fitted in getattr(whole.fitted, "members", ()):
+    for model, scorer in getattr(whole.scorer, "members", ()):
         if isinstance(model, ncf_tf.NeuralModel):
             networks.append(ncf_tf.Recommender(model))
-            networks[-1].fitted = fitted
+            networks[-1].scorer = scorer
     return [*networks, whole]
 
 
@@ -94,15 +92,9 @@ def main(
                 gc.collect()
             (folder / "retrieval.json").write_text(json.dumps(prepared))
     rows = [
-        [
-            name + label,
-            *found["cells"],
-            *_latency(folder / name / "two", folder / name / rival, found["users"]),
-        ]
+        [name, *found["cells"], *_latency(folder / name, found["users"])]
         for folder in folders
         for name, found in json.loads((folder / "retrieval.json").read_text()).items()
-        for rival, label in RIVALS.items()
-        if (folder / name / rival).exists()
     ]
     typer.echo(
         table(["Model", "Items", *HEAD, "Exact", "Two stages", "99th percentile", "Times as fast"], rows)

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from ncf_tf import Interactions, Recommender, load
-from ncf_tf.models import MODELS, Model, NeuralModel, model_named
-from ncf_tf.scoring import CompressedRows, frozen, rows_of
+from ncf_tf import Blend, Interactions, Model, NeuMF, NeuralModel, Recommender, load
+from ncf_tf.models import NETWORKS
+from ncf_tf.networks.ops import CompressedRows, frozen, rows_of
 from ncf_tf.serving.requests import Vocabulary
 
 WARM_UP_ROUNDS = 10
@@ -110,10 +110,10 @@ def report(name: str, log: Interactions, models: dict[str, Model], seconds: floa
 
 
 def main() -> None:
-    models = {
-        "neumf-8": model_named("neumf", factors=8),
-        **{name: model_named(name) for name, kind in MODELS.items() if issubclass(kind, NeuralModel)},
-        "blend": model_named("blend"),
+    models: dict[str, Model] = {
+        "neumf-8": NeuMF(factors=8),
+        **{kind.name: kind() for kind in NETWORKS},
+        "blend": Blend(),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="movielens/1m", help="any source that `ncf-tf train` reads")

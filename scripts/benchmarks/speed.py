@@ -70,8 +70,7 @@ def main() -> None:
             results[row] = {side: _measure(pythons[side], side, row, folder, limits) for side in able}
     parts = [tables.speed(results, sides), tables.memory(results, sides)]
     if any("rate" in of.get("ours", {}) for of in results.values()):
-        flops = float(run([sys.executable, "-m", "benchmarks.arithmetic"]).output)
-        parts.append(tables.efficiency(results, flops, data.shape))
+        parts.append(tables.start_up(results))
     print(*parts, _notes(results, data, limits), sep="\n\n")
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from benchmarks.arithmetic import flops_per_example
 from benchmarks.timing import Result
 from benchmarks.work import ROWS
 
@@ -52,12 +51,10 @@ def memory(results: Results, sides: Sequence[str]) -> str:
     return table(["Peak memory, GiB", *(SIDES[side] for side in sides)], rows)
 
 
-def efficiency(results: Results, machine_flops: float, shape: tuple[int, int]) -> str:
-    rows = []
-    for row, of in results.items():
-        if "rate" in (ours := of.get("ours", {})):
-            flops = ours["rate"] * flops_per_example(ROWS[row], ours["batch"], *shape)
-            figures = [f"{ours['start_up']:.1f} s", f"{flops / 1e9:.1f}", f"{flops / machine_flops:.0%}"]
-            rows.append([ROWS[row].title, *figures])
-    share = f"Share of the machine's {machine_flops / 1e9:.0f}"
-    return table(["ncf-tf", "Building and compiling", "GFLOP/s in dense products", share], rows)
+def start_up(results: Results) -> str:
+    rows = [
+        [ROWS[row].title, f"{of['ours']['start_up']:.1f} s"]
+        for row, of in results.items()
+        if "start_up" in of.get("ours", {})
+    ]
+    return table(["ncf-tf", "Building and compiling"], rows)

@@ -17,7 +17,9 @@ import typer
 
 import ncf_tf
 from benchmarks.tables import table
-from ncf_tf.evaluation import Holdout, paired_difference, rank_full
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import rank_full
+from ncf_tf.evaluation.verdict import paired_difference
 
 DAY, TEST_DAYS, REPLAYED_DAYS, SCRAMBLED = 24 * 3600, 7, 28, 4
 
@@ -35,7 +37,7 @@ def _command(folder: Path, *arguments: str) -> tuple[int, float]:
 def _ndcg(run: Path, test: ncf_tf.Interactions) -> pd.Series:
     model = ncf_tf.Recommender.load(run)
     holdout = Holdout.build(model.interactions, test)
-    ndcg = rank_full(model.scores, holdout, 10).per_user["ndcg@10"]
+    ndcg = rank_full(model.scores, holdout, 10)["ndcg@10"]
     return pd.Series(ndcg, model.interactions.user_ids[holdout.users])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ncf_tf.evaluation import paired_difference
+from ncf_tf.evaluation.verdict import paired_difference
 from reproduction.cells import Cell
 from reproduction.published import Figures
 

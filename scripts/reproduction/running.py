@@ -10,11 +10,11 @@ from typing import Any
 import ncf_tf
 from ncf_tf import files
 from ncf_tf.data import Interactions
-from ncf_tf.evaluation import Holdout, PairScorer, rank_sampled
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import PairScore, rank_sampled
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models import MODELS
-from ncf_tf.training.checkpoints import Checkpoints
-from ncf_tf.training.loop import Session
+from ncf_tf.training.callbacks import Checkpoints
 from reproduction.cells import BASELINES, SOURCES, Cell
 
 
@@ -26,17 +26,17 @@ def _data(path: Path) -> tuple[Interactions, Interactions, Holdout]:
 
 def _fit(
     cell: Cell, train: Interactions, test: Interactions, folder: Path
-) -> tuple[PairScorer, list[dict[str, Any]]]:
+) -> tuple[PairScore, list[dict[str, Any]]]:
     if cell.model in BASELINES:
         split = replace(ValidationSplit.from_log(train, cell.seed, False), tunes_on_negatives=True)
-        baseline = ncf_tf.Recommender(MODELS[cell.model]()).search(split, cell.seed)
-        return baseline.continue_training(train, "with-validation").pair_scores, []
+        baseline = ncf_tf.Recommender(MODELS[cell.model]()).fit_split(split, cell.seed)
+        return baseline.fit_more(train, "with-validation").pair_scores, []
     kind, options = MODELS[cell.model], dict(cell.options)
     model = kind(**{key: options.pop(key) for key in list(options) if key in kind.model_fields})
-    session = Session(checkpoints=Checkpoints(folder / "checkpoints" / cell.group))
+    checkpoints = Checkpoints(folder / "checkpoints" / cell.group)
     validation = test if options.pop("chosen_on_test", False) else None
     recommender = ncf_tf.Recommender(model, "paper", **options)
-    recommender.fit(train, cell.seed, session, validation=validation)
+    recommender.fit(train, cell.seed, validation=validation, callbacks=[checkpoints])
     return recommender.pair_scores, list(recommender.records)
 
 
@@ -44,7 +44,7 @@ def run(cell: Cell, data: Path, folder: Path) -> dict[str, Any]:
     train, test, holdout = _data(data / SOURCES[cell.data])
     started = time.perf_counter()
     scorer, epochs = _fit(cell, train, test, folder)
-    per_user = rank_sampled(scorer, holdout, 10).per_user
+    per_user = rank_sampled(scorer, holdout, 10)
     result = {name: per_user[f"{name}@10"].tolist() for name in ("hr", "ndcg")}
     result |= {"epochs": epochs, "seconds": time.perf_counter() - started}
     files.write_text(folder / f"{cell.key}.json", json.dumps(result))
