@@ -8,35 +8,24 @@ from ncf_tf.backend import import_tensorflow
 from ncf_tf.errors import DataError, NcfError, RefusedError, RunError, SettingsError, TrainingError
 
 if TYPE_CHECKING:
-    from ncf_tf.api.compare import compare
-    from ncf_tf.api.evaluation import evaluate
-    from ncf_tf.api.fusion import fuse
-    from ncf_tf.api.recommender import Recommender
+    from ncf_tf.comparison import compare
     from ncf_tf.data import Interactions, split
-    from ncf_tf.models import (
-        ALS,
-        BPR,
-        DMF,
-        EASE,
-        GMF,
-        MLP,
-        Blend,
-        BuyAgain,
-        Content,
-        HistoryMF,
-        ItemKNN,
-        LastItem,
-        Model,
-        NeuMF,
-        NeuralModel,
-        NextItem,
-        Popularity,
-        RecencyEASE,
-        RecentPopularity,
-    )
+    from ncf_tf.models import Model, NeuralModel
+    from ncf_tf.models.blend import Blend
+    from ncf_tf.models.content import Content
+    from ncf_tf.models.ease import EASE, RecencyEASE
+    from ncf_tf.models.factorisation import ALS, BPR
+    from ncf_tf.models.history import HistoryMF
+    from ncf_tf.models.item_knn import ItemKNN
+    from ncf_tf.models.item_to_item import BuyAgain
+    from ncf_tf.models.ncf import GMF, MLP, NeuMF
+    from ncf_tf.models.next_item import LastItem, NextItem
+    from ncf_tf.models.popularity import Popularity, RecentPopularity
+    from ncf_tf.models.softmax_dmf import DMF
     from ncf_tf.reading import load
+    from ncf_tf.recommender import Recommender, evaluate, fuse
     from ncf_tf.runs.run import Run
-    from ncf_tf.sampling.negatives import negative_samples
+    from ncf_tf.training.negatives import negative_samples
 
 __version__ = "0.1.0"
 __all__ = [
@@ -76,12 +65,12 @@ __all__ = [
     "split",
 ]
 _HOMES = {
-    "Recommender": "api.recommender",
+    "Recommender": "recommender",
     "Run": "runs.run",
-    "compare": "api.compare",
-    "evaluate": "api.evaluation",
-    "fuse": "api.fusion",
-    "negative_samples": "sampling.negatives",
+    "compare": "comparison",
+    "evaluate": "recommender",
+    "fuse": "recommender",
+    "negative_samples": "training.negatives",
 }
 
 

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +46,7 @@ def best_columns(scores: Floats, k: int) -> Ints:
 
 
 def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The same arrays with `prefix` before each name, to be saved beside others."""
     return {prefix + name: array for name, array in arrays.items()}
 
 
@@ -53,6 +55,7 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
+_SHARED: WeakValueDictionary[tuple[Any, int], Any] = WeakValueDictionary()
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 THREADS = min(os.cpu_count() or 1, 8)
@@ -80,3 +83,12 @@ def blocks(rows: int, cost: int) -> list[slice]:
 def sample_size(n_items: int, fewest: int, most: int) -> int:
     """How many users to rank all items for: `most`, and fewer in proportion where the catalogue is large."""
     return int(np.clip(most * LARGE_CATALOGUE // n_items, fewest, most))
+
+
+def shared(make: Callable[[Part], Result], source: Part) -> Result:
+    """`make(source)`, or the same object again for as long as anyone holds it."""
+    made: Any = _SHARED.get((make, id(source)))
+    if made is None:
+        made = _SHARED[make, id(source)] = make(source)
+        made.source = source  # While the source lives, no other can have its id.
+    return made

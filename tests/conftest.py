@@ -54,3 +54,9 @@ def forget_earlier_modules():
 def in_a_scratch_folder(tmp_path, monkeypatch):
     """Default run and export folders are relative."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """So that a tiny log is divided as a large one is."""
+    monkeypatch.setattr("ncf_tf.arrays.BLOCK", 800)

@@ -49,7 +49,7 @@ def command(*arguments):
 
 
 def same_weights(a, b, tolerance=0):
-    first, second = a.fitted.state().arrays, b.fitted.state().arrays
+    first, second = a.scorer.state().arrays, b.scorer.state().arrays
     return first.keys() == second.keys() and all(
         first[n].shape == second[n].shape and np.allclose(first[n], second[n], rtol=0, atol=tolerance)
         for n in first

@@ -23,7 +23,7 @@ def _child(target, call, signal_number, arguments, folder):
             os.kill(os.getpid(), signal_number)
         return original(*args, **kwargs)
 
-    with mock.patch(target, fatal), mock.patch("ncf_tf.training.checkpoints.WORK_PER_SAVE", 0):
+    with mock.patch(target, fatal), mock.patch("ncf_tf.training.callbacks.WORK_PER_SAVE", 0):
         raise SystemExit(command(*arguments))
 
 

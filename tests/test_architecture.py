@@ -10,22 +10,22 @@ import ncf_tf
 
 PACKAGE = Path(ncf_tf.__file__).parent
 LAYERS = [
-    {"errors", "arrays", "progress", "constants"},
+    {"errors", "arrays", "progress"},
     {"settings", "files", "backend"},
     {"data"},
-    {"reading", "networks", "counting"},
-    {"evaluation"},
-    {"sampling", "scoring"},
-    {"retrieval"},
-    {"training", "serving"},
+    {"reading", "evaluation", "networks"},
+    {"training"},
     {"models"},
-    {"fitting"},
+    {"serving"},
+    {"estimator"},
+    {"experiment"},
     {"runs"},
-    {"api"},
+    {"recommender"},
+    {"comparison"},
     {"cli"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-WITHOUT_TENSORFLOW = {"data", "counting", "evaluation", "reading", "cli"}
+WITHOUT_TENSORFLOW = {"data", "evaluation", "reading", "cli"}
 MODULES = [path for path in PACKAGE.rglob("*.py") if not path.name.startswith("__") or path.parent != PACKAGE]
 
 

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
 IMPERSONAL = (ncf_tf.Popularity, ncf_tf.RecentPopularity, ncf_tf.BuyAgain)
 """They cannot lead a user to new items of their own taste."""
-CLOSE_KIN = {"mlp", "last-item", "recent-popularity", "ease-recency", "item-knn", "bpr", "gmf"}
-"""They share nearly all their code with another, so they run only with -m slow."""
+CLOSE_KIN = {"last-item", "recent-popularity", "ease-recency", "item-knn", "bpr"}
+"""They share nearly all their code with another, so they are marked as slow."""
 VARIANTS = {
     name: (kind(factors=8) if "factors" in kind.model_fields else kind(), {}) for name, kind in MODELS.items()
 } | {
@@ -28,6 +28,8 @@ VARIANTS = {
     "neumf-shared": (ncf_tf.NeuMF(factors=8, shared_embeddings=True), {}),
     "gmf-bpr-by-row": (ncf_tf.GMF(factors=8, loss="bpr"), {"updates": "rows"}),
     "dmf-paper-loss": (ncf_tf.DMF(factors=16, loss="normalized", inputs="ratings"), {}),
+    "neumf-paper": (ncf_tf.NeuMF(), {"preset": "paper"}),
+    "dmf-paper": (ncf_tf.DMF(), {"preset": "paper"}),
 }
 
 
@@ -40,13 +42,15 @@ def parts():
     return ncf_tf.split(ncf_tf.load(clubs(users=300, items=60), items=club_catalogue(64)), "leave-one-out")
 
 
-@pytest.fixture(scope="module", params=slow_but({*MODELS, "outside"} - CLOSE_KIN, VARIANTS))
+@pytest.fixture(
+    scope="module", params=slow_but({*MODELS, "outside", "neumf-paper", "dmf-paper"} - CLOSE_KIN, VARIANTS)
+)
 def model(request, parts):
     settings, training = VARIANTS[request.param]
     if request.param in ("als", "bpr"):
         pytest.importorskip("implicit")
     if "epochs" in settings.training_settings:
-        training = training | {"epochs": 10, "learning_rate": 0.01}
+        training = training | {"epochs": 10, "learning_rate": 0.001 if request.param == "dmf-paper" else 0.01}
     return ncf_tf.Recommender(settings, **training).fit(parts[0])
 
 
@@ -65,9 +69,7 @@ def test_it_serves_what_evaluation_scores(model):
     assert listed["score"].between(0, 1).all() and (np.diff(listed["score"]) < 1e-6).all()
     raw = model.scores(log.user_ids.get_indexer(["u7"]))[0, log.all_item_ids.get_indexer(listed["item_id"])]
     assert (np.diff(raw) < 1e-4).all()
-    np.testing.assert_allclose(
-        model.fitted.full_scorer.prediction(tf.constant(raw)), listed["score"], atol=1e-4
-    )
+    np.testing.assert_allclose(model.full_scorer.prediction(tf.constant(raw)), listed["score"], atol=1e-4)
 
 
 def test_it_serves_a_visitor_from_the_history_alone(model):

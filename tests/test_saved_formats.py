@@ -29,7 +29,7 @@ def test_a_saved_run_gives_its_old_answers(folder):
     expected = pd.read_csv(folder / "expected.csv", keep_default_na=False)
     found = pd.concat([model.recommend(["u1", "stranger"], k=3), model.recommend(history=["i2"], k=3)])
     pd.testing.assert_frame_equal(found.reset_index(drop=True), expected, check_dtype=False, atol=1e-5)
-    assert model.interactions.titles["i2"] and (model.records or model.fitted.chosen)
+    assert model.interactions.titles["i2"] and (model.records or model.scorer.chosen)
 
 
 @pytest.mark.parametrize(

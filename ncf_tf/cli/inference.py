@@ -13,7 +13,7 @@ from ncf_tf.errors import DataError, SettingsError
 from ncf_tf.progress import track
 
 if TYPE_CHECKING:
-    from ncf_tf.api.recommender import Recommender
+    from ncf_tf.recommender import Recommender
 
 K = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
 Output = Annotated[Path | None, typer.Option(help="Write to this .csv, .parquet or .jsonl file.")]
@@ -22,7 +22,7 @@ Titles = Annotated[bool, typer.Option("--titles", help="Add each item's title to
 
 def open_run(folder: Path) -> "Recommender":
     import_tensorflow()
-    from ncf_tf.api.recommender import Recommender
+    from ncf_tf.recommender import Recommender
 
     return Recommender.load(folder)
 
@@ -119,9 +119,8 @@ def embeddings(
     model = open_run(run)
     from ncf_tf.serving.embeddings import Embeddings
 
-    log = model.interactions
-    found = Embeddings(model.fitted.scorer, log.histories)
-    write_tables(found.tables(log.user_ids if users else log.item_ids, users), output)
+    found = Embeddings(model.scorer)
+    write_tables(found.tables(users), output)
     typer.echo(
         f"{output}: {found.items.shape[1]} numbers for each {'user' if users else 'item'} that has events.\n"
         "For items that are alike, use the cosine of their vectors.\n"
@@ -150,7 +149,7 @@ def evaluate(
     """Score a saved run on other interactions, beside baselines."""
     reading.refuse(["items", "titles"], "the run is scored with its own catalogue")
     model = open_run(run)
-    from ncf_tf.api.evaluation import beside_baselines
+    from ncf_tf.recommender import beside_baselines
 
     log = reading.load(data, like=model.interactions)
     printing.data_summary(log)

@@ -30,8 +30,8 @@ from ncf_tf.errors import RefusedError, SettingsError
 from ncf_tf.progress import logger
 
 if TYPE_CHECKING:
-    from ncf_tf.api.recommender import Recommender
     from ncf_tf.models import Model
+    from ncf_tf.recommender import Recommender
     from ncf_tf.runs.run import Outcome
 
 REJECTED = 3
@@ -180,8 +180,9 @@ def _run(
     log = log.for_papers() if learning.preset else log
     printing.data_summary(log)
     import_tensorflow()
-    from ncf_tf.fitting.experiment import Plan
-    from ncf_tf.models import NETWORKS, Blend
+    from ncf_tf.experiment import Plan
+    from ncf_tf.models import NETWORKS
+    from ncf_tf.models.blend import Blend
     from ncf_tf.runs import training as job
 
     # The counted models take part anyway, as baselines.
@@ -216,8 +217,8 @@ def _run(
 
 def _recommenders(models: Sequence[str], preset: str | None, settings: dict[str, Any]) -> list["Recommender"]:
     """Each model takes the settings that it has a use for. One that none takes is an error."""
-    from ncf_tf.api.recommender import Recommender
     from ncf_tf.models import model_class
+    from ncf_tf.recommender import Recommender
 
     kinds, found, unused = [model_class(name) for name in models], [], dict(settings)
     if settings.get("members"):

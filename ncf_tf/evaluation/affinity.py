@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import newest_rows
-from ncf_tf.evaluation.intervals import Interval, mean_interval
+from ncf_tf.evaluation.verdict import Interval, mean_interval
 
 MOST_EVENTS, MOST_NEIGHBOURS = 2_000, 100
 FEWEST = 10

@@ -1,50 +1,41 @@
 """Models and baselines side by side on the test rows: the evaluation's part of metrics.json."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy import sparse
 
-from ncf_tf.arrays import Bools, Floats, Ints
-from ncf_tf.data.interactions import Interactions
-from ncf_tf.errors import SettingsError
+from ncf_tf.arrays import Bools, Floats, Ints, best_columns, sample_size
+from ncf_tf.data import Interactions
 from ncf_tf.evaluation.holdout import Holdout
-from ncf_tf.evaluation.intervals import mean_interval, paired_difference
-from ncf_tf.evaluation.ranking import Cutoffs, Scorer, cutoffs, rank_all, rank_full
-from ncf_tf.evaluation.verdict import judge
+from ncf_tf.evaluation.protocol import Cutoffs, Metrics, Score, cutoffs, joined, means, measure, scored
+from ncf_tf.evaluation.verdict import judge, mean_interval, paired_difference
 from ncf_tf.progress import track
 
-_MOST_USERS = 50_000
-_FEWEST_USERS = 2_000
-_MOST_SCORES = 1_500_000_000
-_HISTORY_GROUPS = 5
-_MOST_RECOMMENDED = 10
-
-
-class Baseline(NamedTuple):
-    """A fitted baseline."""
-
-    name: str
-    scorer: Scorer
-    settings: Mapping[str, float]
-    validation_ndcg: float | None
-    """None when the log is too small to have validation rows."""
-    notes: tuple[str, ...] = ()
-    """Limits that were applied to keep it quick, and so may have held it back."""
+FEWEST_USERS, MOST_USERS = 2_000, 50_000
+HISTORY_GROUPS = 5
+MOST_RECOMMENDED = 10
 
 
 class Assessment:
     """Ranks the test rows with baselines, and later with models, that learned from `train`.
 
     Only the baselines' figures are kept, so they need not be in memory while a model trains.
+
+    Args:
+        k: The lengths of the lists.
+        seed: For the sample of users, and their negatives.
+        allow_repeats: Whether a user's own items are ranked too.
+        sampled: Whether to measure under the papers' protocol as well as the full one.
+        slow: Whether a model will take long over each score, so that fewer users should be ranked.
     """
 
     def __init__(
         self,
         train: Interactions,
         test: Interactions,
-        baselines: Sequence[Baseline],
         *,
         k: Cutoffs,
         seed: int,
@@ -52,124 +43,114 @@ class Assessment:
         sampled: bool,
         slow: bool = False,
     ) -> None:
-        """`slow` says that a model will take long over each score, so that fewer are affordable."""
-        if not baselines:
-            raise SettingsError("An assessment needs at least one baseline.")
-        max_users = min(
-            _MOST_USERS, max(_FEWEST_USERS, _MOST_SCORES // (4 if slow else 1) // len(train.all_item_ids))
-        )
-        self._holdout = Holdout.build(
+        max_users = sample_size(len(train.all_item_ids) * (4 if slow else 1), FEWEST_USERS, MOST_USERS)
+        self.holdout = Holdout.build(
             train, test, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
         )
         self._ks, self._allow_repeats = cutoffs(k), allow_repeats
         self._k, self._item_ids = self._ks[0], train.all_item_ids
-        self._lengths = train.histories.lengths[self._holdout.users]
+        self._lengths = train.histories.lengths[self.holdout.users]
         self._groups = _history_groups(self._lengths)
-        self._baselines, self._baseline_ndcg = {}, {}
-        for baseline in track(baselines, "Testing baselines", len(baselines)):
-            result, ndcg = _assess_one(baseline.scorer, self._holdout, self._groups, self._ks, self._item_ids)
-            chosen = {} if baseline.validation_ndcg is None else {f"ndcg@{self._k}": baseline.validation_ndcg}
-            about = {"settings": baseline.settings, "validation": chosen, "notes": list(baseline.notes)}
-            self._baselines[baseline.name], self._baseline_ndcg[baseline.name] = result | about, ndcg
+        self.baselines: dict[str, dict[str, Any]] = {}
+        self._baseline_ndcg: dict[str, Floats] = {}
 
-    def of(self, models: Mapping[str, Scorer]) -> dict[str, Any]:
-        """The first model is the chosen one."""
-        holdout, lengths = self._holdout, self._lengths
-        of_models = {
-            name: _assess_one(scorer, holdout, self._groups, self._ks, self._item_ids)
-            for name, scorer in track(models.items(), "Testing models", len(models))
+    def add_baseline(self, name: str, score: Score, **about: Any) -> None:
+        """Test a baseline. `about` has its `settings`, its `validation` figure and its `notes` of limits."""
+        result, self._baseline_ndcg[name] = self.figures(score)
+        self.baselines[name] = result | about
+
+    def of(self, models: Mapping[str, Score]) -> dict[str, Any]:
+        """Test these models, of which the first is the chosen one, and return all the figures."""
+        tested = {
+            name: self.figures(score) for name, score in track(models.items(), "Testing models", len(models))
         }
-        chosen, (result, ndcg) = next(iter(of_models.items()))
+        chosen, (result, ndcg) = next(iter(tested.items()))
+        lead = paired_difference(ndcg, self._baseline_ndcg["popularity"])._asdict() if len(ndcg) else None
+        limited = [name for name, baseline in self.baselines.items() if baseline["notes"]]
         return {
             "test": {protocol: dict(result[protocol]) for protocol in result["intervals"]},
-            "models": {name: result for name, (result, _) in of_models.items()},
-            "baselines": self._baselines,
-            "evaluated": {
-                "users": len(holdout),
-                "users_available": holdout.users_available,
-                "sample": len(holdout) < holdout.users_available,
-                "skipped": holdout.skipped,
-                "targets": int(holdout.n_targets.sum()),
-                "unknown_targets": holdout.unknown_targets,
-                "items": holdout.n_items - holdout.n_cold,
-                "new_items": holdout.n_cold,
-                "new_targets": holdout.cold.targets.nnz,
-                "allow_repeats": self._allow_repeats,
-                "history_groups": [
-                    {
-                        "shortest": int(lengths[g].min()),
-                        "longest": int(lengths[g].max()),
-                        "users": int(g.sum()),
-                    }
-                    for g in self._groups
-                ],
-            },
-            "lead_over_popularity": paired_difference(ndcg, self._baseline_ndcg["popularity"])._asdict()
-            if len(holdout) and "popularity" in self._baselines
-            else None,
+            "models": {name: result for name, (result, _) in tested.items()},
+            "baselines": self.baselines,
+            "evaluated": self._evaluated(),
+            "lead_over_popularity": lead,
             "verdict": judge(
                 chosen,
                 ndcg,
                 self._baseline_ndcg,
                 k=self._k,
-                limited=[name for name, baseline in self._baselines.items() if baseline["notes"]],
+                limited=limited,
                 allow_repeats=self._allow_repeats,
             ),
         }
 
-
-def _assess_one(
-    scorer: Scorer, holdout: Holdout, groups: Sequence[Bools], ks: Sequence[int], item_ids: pd.Index
-) -> tuple[dict[str, Any], Floats]:
-    """One scorer's figures, and its full NDCG for each user."""
-    rankings, listed = rank_all(scorer, holdout, ks)
-    ndcg = rankings["full"].per_user[f"ndcg@{ks[0]}"]
-    result = {
-        **{protocol: ranking.means() for protocol, ranking in rankings.items()},
-        "intervals": {
-            protocol: {
-                metric: list(mean_interval(values)[1:])
-                for metric, values in ranking.per_user.items()
-                if len(values)
+    def figures(self, score: Score) -> tuple[dict[str, Any], Floats]:
+        """One model's figures, and its full NDCG for each user."""
+        holdout, n_warm = self.holdout, self.holdout.n_items - self.holdout.n_cold
+        metrics, listed = self._rank(score)
+        ndcg = metrics["full"][f"ndcg@{self._k}"]
+        most_listed = np.argsort(-listed, kind="stable")[:MOST_RECOMMENDED]
+        result: dict[str, Any] = {
+            **{protocol: means(metrics[protocol]) for protocol in ("full", "sampled") if protocol in metrics},
+            "intervals": {p: _intervals(metrics[p]) for p in ("full", "sampled") if p in metrics},
+            "catalogue": _spread(listed[:n_warm], self._k),
+            "most_recommended": {
+                self._item_ids[i]: float(listed[i] / len(holdout)) for i in most_listed if listed[i]
+            },
+            "by_history": [float(ndcg[group].mean()) for group in self._groups],
+        }
+        if "cold" in metrics:
+            result["new_items"] = {
+                "share_of_lists": float(listed[n_warm:].sum() / max(listed.sum(), 1)),
+                "hits": round(metrics["cold"][f"precision@{self._k}"].sum() * self._k),
+                "among_new": means(metrics["among cold"]),
             }
-            for protocol, ranking in rankings.items()
-        },
-        "catalogue": _catalogue(listed[: holdout.n_items - holdout.n_cold], ks[0]),
-        "most_recommended": {
-            item_ids[item]: float(listed[item] / len(holdout))
-            for item in np.argsort(-listed, kind="stable")[:_MOST_RECOMMENDED]
-            if listed[item]
-        },
-        "by_history": [float(ndcg[group].mean()) for group in groups],
-    }
-    if len(listed) > holdout.n_items - holdout.n_cold:
-        result["new_items"] = new_item_figures(scorer, holdout, listed, ks[0])
-    return result, ndcg
+        return result, ndcg
+
+    def _rank(self, score: Score) -> tuple[dict[str, Metrics], Ints]:
+        """Score each user once. Return the metrics of each way to rank, and how many lists hold each item."""
+        found, listed = defaultdict(list), np.zeros(self.holdout.n_items, np.int64)
+        for part, scores in scored(score, self.holdout):
+            if part.negatives is not None:
+                items, targets = part.candidates()
+                sampled = np.where(items >= 0, np.take_along_axis(scores, items, 1), -np.inf)
+                found["sampled"].append(measure(sampled, targets, part.n_targets, self._ks))
+            top = best_columns(part.unseen(scores), self._k)
+            np.add.at(listed, top[np.take_along_axis(scores, top, 1) > -np.inf], 1)
+            if part.n_cold:
+                n_warm = part.n_items - part.n_cold
+                cold = sparse.csr_array(part.targets * (np.arange(part.n_items) >= n_warm))
+                rows = np.flatnonzero(cold.sum(1))
+                cold, counts = cold[rows], cold[rows].sum(1)
+                found["cold"].append(measure(scores[rows], cold, counts, self._k))
+                found["among cold"].append(measure(scores[rows, n_warm:], cold[:, n_warm:], counts, self._k))
+            found["full"].append(measure(scores, part.targets, part.n_targets, self._ks))
+        return {name: joined(parts) for name, parts in found.items()}, listed
+
+    def _evaluated(self) -> dict[str, Any]:
+        holdout, n_warm = self.holdout, self.holdout.n_items - self.holdout.n_cold
+        groups = [self._lengths[group] for group in self._groups]
+        return {
+            "users": len(holdout),
+            "users_available": holdout.users_available,
+            "sample": len(holdout) < holdout.users_available,
+            "skipped": holdout.skipped,
+            "targets": int(holdout.n_targets.sum()),
+            "unknown_targets": holdout.unknown_targets,
+            "items": n_warm,
+            "new_items": holdout.n_cold,
+            "new_targets": holdout.targets[:, n_warm:].nnz,
+            "allow_repeats": self._allow_repeats,
+            "history_groups": [
+                {"shortest": int(g.min()), "longest": int(g.max()), "users": len(g)} for g in groups
+            ],
+        }
 
 
-def new_item_figures(scorer: Scorer, holdout: Holdout, listed: Ints, k: int) -> dict[str, Any]:
-    """Cold items' share of the lists, how many of them were hits, and how they rank among themselves."""
-    n, cold, hits = holdout.n_items - holdout.n_cold, holdout.cold, 0
-
-    def cold_scores(users: Ints) -> Floats:
-        nonlocal hits
-        scores, rows = scorer(users), np.searchsorted(holdout.users, users)
-        scores[holdout.seen[rows].nonzero()] = -np.inf
-        places, items = holdout.targets[rows, n:].nonzero()
-        hits += sum(
-            int((scores[p] >= scores[p, n + i]).sum() <= k) for p, i in zip(places, items, strict=True)
-        )
-        return scores[:, n:]
-
-    among = rank_full(cold_scores, cold, k, holdout.n_items).means()
-    return {
-        "share_of_lists": float(listed[n:].sum() / max(listed.sum(), 1)),
-        "hits": hits,
-        "among_new": among,
-    }
+def _intervals(metrics: Metrics) -> dict[str, list[float]]:
+    return {name: list(mean_interval(values)[1:]) for name, values in metrics.items() if len(values)}
 
 
-def _catalogue(listed: Ints, k: int) -> dict[str, float]:
+def _spread(listed: Ints, k: int) -> dict[str, float]:
     """How widely the top-k lists spread over the catalogue, given how many lists hold each item."""
     if not listed.any():
         return {}
@@ -185,5 +166,5 @@ def _history_groups(lengths: Ints) -> list[Bools]:
     """Groups of about equal size, from short histories to long. Users of one length stay together."""
     if not len(lengths):
         return []
-    group = np.searchsorted(np.quantile(lengths, np.arange(1, _HISTORY_GROUPS) / _HISTORY_GROUPS), lengths)
+    group = np.searchsorted(np.quantile(lengths, np.arange(1, HISTORY_GROUPS) / HISTORY_GROUPS), lengths)
     return [group == number for number in np.unique(group)]

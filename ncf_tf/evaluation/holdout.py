@@ -1,13 +1,18 @@
-"""Held-out rows, put into the training log's row numbers."""
+"""Held-out rows in the training log's row numbers, and the negatives that they are ranked among."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from ncf_tf.arrays import Ints
-from ncf_tf.data.interactions import Interactions
-from ncf_tf.evaluation.negatives import draw_negatives, map_negatives
+from ncf_tf.arrays import Floats, Ints
+from ncf_tf.data import Interactions
+from ncf_tf.errors import SettingsError
+
+NEGATIVES = 99
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,21 +56,29 @@ class Holdout:
         n = self.n_items - self.n_cold
         return replace(self, targets=self.targets[:, :n], seen=self.seen[:, :n], n_cold=0)
 
-    @property
-    def cold(self) -> "Holdout":
-        """The users who took cold items, and those items alone, numbered from 0."""
-        n = self.n_items - self.n_cold
-        rows = np.flatnonzero(np.diff(self.targets[:, n:].indptr))
-        targets = self.targets[rows, n:]
-        return Holdout(
-            self.users[rows], targets, np.diff(targets.indptr), self.seen[rows, n:], None, {}, len(rows)
-        )
+    def __getitem__(self, rows: slice | Ints) -> "Holdout":
+        """Some of the users."""
+        parts = {name: getattr(self, name) for name in ("users", "targets", "n_targets", "seen", "negatives")}
+        return replace(self, **{name: part[rows] for name, part in parts.items() if part is not None})
 
     def sample(self, users: int) -> "Holdout":
         """At most this many of the users, always the same ones."""
-        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:users])
-        parts = {name: getattr(self, name) for name in ("users", "targets", "n_targets", "seen", "negatives")}
-        return replace(self, **{name: part[rows] for name, part in parts.items() if part is not None})
+        return self[np.sort(np.random.default_rng(0).permutation(len(self))[:users])]
+
+    def unseen(self, scores: Floats) -> Floats:
+        """Scores [U, items], overwritten with -inf for what is left out of the ranking."""
+        scores[self.seen.nonzero()] = -np.inf
+        return scores
+
+    def candidates(self) -> tuple[Ints, sparse.csr_array]:
+        """[U, C]: each user's targets and then negatives, both padded with -1; and which are targets."""
+        if self.negatives is None:
+            raise SettingsError("The sampled protocol needs negatives. Build the holdout with sampled=True.")
+        lengths = np.diff(self.targets.indptr)
+        is_target = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        targets = np.full(is_target.shape, -1, np.int32)
+        targets[is_target] = self.targets.indices
+        return np.hstack([targets, self.negatives]), sparse.csr_array(is_target)
 
     def with_negatives(self, count: int) -> "Holdout":
         """The same, with this many rivals for each user drawn from what a full ranking would hold."""
@@ -151,3 +164,40 @@ def _negatives(
         for user, row in zip(train.user_ids[users], drawn, strict=True)
     ]
     return map_negatives(given, train.item_ids, targets)
+
+
+def draw_negatives(owned: sparse.csr_array, rng: np.random.Generator, count: int = NEGATIVES) -> Ints:
+    """Return [users, count] distinct items outside each row of `owned`, padded with -1 if too few remain."""
+    n_users, n_items = owned.shape
+    owned = owned.sorted_indices()
+    lengths = np.diff(owned.indptr)
+    free = n_items - lengths
+    # Floyd's algorithm picks distinct places among a user's free items without ever drawing again.
+    places = np.full((n_users, count), -1, np.int32)
+    for column in range(count):
+        last = free - count + column
+        drawn = rng.integers(np.maximum(last, 0) + 1, dtype=np.int32)
+        taken = (places[:, :column] == drawn[:, None]).any(axis=1)
+        places[:, column] = np.where(last < 0, -1, np.where(taken, last, drawn))
+    # The p-th free item is p plus the number of owned items that have at most p free items below them.
+    offsets = np.arange(n_users, dtype=np.int64) * (n_items + 1)
+    free_below = owned.indices - (np.arange(owned.nnz) - np.repeat(owned.indptr[:-1], lengths))
+    passed = np.searchsorted(free_below + np.repeat(offsets, lengths), places + offsets[:, None], "right")
+    return np.where(places < 0, -1, places + passed - owned.indptr[:-1, None]).astype(np.int32)
+
+
+def map_negatives(given: Sequence[Sequence[str]], item_ids: pd.Index, targets: sparse.csr_array) -> Ints:
+    """Return the given ids as [users, longest] item numbers.
+
+    A target or a repeat is already a candidate, and an unknown item ranks last, so each becomes -1.
+    """
+    lengths = np.array([len(row) for row in given])
+    items = np.full((len(given), max(1, lengths.max())), -1, np.int32)
+    items[np.arange(items.shape[1]) < lengths[:, None]] = item_ids.get_indexer(pd.Index(chain(*given)))
+    items.sort(axis=1)
+    items[:, 1:][items[:, 1:] == items[:, :-1]] = -1
+    rows, columns = np.nonzero(items >= 0)
+    if len(rows):
+        is_target = targets[rows, items[rows, columns]]
+        items[rows[is_target], columns[is_target]] = -1
+    return items

@@ -1,90 +1,31 @@
-"""The one contract that every model keeps, whether it is a network, a count or a blend of both."""
+"""The settings of a model, whether it is a network, a baseline or a blend of both."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
-from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
-import numpy as np
+import psutil
 
-from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Interactions
-from ncf_tf.errors import SettingsError
+from ncf_tf.errors import LowMemoryError, SettingsError
 from ncf_tf.evaluation.validation import ValidationSplit
-from ncf_tf.scoring import Scorer
-from ncf_tf.scoring.cold_items import ColdHead, ColdItemScorer
-from ncf_tf.scoring.known_users import KnownUsers
+from ncf_tf.models.scorer import Scorer, State
 from ncf_tf.settings import Settings
-from ncf_tf.training.loop import Context, Record
-from ncf_tf.training.settings import PAPER_SCHEDULE, Training
+from ncf_tf.training.session import PAPER_SCHEDULE, Session, Training
 
-
-class State(NamedTuple):
-    """What a fitted model saves, beside its settings and its log."""
-
-    about: Mapping[str, Any]
-    """JSON."""
-    arrays: Mapping[str, np.ndarray]
-
-
-class Fitted(ABC):
-    """What a model has learned. Going on gives a new one, and leaves this one as it is."""
-
-    interactions: Interactions
-    """The events that it has learned from."""
-    records: tuple[Record, ...] = ()
-    """One for each epoch, if it has epochs."""
-    chosen: Mapping[str, Any] = MappingProxyType({})
-    """The settings that were chosen on validation rows."""
-    notes: tuple[str, ...] = ()
-    """Limits that were applied to keep it quick."""
-    findings: Mapping[str, Any] = MappingProxyType({})
-    """Further keys for metrics.json."""
-    cold_head = ColdHead()
-    _with_cold_items: ColdItemScorer | None = None
-
-    @property
-    @abstractmethod
-    def scorer(self) -> Scorer:
-        """The same object for as long as the scores stay the same."""
-
-    @property
-    def full_scorer(self) -> Scorer:
-        """`scorer`, extended if need be to the catalogue's items that have no event."""
-        own = self.scorer
-        if own.n_items == len(self.interactions.all_item_ids):
-            return own
-        if self._with_cold_items is None or self._with_cold_items.warm is not own:
-            self._with_cold_items = ColdItemScorer(own, self.interactions, self.cold_head)
-        return self._with_cold_items
-
-    @abstractmethod
-    def continued(self, interactions: Interactions, stage: str, context: Context) -> "Fitted":
-        """Also learn the rest of `interactions`, which holds the old events and more."""
-
-    def carried_over(self, interactions: Interactions, context: Context) -> "Fitted":
-        """The same for a log with no new events, but with fewer users or another catalogue."""
-        return self.continued(interactions, "carried-over", context)
-
-    @abstractmethod
-    def state(self) -> State:
-        """What `Model.restore` needs."""
-
-    def scores(self, users: Ints) -> Floats:
-        """User rows [B] -> raw scores [B, all items]."""
-        return KnownUsers(self.full_scorer, self.interactions.histories).scores(users)
-
-    def own_scores(self, users: Ints) -> Floats:
-        """The same, without the cold items unless the model itself ranks them."""
-        return KnownUsers(self.scorer, self.interactions.histories).scores(users)
-
-    def pair_scores(self, users: Ints, items: Ints) -> Floats:
-        """User rows [B] and item rows [B, G] -> raw scores [B, G]."""
-        return KnownUsers(self.full_scorer, self.interactions.histories).pair_scores(users, items)
+GIB = 2**30
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Model(Settings):
-    """A model's settings, as fields. They fit on a log, or restore what was saved."""
+    """A model's settings, as fields. They fit on a log, or restore what was saved; each gives a `Scorer`.
+
+    For a network of your own, subclass `NeuralModel`. For anything else, write `fit` and `restore`.
+
+    Example:
+        >>> ncf_tf.Recommender(ncf_tf.EASE(l2=500)).fit(train)
+    """
 
     name: ClassVar[str]
     """By default, the class's name in lower case."""
@@ -98,23 +39,22 @@ class Model(Settings):
         cls.name = vars(cls).get("name", cls.__name__.lower())
 
     @abstractmethod
-    def fit(self, split: ValidationSplit, context: Context) -> Fitted:
+    def fit(self, split: ValidationSplit, session: Session) -> Scorer:
         """Learn `split.rows`, and make every choice on `split.holdout`."""
 
     @abstractmethod
-    def restore(self, state: State, interactions: Interactions, context: Context) -> Fitted:
-        """Undo `Fitted.state`."""
+    def restore(self, state: State, log: Interactions, session: Session) -> Scorer:
+        """Undo `Scorer.state`."""
 
-    def check(self, interactions: Interactions, training: Training) -> None:
+    def check(self, log: Interactions, training: Training) -> None:
         """Raise a `SettingsError` if it cannot be fitted to this log. Jobs ask before any long work."""
 
-    def memory_needed(self, interactions: Interactions, training: Training) -> int:
+    def memory_needed(self, log: Interactions, training: Training) -> int:
         """About how many bytes fitting takes, if that can be more than the log does."""
         return 0
 
-    @property
-    def has_wide_head(self) -> bool:
-        """Whether it runs hidden layers for every user-item pair, which makes a full ranking slow."""
+    def is_slow_on(self, log: Interactions) -> bool:
+        """Whether ranking all of this log's items is slow, because wide layers run for every pair."""
         return False
 
     @property
@@ -141,3 +81,22 @@ class Model(Settings):
             schedule = PAPER_SCHEDULE | {key: value for key, value in self.paper.items() if key not in own}
             model = type(self)(**(own | self.model_dump(exclude_unset=True)))
         return model, Training(**{**model.training_defaults, **schedule, **options})
+
+
+def require_memory(model: Model, training: Training, log: Interactions) -> None:
+    """Refuse at the start a job that would run out of memory later."""
+    needed, free = model.memory_needed(log, training), free_memory()
+    if needed > free:
+        raise LowMemoryError(
+            f"Training {model.name} on {len(log.user_ids):,} users and {len(log.item_ids):,} items needs "
+            f"about {needed / GIB:.1f} GiB of memory, and {free / GIB:.1f} GiB is free. "
+            "Lower --factors, --layers or --batch-size, or leave out rare ids with --min-user-events "
+            "and --min-item-events."
+        )
+
+
+def free_memory() -> int:
+    """Free memory, or what is left under a container's limit."""
+    limits = [Path(path).read_text().strip() for path in CGROUP_LIMITS if Path(path).exists()]
+    held = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(int(n) - held for n in limits if n.isdigit())])

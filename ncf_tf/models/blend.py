@@ -1,40 +1,44 @@
 """The blend: NeuMF's idea of training scorers apart and then fusing them, for any models."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
+import tensorflow as tf
 from pydantic import Field, field_serializer, field_validator
 
-from ncf_tf.arrays import Floats, prefixed, under
-from ncf_tf.counting.counts import Counts
+from ncf_tf.arrays import Floats, prefixed, shared, under
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
+from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.validation import ValidationSplit
-from ncf_tf.models.base import Fitted, Model, State
-from ncf_tf.models.blend_head import STEPS, CandidateLists, HeadTrainer, build_head
+from ncf_tf.models.base import Model
+from ncf_tf.models.baseline import Counts
+from ncf_tf.models.blend_head import (
+    PROPOSALS,
+    STEPS,
+    CandidateLists,
+    HeadTrainer,
+    Proposals,
+    Proposer,
+    below,
+    build_head,
+)
 from ncf_tf.models.cold_head import fit_cold_head
-from ncf_tf.models.counted import CountedModel
+from ncf_tf.models.cold_items import FAVOURITES
 from ncf_tf.models.registry import MODELS, describe, described
+from ncf_tf.models.scorer import Budget, Candidates, Scorer, State, Users
+from ncf_tf.networks.ops import is_first, keys_of, look_up, pair_keys
 from ncf_tf.progress import logger
-from ncf_tf.scoring import Scorer
-from ncf_tf.scoring.blend import BlendScorer, Proposer
-from ncf_tf.scoring.cold_items import FAVOURITES, ColdHead
-from ncf_tf.training.loop import Context
-from ncf_tf.training.settings import Training
+from ncf_tf.training.session import Session, Training
 
 FEWEST_USERS = 30
 """With a held-out item among their candidates. Fewer cannot teach a head."""
 MOST_MEMBERS = 16
 HEAD = "head/"
 
-
-class Member(NamedTuple):
-    model: Model
-    fitted: Fitted
+Members = Sequence[tuple[Model, Scorer]]
 
 
 class Blend(Model):
@@ -84,15 +88,13 @@ class Blend(Model):
     def _write_members(self, members: tuple[str | Model, ...] | None) -> Any:
         return members and [member if isinstance(member, str) else describe(member) for member in members]
 
-    def members_for(
-        self, interactions: Interactions, allow_repeats: bool, is_future: bool = False
-    ) -> list[Model]:
+    def members_for(self, log: Interactions, allow_repeats: bool, is_future: bool = False) -> list[Model]:
         """`is_future` says that the validation rows all come after the others."""
         usual = ["history", "ease", "item-knn"]
-        if times_differ(interactions.times):
+        if times_differ(log.times):
             usual = ["history", "ease", "ease-recency", "next-item", "last-item"]
         usual += ["recent-popularity"] * is_future + ["buy-again"] * allow_repeats
-        usual += ["content"] * (interactions.features is not None)
+        usual += ["content"] * (log.features is not None)
         return [
             self._named(member) if isinstance(member, str) else member for member in self.members or usual
         ]
@@ -106,75 +108,72 @@ class Blend(Model):
         kind = MODELS[name]
         return kind(**{"factors": self.factors} if self.factors and "factors" in kind.model_fields else {})
 
-    def check(self, interactions: Interactions, training: Training) -> None:
-        for member in self.members_for(interactions, training.allow_repeats):
-            member.check(interactions, training)
+    def check(self, log: Interactions, training: Training) -> None:
+        for member in self.members_for(log, training.allow_repeats):
+            member.check(log, training)
 
-    def fit(self, split: ValidationSplit, context: Context) -> "FittedBlend":
-        repeats = context.training.allow_repeats
-        self.check(split.rows, context.training)
-        models = self.members_for(split.rows, repeats, split.horizon.is_future)
+    def fit(self, split: ValidationSplit, session: Session) -> Scorer:
+        models = self.members_for(split.rows, session.allow_repeats, split.held_out.is_future)
         if split.holdout is None:
             logger.info("With no validation rows, the blend is its first member, %s.", models[0].name)
-            return FittedBlend(_fit_members(models[:1], split, context))
-        members = _fit_members(models, split, context)
-        proposer = Proposer([member.fitted.scorer for member in members], split.rows.histories, repeats)
-        return _with_head(
-            members, CandidateLists.of(proposer, split.rows.histories, split.holdout), split, context
-        )
+            return MemberScorer(_fit_members(models[:1], split, session))
+        return _fit_head(_fit_members(models, split, session), split.holdout, session)
 
-    def restore(self, state: State, interactions: Interactions, context: Context) -> "FittedBlend":
+    def restore(self, state: State, log: Interactions, session: Session) -> Scorer:
         about, members = state.about, []
         arrays = {**state.arrays, **{name: state.arrays[first] for name, first in about["copies"].items()}}
         for saved in about["members"]:
             model = described(saved)
             own = State(saved["learned"], under(f"{model.name}/", arrays))
-            members.append(Member(model, model.restore(own, interactions, _for_member(model, context))))
+            members.append((model, model.restore(own, log, _for_member(model, session))))
         head = [arrays[f"{HEAD}{number}"] for number in range(len(under(HEAD, arrays)))]
-        cold = ColdHead(**about["cold_head"])
-        return FittedBlend(members, head, about["contributions"], context.training.allow_repeats, cold)
-
-    def memory_needed(self, interactions: Interactions, training: Training) -> int:
-        members = self.members_for(interactions, training.allow_repeats)
-        return sum(member.memory_needed(interactions, training) for member in members)
-
-
-def _for_member(model: Model, context: Context) -> Context:
-    """The blend's training settings, laid over the member's own defaults."""
-    _, training = model.resolve(None, context.training.model_dump(exclude_defaults=True))
-    return context._replace(training=training)
-
-
-def _fit_members(models: Sequence[Model], split: ValidationSplit, context: Context) -> list[Member]:
-    fitted = {}
-    networks = [model for model in models if not isinstance(model, CountedModel)]
-    for done, model in enumerate(networks):
-        fitted[model.name] = model.fit(split, _for_member(model, context).share(1 / (len(networks) - done)))
-    with Counts.shared(split.rows.histories):
-        for model in models:
-            if model.name not in fitted:
-                logger.info("Fitting %s", model.name)
-                fitted[model.name] = model.fit(split, context)
-    return [Member(model, fitted[model.name]) for model in models]
-
-
-def _with_head(
-    members: Sequence[Member], lists: CandidateLists, split: ValidationSplit, context: Context
-) -> "FittedBlend":
-    k, agreed = context.training.k, context.session.broadcast_from_chief
-    alone = [agreed(lists.ndcg(lists.features[..., m], k)) for m in range(len(members))]
-    if len(members) == 1 or agreed(lists.hits.any(1).sum()) < FEWEST_USERS:
-        best = members[alone.index(max(alone))]
-        logger.info(
-            "There is too little to learn a head from, so the blend is its best member, %s.", best.model.name
+        return (BlendScorer if head else MemberScorer)(
+            members, head, about["contributions"], about["cold_head"]
         )
-        return FittedBlend([best])
+
+    def memory_needed(self, log: Interactions, training: Training) -> int:
+        members = self.members_for(log, training.allow_repeats)
+        return sum(member.memory_needed(log, training) for member in members)
+
+
+def _for_member(model: Model, session: Session) -> Session:
+    """The blend's training settings, laid over the member's own defaults."""
+    _, training = model.resolve(None, session.model_dump(exclude_defaults=True))
+    return session.but(**training.model_dump())
+
+
+def _fit_members(models: Sequence[Model], split: ValidationSplit, session: Session) -> Members:
+    scorers = {}
+    networks = [model for model in models if "epochs" in model.training_settings]
+    for done, model in enumerate(networks):
+        scorers[model.name] = model.fit(split, _for_member(model, session).share(1 / (len(networks) - done)))
+    with shared(Counts, split.rows.histories):
+        for model in models:
+            if model.name not in scorers:
+                logger.info("Fitting %s", model.name)
+                scorers[model.name] = model.fit(split, session)
+    return [(model, scorers[model.name]) for model in models]
+
+
+def _fit_head(members: Members, holdout: Holdout, session: Session) -> Scorer:
+    """Learn to rank the members' proposals, from rows that they have not seen."""
+    log, k, warm = members[0][1].log, session.k, holdout.warm
+    proposer = Proposer([scorer for _, scorer in members], log.histories, session.allow_repeats)
+    lists = CandidateLists.of(proposer, log.histories, warm)
+    alone = [session.from_chief(lists.ndcg(lists.features[..., m], k)) for m in range(len(members))]
+    if len(members) == 1 or session.from_chief(lists.hits.any(1).sum()) < FEWEST_USERS:
+        model, scorer = members[alone.index(max(alone))]
+        logger.info(
+            "There is too little to learn a head from, so the blend is its best member, %s.", model.name
+        )
+        return MemberScorer([(model, scorer)])
+
     features = lists.features[lists.proposers > 0]
     mean, variance = features.mean(0, np.float64), features.var(0, np.float64)
     # Scaling up a feature that hardly varies here would make any other value of it enormous in service.
     variance[variance < 0.01] = 1
-    head = build_head(mean, variance, context.seed)
-    trainer = HeadTrainer(head, k, context.seed)
+    head = build_head(mean, variance, session.seed)
+    trainer = HeadTrainer(head, k, session.seed)
     trainer.train(lists)
     trainer.calibrate(lists)
     weights, logits, contributions = head.get_weights(), lists.logits(head), {}
@@ -185,71 +184,63 @@ def _with_head(
         contributions[model.name] = {"alone": alone[m], "adds": whole - rest.ndcg(rest.logits(head), k)}
         head.set_weights(weights)
     # The head's chances are those of a held-out item that is among the candidates, as only this share is.
-    assert split.holdout is not None
-    holdout, proposed = split.with_cold or split.holdout, lists.hits.sum() / split.holdout.targets.nnz
-    cold = fit_cold_head(
-        split.rows, holdout, lists.places, lists.best(logits, FAVOURITES), -math.log(proposed)
-    )
-    return FittedBlend(
-        members, [mean, variance, *weights], contributions, context.training.allow_repeats, cold
-    )
+    proposed = lists.hits.sum() / warm.targets.nnz
+    cold = fit_cold_head(log, holdout, lists.places, lists.best(logits, FAVOURITES), -math.log(proposed))
+    return BlendScorer(members, [mean, variance, *weights], contributions, cold._asdict())
 
 
-@dataclass(eq=False)
-class FittedBlend(Fitted):
-    members: Sequence[Member]
-    head: Sequence[Floats] = ()
-    """The features' mean and variance, and then the weights. A blend of one member has none."""
-    contributions: Mapping[str, Mapping[str, float]] | None = None
-    """By member, in validation NDCG: what it scores `alone`, and what it `adds` to the others."""
-    allow_repeats: bool = False
-    cold_head: ColdHead = Fitted.cold_head
+class MemberScorer(Scorer):
+    """Keeps a blend's members. With no head to combine them there is only one, and it scores as that does.
 
-    def __post_init__(self) -> None:
-        members = [member.fitted for member in self.members]
-        self.interactions = members[0].interactions
-        self.records = tuple(record for member in members for record in member.records)
-        self.notes = tuple(dict.fromkeys(note for member in members for note in member.notes))
-        self.chosen = {"members": [member.model.name for member in self.members]}
-        self.findings = {
-            "members": {
-                model.name: {
-                    "settings": dict(member.chosen),
-                    **(self.contributions or {}).get(model.name, {}),
-                }
-                for model, member in self.members
-            }
+    Args:
+        members: Each one's settings and scorer.
+        weights: The head's: the features' mean and variance, and then its layers'.
+        contributions: By member, in validation NDCG: what it scores `alone`, and what it `adds` to the others.
+        cold_head: Where cold items belong among the candidates.
+    """
+
+    def __init__(
+        self,
+        members: Members,
+        weights: Sequence[Floats] = (),
+        contributions: Mapping[str, Mapping[str, float]] | None = None,
+        cold_head: Mapping[str, Any] = Scorer.cold_head,
+    ) -> None:
+        scorers, self._first = [scorer for _, scorer in members], members[0][1]
+        super().__init__(self._first.log, self._first.allow_repeats)
+        self.members, self.weights, self.contributions, self.cold_head = (
+            members,
+            weights,
+            contributions,
+            cold_head,
+        )
+        self.n_items, self.has_index = self._first.n_items, self._first.has_index
+        self.reads = frozenset().union(*(scorer.reads for scorer in scorers))
+        self.explains = any(scorer.explains for scorer in scorers)
+        self.serves_visitors = all(scorer.serves_visitors for scorer in scorers)
+        self.records = [record for scorer in scorers for record in scorer.records]
+        self.notes = list(dict.fromkeys(note for scorer in scorers for note in scorer.notes))
+        self.chosen = {"members": [model.name for model, _ in members]}
+        about = {
+            m.name: {"settings": dict(s.chosen), **(contributions or {}).get(m.name, {})} for m, s in members
         }
+        self.findings = {"members": about}
 
-    @cached_property
-    def scorer(self) -> Scorer:
-        scorers = [member.fitted.scorer for member in self.members]
-        if not self.head:
-            return scorers[0]
-        mean, variance, *weights = self.head
-        head = build_head(mean, variance)
-        head.set_weights(weights)
-        return BlendScorer(Proposer(scorers, self.interactions.histories, self.allow_repeats), head)
-
-    def continued(self, interactions: Interactions, stage: str, context: Context) -> "FittedBlend":
+    def fit_more(self, log: Interactions, stage: str, session: Session) -> Scorer:
         """The members go on. The head stays: it could learn only from rows that they have not seen."""
-        with Counts.shared(interactions.histories):
+        with shared(Counts, log.histories):
             members = [
-                Member(model, member.continued(interactions, stage, _for_member(model, context)))
-                for model, member in self.members
+                (m, scorer.fit_more(log, stage, _for_member(m, session))) for m, scorer in self.members
             ]
-        return replace(self, members=members)
+        return type(self)(members, self.weights, self.contributions, self.cold_head)
 
-    def carried_over(self, interactions: Interactions, context: Context) -> "FittedBlend":
-        with Counts.shared(interactions.histories):
-            members = [
-                Member(model, member.carried_over(interactions, _for_member(model, context)))
-                for model, member in self.members
-            ]
-        return replace(self, members=members)
+    def resize(self, log: Interactions, session: Session) -> Scorer:
+        with shared(Counts, log.histories):
+            members = [(m, scorer.resize(log, _for_member(m, session))) for m, scorer in self.members]
+        return type(self)(members, self.weights, self.contributions, self.cold_head)
 
     def state(self) -> State:
-        members, arrays = [], {f"{HEAD}{number}": array for number, array in enumerate(self.head)}
+        members, arrays = [], {f"{HEAD}{number}": array for number, array in enumerate(self.weights)}
         for model, member in self.members:
             learned, own = member.state()
             members.append(describe(model) | {"learned": dict(learned)})
@@ -258,5 +249,107 @@ class FittedBlend(Fitted):
         first = {id(array): name for name, array in reversed(arrays.items())}
         copies = {name: first[id(array)] for name, array in arrays.items() if first[id(array)] != name}
         about: dict[str, Any] = {"members": members, "copies": copies, "contributions": self.contributions}
-        about["cold_head"] = self.cold_head._asdict()
+        about["cold_head"] = dict(self.cold_head)
         return State(about, {name: array for name, array in arrays.items() if name not in copies})
+
+    @property
+    def row_cost(self) -> int:
+        return self._first.row_cost
+
+    def query(self, users: Users) -> Any:
+        return self._first.query(users)
+
+    def scores(self, query: Any) -> tf.Tensor:
+        return self._first.scores(query)
+
+    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
+        return self._first.prediction(scores)
+
+    def candidates(self, users: Users, count: tf.Tensor, budget: Budget) -> Candidates:
+        return self._first.candidates(users, count, budget)
+
+    def candidates_cost(self, budget: Budget, longest: tf.Tensor) -> tf.Tensor:
+        return self._first.candidates_cost(budget, longest)
+
+    def similarities(self, items: tf.Tensor) -> tf.Tensor:
+        return self._first.similarities(items)[:, : self.n_items]
+
+    def item_vectors(self) -> Floats | None:
+        return self._first.item_vectors()
+
+    def dot_product(self) -> tuple[Callable[[Users], tf.Tensor], Floats] | None:
+        return self._first.dot_product()
+
+
+class BlendScorer(MemberScorer):
+    """A candidate's score is the head's logit. All other items follow, in the order of the consensus."""
+
+    def __init__(self, *learned: Any) -> None:
+        super().__init__(*learned)
+        self.proposer = Proposer(
+            [scorer for _, scorer in self.members], self.log.histories, self.allow_repeats
+        )
+        self.n_items, self.has_index = self.proposer.n_items, True
+        if self.allow_repeats:
+            self.reads |= {"age", "count"}
+        mean, variance, *weights = self.weights
+        self.head = build_head(mean, variance)
+        self.head.set_weights(weights)
+
+    @property
+    def row_cost(self) -> int:
+        return len(self.proposer.members) * (self.n_items + 8 * PROPOSALS)
+
+    def query(self, users: Users) -> Proposals:
+        return self.proposer(users)
+
+    def scores(self, query: Proposals) -> tf.Tensor:
+        items, features, consensus = query
+        logits = self.head(features)
+        others = below(consensus, logits)
+        rows = tf.broadcast_to(tf.range(tf.shape(items)[0])[:, None], tf.shape(items))
+        return tf.tensor_scatter_nd_max(others, tf.stack([rows, items], 2), logits)
+
+    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(scores)
+
+    def candidates(self, users: Users, count: tf.Tensor, budget: Budget) -> Candidates:
+        """The candidates are the proposals, whatever the `count`: no other item can pass one of them."""
+        proposer, n_items = self.proposer, self.n_items
+        seen = keys_of(users.history.indices[: 0 if proposer.allow_repeats else None], n_items)
+        longest = (
+            0 if proposer.allow_repeats else tf.cast(tf.reduce_max(tf.pad(users.lengths, [[0, 1]])), tf.int32)
+        )
+        each = min(PROPOSALS, n_items)
+        searches = [member.candidates(users, each + longest, budget) for member in self.proposer.members]
+
+        def proposals(found: Candidates) -> tf.Tensor:
+            scores = tf.where(is_first(found.items, seen, n_items), found.scores, -np.inf)
+            best = tf.math.top_k(scores, tf.minimum(each, tf.shape(scores)[1])).indices
+            return tf.gather(found.items, best, batch_dims=1)
+
+        mean, variance = (
+            tf.stack(part, 1)[:, None] for part in zip(*(s.moments() for s in searches), strict=True)
+        )
+
+        def z(items: tf.Tensor) -> tf.Tensor:
+            return (tf.stack([s.scores_of(items) for s in searches], 2) - mean) * tf.math.rsqrt(
+                variance + 1e-20
+            )
+
+        items = tf.concat(list(map(proposals, searches)), 1)
+        own = z(items)
+        logits = self.head(proposer.features(users, items, own))
+
+        def scores_of(others: tf.Tensor) -> tf.Tensor:
+            consensus = tf.reduce_sum(tf.concat([z(others), own], 1), 2)
+            lower = below(consensus, logits)[:, : tf.shape(others)[1]]
+            return tf.maximum(
+                lower, look_up(pair_keys(items, n_items), tf.reshape(logits, [-1]), others, n_items)
+            )
+
+        return Candidates(items, logits, scores_of, lambda: tf.nn.moments(logits, 1))
+
+    def candidates_cost(self, budget: Budget, longest: tf.Tensor) -> tf.Tensor:
+        head = 64 * PROPOSALS * len(self.proposer.members)
+        return head + tf.add_n([member.candidates_cost(budget, longest) for member in self.proposer.members])

@@ -1,25 +1,96 @@
-"""The blend's head: a small network that ranks candidates, and how it learns from validation rows."""
+"""The blend's head: what it reads of each candidate, the small network that ranks them, and its training."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy import special
+from scipy import sparse, special
 
-from ncf_tf.arrays import Bools, Floats, Ints
+from ncf_tf.arrays import Bools, Floats, Ints, blocks
 from ncf_tf.data import Histories
-from ncf_tf.evaluation import Holdout
-from ncf_tf.evaluation.metrics import measure
-from ncf_tf.evaluation.ranking import users_per_block
-from ncf_tf.scoring import Users
-from ncf_tf.scoring.blend import Proposer
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import WIDEST_ROW, means, measure
+from ncf_tf.models.popularity import recent_users
+from ncf_tf.models.scorer import Scorer, Users
+from ncf_tf.networks.ops import frozen, keys_of, look_up, rows_of
 
+PROPOSALS = 50
+"""From each member."""
+TREND_HALF_LIVES = (0.01, 0.05)
+"""As shares of the log."""
 HIDDEN_UNITS = 16
 STEPS, USERS_PER_STEP, RATE = 300, 128, 0.02
 L2 = 3.0
 """On the loss summed over users, so it matters less the more there are."""
 EXCLUDED = np.float32(-1e9)
+
+
+class Proposals(NamedTuple):
+    """C items for each of B users: each member's proposals in turn, so an item may be there twice."""
+
+    items: tf.Tensor
+    """[B, C], int32."""
+    features: tf.Tensor
+    """[B, C, F]. The members' scores come first, one column each."""
+    consensus: tf.Tensor
+    """[B, items]: the sum of the members' z-scores."""
+
+
+class Proposer:
+    """Asks the members for their best items, and describes each for the head.
+
+    A member's score enters as asinh(z), where z is its distance from the user's mean score in standard
+    deviations. That suits any model: it keeps a network's logits apart, and tames the long tail of counts.
+    """
+
+    def __init__(self, members: Sequence[Scorer], histories: Histories, allow_repeats: bool) -> None:
+        self.members, self.allow_repeats, self.n_items = members, allow_repeats, histories.n_items
+        columns = [np.log1p(histories.popularity)]
+        if histories.times is not None:
+            columns += [np.log(0.1 + recent_users(histories, life)) for life in TREND_HALF_LIVES]
+        self._popularity = frozen(np.stack(columns, 1))
+
+    def __call__(self, users: Users) -> Proposals:
+        scores = tf.stack([one.scores(one.query(users))[:, : self.n_items] for one in self.members], 1)
+        mean, variance = tf.nn.moments(scores, [2], keepdims=True)
+        scale = tf.math.rsqrt(variance + 1e-20)
+        eligible = scores
+        if not self.allow_repeats:
+            eligible += _dense(users.history, tf.fill(tf.shape(users.history.values), -np.inf))[:, None]
+        each = min(PROPOSALS, self.n_items)
+        width = each * len(self.members)
+        items = tf.reshape(tf.math.top_k(eligible, each).indices, [-1, width])
+
+        z = (tf.gather(scores, items, axis=2, batch_dims=1) - mean) * scale
+        consensus = tf.matmul(scale, scores, transpose_a=True) - tf.reduce_sum(mean * scale, 1, keepdims=True)
+        return Proposals(items, self.features(users, items, tf.transpose(z, [0, 2, 1])), consensus[:, 0])
+
+    def features(self, users: Users, items: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
+        """[B, C, F], from the candidates [B, C] and their z-scores [B, C, members]."""
+        lengths = tf.tile(tf.math.log1p(users.lengths)[:, None, None], [1, tf.shape(items)[1], 1])
+        habits = [_habits(users, items, self.n_items)] if self.allow_repeats else []
+        return tf.concat([tf.asinh(z), rows_of(self._popularity, items), lengths, *habits], 2)
+
+
+def below(consensus: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Scores in the order of `consensus` that are at least 1 below all of a row's `logits`."""
+    top = tf.maximum(tf.reduce_max(consensus, 1, keepdims=True), 1e-6)
+    return consensus / top + (tf.reduce_min(logits, 1, keepdims=True) - 2)
+
+
+def _dense(history: tf.SparseTensor, values: tf.Tensor) -> tf.Tensor:
+    return tf.scatter_nd(history.indices, values, history.dense_shape)
+
+
+def _habits(users: Users, items: tf.Tensor, n_items: int) -> tf.Tensor:
+    """[B, C, 4]: whether, how often and how long ago the user took each item."""
+    keys, values = keys_of(users.history.indices, n_items), (users.count.values, users.age.values + 1)
+    count, age = (tf.nn.relu(look_up(keys, each, items, n_items)) for each in values)
+    most = tf.math.unsorted_segment_max(users.count.values, users.history.indices[:, 0], tf.size(users.rows))
+    most = tf.maximum(most, 1)[:, None]
+    return tf.stack([tf.sign(count), tf.math.log1p(count), count / most, tf.math.log1p(age)], 2)
 
 
 def build_head(mean: Floats, variance: Floats, seed: int = 0) -> keras.Model:
@@ -50,8 +121,8 @@ class CandidateLists(NamedTuple):
 
     @classmethod
     def of(cls, proposer: Proposer, histories: Histories, holdout: Holdout) -> "CandidateLists":
-        places, blocks = np.flatnonzero(histories.lengths[holdout.users]), []
-        for rows in np.array_split(places, len(places) // users_per_block(histories.n_items) + 1):
+        places, parts = np.flatnonzero(histories.lengths[holdout.users]), []
+        for rows in (places[block] for block in blocks(len(places), min(histories.n_items, WIDEST_ROW))):
             found = proposer(Users.of(histories, holdout.users[rows]))
             items, users = found.items.numpy(), np.arange(len(rows))[:, None]
             bits = np.repeat(1 << np.arange(len(proposer.members)), items.shape[1] // len(proposer.members))
@@ -62,10 +133,10 @@ class CandidateLists(NamedTuple):
             proposers[holdout.seen[rows].toarray()[users, items]] = 0
             order = np.argsort(proposers == 0, axis=1, kind="stable")
             hits = holdout.targets[rows].toarray()[users, items] & (proposers > 0)
-            blocks.append([part[users, order] for part in (found.features.numpy(), proposers, hits, items)])
-        width = max(np.count_nonzero(block[1], axis=1).max(initial=0) for block in blocks)
+            parts.append([part[users, order] for part in (found.features.numpy(), proposers, hits, items)])
+        width = max(np.count_nonzero(block[1], axis=1).max(initial=0) for block in parts)
         features, proposers, hits, items = (
-            np.concatenate([block[:, :width] for block in part]) for part in zip(*blocks, strict=True)
+            np.concatenate([block[:, :width] for block in part]) for part in zip(*parts, strict=True)
         )
         return cls(features, proposers, hits, holdout.n_targets[places], items, places)
 
@@ -76,8 +147,9 @@ class CandidateLists(NamedTuple):
         return self._replace(features=features, proposers=proposers, hits=self.hits & (proposers > 0))
 
     def logits(self, head: keras.Model) -> Floats:
-        blocks = np.array_split(self.features, len(self.features) // 1024 + 1)
-        return np.concatenate([head(block) for block in blocks])
+        """[U, C]."""
+        cost = HIDDEN_UNITS * self.items.shape[1]
+        return np.concatenate([head(self.features[rows]) for rows in blocks(len(self.items), cost)])
 
     def best(self, scores: Floats, count: int) -> Ints:
         """[U, up to `count`]: items in the order of `scores` [U, C]."""
@@ -87,11 +159,7 @@ class CandidateLists(NamedTuple):
     def ndcg(self, scores: Floats, k: int) -> float:
         """Of the candidates in the order of `scores` [U, C]. Ties count against a hit."""
         ranked = np.where(self.proposers > 0, scores, -np.inf)
-        users, places = np.nonzero(self.hits)
-        ranks = np.empty(len(users), int)
-        for block in np.array_split(np.arange(len(users)), len(users) // 4096 + 1):
-            ranks[block] = (ranked[users[block]] >= ranked[users[block], places[block], None]).sum(1) - 1
-        return measure(users, ranks, self.n_targets, k).means().get(f"ndcg@{k}", 0.0)
+        return means(measure(ranked, sparse.csr_array(self.hits), self.n_targets, k)).get(f"ndcg@{k}", 0.0)
 
 
 class HeadTrainer:

@@ -4,15 +4,14 @@ import numpy as np
 import tensorflow as tf
 from scipy import optimize, special
 
-from ncf_tf.arrays import Bools, Floats, Ints
+from ncf_tf.arrays import Bools, Floats, Ints, blocks, sample_size
 from ncf_tf.data import Interactions
 from ncf_tf.data.catalogue import LAUNCH
-from ncf_tf.evaluation import Holdout
-from ncf_tf.scoring import Users
-from ncf_tf.scoring.cold_items import Clues, ColdHead
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.models.cold_items import ColdFeatures, ColdHead
+from ncf_tf.models.scorer import Users
 
-MOST_USERS, FEWEST_USERS, MOST_SCORES = 1_000, 100, 15_000_000
-SCORES_PER_BLOCK = 2**21
+FEWEST_USERS, MOST_USERS = 100, 1_000
 RIVALS = 300
 PRIOR_USERS = 3.0
 """The default head counts as this much evidence."""
@@ -24,38 +23,38 @@ def fit_cold_head(
     """`favourites` [U, F] are the best warm items of `users`, which are rows of `holdout`.
 
     Few held-out items are cold, or none. So the weights are learned from all of them, as if each were cold,
-    and from one item hidden from each history, which stands for lasting taste. Only the trust is learned from
+    and from one item hidden from each history, which stands for lasting taste. Only the odds are learned from
     the cold ones: how many were taken, over how many those weights expect.
     """
     usual, n_warm = ColdHead(offset=offset), len(log.item_ids)
     if log.features is None:
         return usual
-    rng, clues = np.random.default_rng(0), Clues(log)
-    sample = rng.permutation(len(users))[: np.clip(MOST_SCORES // holdout.n_items, FEWEST_USERS, MOST_USERS)]
-    blocks = np.array_split(sample, min(len(sample) * holdout.n_items // SCORES_PER_BLOCK + 1, len(sample)))
+    rng, features = np.random.default_rng(0), ColdFeatures(log)
+    sample = rng.permutation(len(users))[: sample_size(holdout.n_items, FEWEST_USERS, MOST_USERS)]
+    groups = [sample[rows] for rows in blocks(len(sample), 2 * holdout.n_items)]
 
-    def clues_of(block: Ints, hidden: Ints | None = None) -> Floats:
+    def features_of(block: Ints, hidden: Ints | None = None) -> Floats:
         asked = Users.of(log.histories, holdout.users[users[block]])
         if hidden is not None:
             rows, items = asked.history.indices.numpy().T
             asked = asked.where(items != hidden[rows])
-        found = clues(asked, tf.constant(favourites[block], tf.int32), tf.fill([len(block)], True))
+        found = features(asked, tf.constant(favourites[block], tf.int32), tf.fill([len(block)], True))
         return np.stack(np.broadcast_arrays(*found))
 
     examples, histories = [], log.histories
-    for block in blocks:
+    for block in groups:
         own = holdout.users[users[block]]
         hidden = histories.items[histories.indptr[own] + rng.integers(histories.lengths[own])]
         as_targets = hidden[:, None] == np.arange(holdout.n_items)
-        examples.append(_examples(clues_of(block), holdout.targets[users[block]].toarray(), n_warm, rng))
-        examples.append(_examples(clues_of(block, hidden), as_targets, n_warm, rng))
+        examples.append(_examples(features_of(block), holdout.targets[users[block]].toarray(), n_warm, rng))
+        examples.append(_examples(features_of(block, hidden), as_targets, n_warm, rng))
     weights = _softmax_regression(*map(np.concatenate, zip(*examples, strict=True)))
     if holdout.n_items == n_warm:
         return usual._replace(weights=tuple(weights.tolist()))
 
     expected = np.zeros(holdout.n_items - n_warm)
-    for block in blocks:
-        logits = np.tensordot(weights.astype(np.float32), clues_of(block), 1)
+    for block in groups:
+        logits = np.tensordot(weights.astype(np.float32), features_of(block), 1)
         chances = np.exp(logits[:, n_warm:] - special.logsumexp(logits[:, :n_warm], 1, keepdims=True))
         expected += chances.sum(0) / len(sample)
     # Each user counts once, however much they took.
@@ -67,26 +66,26 @@ def fit_cold_head(
     # Any item that first sold in these rows was a launch. Its first buyer only shows that it was.
     debuts = buyers > 0
     seen[LAUNCH], due[LAUNCH] = (taken[debuts] * (1 - 1 / buyers[debuts])).sum(), expected[debuts].sum()
-    trust = (seen + PRIOR_USERS * np.array(usual.trust)) / (due + PRIOR_USERS)
-    trust[LAUNCH] = trust.max()
-    return ColdHead(tuple(weights.tolist()), tuple(trust.tolist()), offset)
+    odds = (seen + PRIOR_USERS * np.array(usual.odds)) / (due + PRIOR_USERS)
+    odds[LAUNCH] = odds.max()
+    return ColdHead(tuple(weights.tolist()), tuple(odds.tolist()), offset)
 
 
 def _examples(
-    clues: Floats, targets: Bools, n_warm: int, rng: np.random.Generator
+    features: Floats, targets: Bools, n_warm: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats, Floats]:
-    """Clues [F, B, items] -> the targets' [B, F], and sampled rivals' [B, R, F] with their log-weights."""
+    """Features [F, B, items] -> the targets' [B, F], and sampled rivals' [B, R, F] with their log-weights."""
     some = targets.any(1)
     wanted = np.einsum(
-        "fbi,bi->bf", clues, targets / np.maximum(targets.sum(1, keepdims=True), 1, dtype="f4")
+        "fbi,bi->bf", features, targets / np.maximum(targets.sum(1, keepdims=True), 1, dtype="f4")
     )
-    logits = np.tensordot(np.array(ColdHead().weights, np.float32), clues[..., :n_warm], 1)
+    logits = np.tensordot(np.array(ColdHead().weights, np.float32), features[..., :n_warm], 1)
     # Most of a softmax lies in a few items, so those are drawn more often and weigh less.
     chances = (special.softmax(logits, 1) + 1 / n_warm) / 2
     points = (np.arange(RIVALS) + rng.random((len(targets), 1))) / RIVALS
     drawn = np.array([np.searchsorted(np.cumsum(row), at) for row, at in zip(chances, points, strict=True)])
     rows, drawn = np.arange(len(targets))[:, None], np.minimum(drawn, n_warm - 1)
-    rivals = np.moveaxis(clues[:, rows, drawn], 0, -1)
+    rivals = np.moveaxis(features[:, rows, drawn], 0, -1)
     return wanted[some], rivals[some], -np.log(chances[rows, drawn])[some]
 
 

@@ -1,25 +1,33 @@
-"""Deep matrix factorisation, as in the paper (Xue et al. 2017)."""
+"""Deep matrix factorisation, as in the paper (Xue et al. 2017, section 3). Our variant is in `softmax_dmf.py`.
+
+The examples are in `training/negatives.py`, and the step in `training/loop.py`. `neural.py` joins them to the
+network.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import keras
 import tensorflow as tf
+from keras import KerasTensor
+from keras.layers import Dense
 from pydantic import Field
 
 from ncf_tf.data import Interactions
 from ncf_tf.models.neural import NeuralModel
 from ncf_tf.networks.layers import Dot, normal
 from ncf_tf.networks.network import Batch, forward
-from ncf_tf.networks.sparse import ScaleRows, SparseDense
-from ncf_tf.training.settings import Training
+from ncf_tf.networks.sparse import ScaleRows, SparseTower
+from ncf_tf.training.session import Training
 
 FLOOR = 1e-6
+"""The paper's μ."""
 
 
 class PaperDMF(NeuralModel):
-    """ŷ = max(1e-6, cosine(p, q)). One tower makes p from the user's row of the rating matrix, and another
-    makes q from the item's column. A tower's first layer is linear; the others have a bias and a ReLU.
+    """One tower makes p from the user's row of the rating matrix Y, and another makes q from the item's column.
+
+        l₁ = W₁ x        lᵢ = relu(Wᵢ lᵢ₋₁ + bᵢ)        ŷ = max(μ, cosine(p, q))
 
     A step's distinct users come as sparse `history` rows, and its distinct items as sparse `audience`
     columns. `user_slot` [B] and `item_slot` [B, G] say which of them to score, and the cosines are [B, G].
@@ -51,23 +59,24 @@ class PaperDMF(NeuralModel):
         user_slot = keras.Input((), dtype="int32", name="user_slot")
         item_slot = keras.Input((None,), dtype="int32", name="item_slot")
 
-        scale = top_rating if self.inputs == "ratings" else None
-        p = self.tower("user", history, self._widths(self.user_width), scale)
-        q = self.tower("item", audience, self._widths(self.item_width), scale)
+        p = self.tower("user", history, self.user_width, top_rating)
+        q = self.tower("item", audience, self.item_width, top_rating)
         p = keras.ops.take(keras.layers.UnitNormalization(name="user_unit")(p), user_slot, axis=0)
         q = keras.ops.take(keras.layers.UnitNormalization(name="item_unit")(q), item_slot, axis=0)
-
         inputs = {"history": history, "audience": audience, "user_slot": user_slot, "item_slot": item_slot}
         return keras.Model(inputs, Dot(name="cosine")([p, q]), name=self.name)
 
-    def tower(self, side: str, rows: keras.KerasTensor, widths: list[int], scale: float | None) -> Any:
-        x = SparseDense(widths[:2], name=f"{side}_0")(ScaleRows(scale)(rows))  # The first two layers
-        x = keras.ops.relu(x) if len(widths) > 1 else x
-        for depth, units in enumerate(widths[2:], 2):
-            x = keras.layers.Dense(units, "relu", kernel_initializer=normal(), name=f"{side}_{depth}")(x)
-        return x
+    def tower(self, side: str, rows: KerasTensor, width: int, top_rating: float) -> KerasTensor:
+        """Rows of Y, with each rating as a share of `top_rating` -> vectors of `factors` numbers."""
+        first, *rest = self.widths(width)
+        x = ScaleRows(top_rating if self.inputs == "ratings" else None)(rows)
+        layers = [Dense(first, use_bias=False, kernel_initializer=normal(), name=f"{side}_layer_1")]
+        for i, units in enumerate(rest, 2):
+            layers.append(Dense(units, "relu", kernel_initializer=normal(), name=f"{side}_layer_{i}"))
+        return SparseTower(layers, name=f"{side}_tower")(x)
 
-    def _widths(self, first: int) -> list[int]:
+    def widths(self, first: int) -> list[int]:
+        """Each layer is half as wide as the one before, down to `factors`, which the last one has."""
         return [max(self.factors, first >> depth) for depth in range(self.layers - 1)] + [self.factors]
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
@@ -81,7 +90,12 @@ class PaperDMF(NeuralModel):
         return total
 
     def data_loss(self, cosines: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """The label y is the rating over the highest rating; 1 if `loss` is binary; and 0 for a negative."""
+        """The paper's three losses. Its own, the normalised cross-entropy, is
+
+            L = -Σ y log ŷ + (1 - y) log(1 - ŷ),  with y = the rating / the highest rating
+
+        and y = 0 for a negative. "binary" has y = 1 for every rating, and "squared" is Σ (y - ŷ)².
+        """
         observed, predicted = tf.one_hot(0, tf.shape(cosines)[1]), self.prediction(cosines)
         y = observed if self.loss == "binary" else observed * batch["strength"][:, None]
         if self.loss == "squared":
@@ -90,8 +104,8 @@ class PaperDMF(NeuralModel):
             losses = -y * tf.math.log(predicted) - (1 - y) * tf.math.log(tf.maximum(1 - predicted, FLOOR))
         return tf.reduce_sum(batch["weight"] * losses)
 
-    def build_options(self, interactions: Interactions, training: Training) -> Mapping[str, Any]:
-        return {"top_rating": float(interactions.histories.top_rating)}
+    def build_options(self, log: Interactions, training: Training) -> Mapping[str, Any]:
+        return {"top_rating": float(log.histories.top_rating)}
 
     @property
     def usual_negatives(self) -> int:

@@ -1,23 +1,69 @@
-"""What ALS and BPR share: the optional `implicit` package fits them, and is not needed after that."""
+"""ALS and BPR. The optional `implicit` package fits them, and is not needed after that."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 from pydantic import Field
 from scipy import sparse
 
-from ncf_tf.counting.counts import Counts
-from ncf_tf.data import Interactions
+from ncf_tf.arrays import Floats
+from ncf_tf.data import Histories
 from ncf_tf.errors import SettingsError
-from ncf_tf.models.counted import Arrays, CountedModel
-from ncf_tf.scoring.factors import FactorScorer
+from ncf_tf.models.baseline import Arrays, Baseline, BaselineScorer, Counts, Grid, squashed
+from ncf_tf.models.scorer import Users
+from ncf_tf.models.vectors import VectorScorer, Visitors
+from ncf_tf.networks.ops import frozen, rows_of
 
 
-class Factorisation(CountedModel):
-    factors: int = Field(64, ge=1, le=1024)
-    l2: float | None = Field(None, gt=0)
+class FactorScorer(BaselineScorer, VectorScorer):
+    """score = user's vector . item's vector. The query is the first, which a request's history moves."""
+
+    reads = frozenset()
+    explains = False
+
+    def prepare(self) -> None:
+        self._users, self._items = frozen(self.arrays["users"]), frozen(self.arrays["items"])
+
+    @cached_property
+    def _visitors(self) -> Visitors:
+        with tf.init_scope():
+            return Visitors.fit(self.log.histories, lambda rows: self.arrays["users"][rows])
+
+    def query(self, users: Users) -> tf.Tensor:
+        learned = rows_of(self._users, tf.maximum(users.rows, 0))
+        return learned if users.requested is None else self._visitors.moved(learned, users)
+
+    def scores(self, query: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(query, self._items, transpose_b=True)
+
+    def scores_of(self, query: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(rows_of(self._items, items) * query[:, None], 2)
+
+    @property
+    def pair_cost(self) -> int:
+        return int(self._items.shape[1])
+
+    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
+        return self.model.prediction(scores)
+
+    def vectors(self) -> tf.Variable:
+        return self._items
+
+    def dot_product(self) -> tuple[Callable[[Users], tf.Tensor], Floats]:
+        return self.query, self._items.numpy()
+
+
+class Factorisation(Baseline):
+    """What the two share."""
+
+    scorer: ClassVar[type[BaselineScorer]] = FactorScorer
+
+    factors: int = Field(default=64, ge=1, le=1024)
+    l2: float | None = Field(default=None, gt=0)
 
     @abstractmethod
     def solver(self, seed: int) -> Any:
@@ -42,5 +88,66 @@ class Factorisation(CountedModel):
             solver.fit(sparse.csr_matrix((matrix.data, matrix.indices, matrix.indptr), matrix.shape), False)
         return {"users": solver.user_factors, "items": solver.item_factors}
 
-    def scorer(self, arrays: Arrays, interactions: Interactions, allow_repeats: bool) -> FactorScorer:
-        return FactorScorer(arrays["users"], arrays["items"], interactions.histories, self.prediction)
+
+class ALS(Factorisation):
+    """Weighted matrix factorisation by alternating least squares (Hu, Koren and Volinsky, ICDM 2008).
+
+    score = p_u . q_i, minimising the sum over all pairs of c (x - score)², plus l2 (|P|² + |Q|²).
+
+    For an observed pair x is 1 and c is `alpha`; for any other, 0 and 1. Fitting needs the `implicit` extra.
+    Settings left at None are chosen on validation rows.
+
+    Args:
+        factors: The width of the vectors.
+        l2: The penalty on their size.
+        alpha: How many unobserved pairs an observed one is worth.
+
+    Example:
+        >>> ncf_tf.Recommender(ncf_tf.ALS(factors=32)).fit(train)
+    """
+
+    alpha: float | None = Field(default=None, gt=0)
+
+    def grid(self, histories: Histories, allow_repeats: bool) -> Grid:
+        return {"l2": (0.3, 3, 10, 30, 100, 300, 1000), "alpha": (1, 2, 4, 8, 16, 32, 64)}
+
+    def solver(self, seed: int) -> Any:
+        from implicit.cpu.als import AlternatingLeastSquares
+
+        return AlternatingLeastSquares(self.factors, self.l2, self.alpha, random_state=seed)
+
+    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
+        return squashed(scores)
+
+
+class BPR(Factorisation):
+    """Bayesian personalised ranking (Rendle et al., UAI 2009).
+
+    score = p_u . q_i + b_i, maximising log sigmoid(an observed item's score - another's) by SGD.
+
+    Fitting needs the `implicit` extra. Settings left at None are chosen on validation rows.
+
+    Args:
+        factors: The width of the vectors.
+        l2: The penalty on their size.
+        learning_rate: Of SGD.
+
+    Example:
+        >>> ncf_tf.Recommender(ncf_tf.BPR(factors=32)).fit(train)
+    """
+
+    learning_rate: float | None = Field(default=None, gt=0)
+
+    def grid(self, histories: Histories, allow_repeats: bool) -> Grid:
+        return {"l2": (0.001, 0.003, 0.01, 0.03, 0.1), "learning_rate": (0.003, 0.01, 0.03)}
+
+    def solver(self, seed: int) -> Any:
+        from implicit.cpu.bpr import BayesianPersonalizedRanking
+
+        # Its threads race with each other, so only one gives the same result for the same seed.
+        return BayesianPersonalizedRanking(
+            self.factors, self.learning_rate, self.l2, num_threads=1, random_state=seed
+        )
+
+    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(scores)

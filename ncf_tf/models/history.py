@@ -10,8 +10,8 @@ from pydantic import Field
 from ncf_tf.arrays import Floats, prefixed
 from ncf_tf.data import Interactions
 from ncf_tf.models.neural import NeuralModel
-from ncf_tf.networks import losses
-from ncf_tf.networks.history_layers import (
+from ncf_tf.networks.history import (
+    AddSparse,
     FeaturedItemVectors,
     GatedSum,
     ItemVectors,
@@ -21,10 +21,9 @@ from ncf_tf.networks.history_layers import (
 )
 from ncf_tf.networks.layers import Dot, Embedding, normal
 from ncf_tf.networks.network import Batch, forward
-from ncf_tf.networks.sparse import AddSparse
-from ncf_tf.sampling.base import Sampler
-from ncf_tf.sampling.softmax import NextItems
-from ncf_tf.training.settings import Training
+from ncf_tf.training.sampler import Sampler
+from ncf_tf.training.session import Training
+from ncf_tf.training.softmax import NextItems, softmax_cross_entropy
 
 
 class HistoryMF(NeuralModel):
@@ -84,17 +83,17 @@ class HistoryMF(NeuralModel):
             score = AddSparse(name="own_items")([score, RepeatBonus(name="habits")([age, count]), item])
         return keras.Model(inputs, score, name=self.name)
 
-    def build_options(self, interactions: Interactions, training: Training) -> Mapping[str, Any]:
-        return {"repeats": training.allow_repeats, "features": self.features and bool(interactions.features)}
+    def build_options(self, log: Interactions, training: Training) -> Mapping[str, Any]:
+        return {"repeats": training.allow_repeats, "features": self.features and bool(log.features)}
 
-    def given_weights(self, interactions: Interactions) -> Mapping[str, Floats]:
-        if not (self.features and interactions.features):
+    def given_weights(self, log: Interactions) -> Mapping[str, Floats]:
+        if not (self.features and log.features):
             return {}
-        return prefixed("item_embedding/", feature_tables(interactions.features, len(interactions.item_ids)))
+        return prefixed("item_embedding/", feature_tables(log.features, len(log.item_ids)))
 
     @property
     def sampler(self) -> type[Sampler]:
         return NextItems
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
-        return losses.softmax_cross_entropy(forward(graph, batch), self.temperature, batch)
+        return softmax_cross_entropy(forward(graph, batch), self.temperature, batch)

@@ -1,19 +1,35 @@
-"""The settings and the loss that GMF, MLP and NeuMF share (He et al. 2017)."""
+"""Neural collaborative filtering (He et al. 2017, section 3): GMF, the MLP, NeuMF and its pre-training.
+
+Each network looks up a vector p for the user and q for the item, combines them into a vector φ, and predicts
+ŷ = sigmoid(h · φ + b). It takes `user` [B] and `item` [B, G], which is G items for each user, and gives the
+logits h · φ + b as [B, G].
+
+The examples and the loss are in `training/negatives.py`, and the step in `training/loop.py`. `neural.py`
+joins them to a network.
+"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import keras
 import tensorflow as tf
+from keras import KerasTensor
 from pydantic import BeforeValidator, Field
 
+from ncf_tf.data import Interactions
 from ncf_tf.errors import SettingsError
-from ncf_tf.models.neural import NeuralModel
-from ncf_tf.networks import losses
+from ncf_tf.evaluation.validation import ValidationSplit
+from ncf_tf.models.fusion import FusedScorer, fine_tune
+from ncf_tf.models.neural import NeuralModel, NeuralScorer
+from ncf_tf.models.scorer import State
+from ncf_tf.networks.layers import ConcatDense, Concatenate, Dense, Embedding, Logit
 from ncf_tf.networks.network import Batch, forward
+from ncf_tf.progress import logger
+from ncf_tf.training.negatives import binary_cross_entropy, bpr
+from ncf_tf.training.session import Session, Training
 
-WIDEST_TOWER = 4096
-NCF_PAPER: Mapping[str, Any] = {
+PAPER: Mapping[str, Any] = {
     "factors": 8,
     "l2": 0.0,
     "weight_l2": 0.0,
@@ -22,6 +38,8 @@ NCF_PAPER: Mapping[str, Any] = {
     "base_rate": 0.001,
     "scale_betas": True,
 }
+ALPHAS = (0.5, 0.25, 0.75, 0.0, 1.0)
+WIDEST_TOWER = 4096
 Widths = Annotated[
     tuple[Annotated[int, Field(ge=1, le=WIDEST_TOWER)], ...],
     BeforeValidator(lambda value: value.strip("[]()").split(",") if isinstance(value, str) else value),
@@ -29,45 +47,227 @@ Widths = Annotated[
 ]
 
 
-class NcfModel(NeuralModel):
-    paper: ClassVar[Mapping[str, Any]] = NCF_PAPER
+def id_inputs() -> tuple[KerasTensor, KerasTensor]:
+    """The row numbers of users [B], and of their items [B, G]."""
+    return keras.Input((), dtype="int32", name="user"), keras.Input((None,), dtype="int32", name="item")
+
+
+class NCF(NeuralModel):
+    """The settings and the loss that the three networks share (section 3.1)."""
+
+    paper: ClassVar[Mapping[str, Any]] = PAPER
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {"factors": (8, 96), "l2": (1e-4, 0.02)}
 
-    factors: int = Field(default=32, ge=1, le=1024)
     loss: Literal["binary", "bpr"] = "binary"
     l2: float = Field(default=0.002, ge=0)
     weight_l2: float = Field(default=1e-5, ge=0)
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
-        """Each example adds l2 * (|p|² + |q|²), and weight_l2 * the squared weights of the layers."""
+        """Cross-entropy. Each example adds l2 * (|p|² + |q|²), and weight_l2 * the layers' squared weights."""
         embeddings = [layer.output for layer in graph.layers if isinstance(layer, keras.layers.Embedding)]
-        outputs = [graph.outputs[0], *keras.tree.flatten(embeddings)]
-        logits, *vectors = forward(keras.Model(graph.input, outputs), batch)
+        logits, *vectors = forward(keras.Model(graph.input, [graph.outputs[0], *embeddings]), batch)
         weight = batch["weight"]
-        total = (losses.bpr if self.loss == "bpr" else losses.binary_cross_entropy)(logits, weight)
+        total = bpr(logits, weight) if self.loss == "bpr" else binary_cross_entropy(logits, weight)
         if self.l2:
             squares = sum(tf.reshape(tf.reduce_sum(v * v, -1), [tf.shape(weight)[0], -1]) for v in vectors)
             total += self.l2 * tf.reduce_sum(weight * squares)
-        kernels = [w for w in graph.trainable_weights if w.name in ("kernel", "h")]
-        if self.weight_l2 and kernels:
+        if self.weight_l2:
+            kernels = [w for w in graph.trainable_weights if w.name == "kernel"]
+            kernels += [layer.h[layer.fixed :] for layer in graph.layers if isinstance(layer, Logit)]
             total += self.weight_l2 * tf.reduce_sum(weight) * sum(tf.reduce_sum(w * w) for w in kernels)
         return total
 
 
-class TowerModel(NcfModel):
-    """The settings of the MLP's tower."""
+class GMF(NCF):
+    """Generalised matrix factorisation (section 3.2).
+
+        φ = p ⊙ q        ŷ = sigmoid(h · φ + b)        (equations 8 and 9)
+
+    Args:
+        factors: The width of p and q.
+        learn_h: Whether h is learned, as in the paper. Held at 1, it cannot grow to undo `l2`.
+        loss: "binary" cross-entropy, as in the paper, or "bpr".
+        l2: The weight of |p|² + |q|² in each example's loss.
+        weight_l2: The same for h.
+
+    Example:
+        >>> model = ncf_tf.Recommender(ncf_tf.GMF(factors=32)).fit(train)
+    """
+
+    paper: ClassVar[Mapping[str, Any]] = {**PAPER, "learn_h": True}
+
+    factors: int = Field(default=64, ge=1, le=1024)
+    learn_h: bool = False
+
+    def build(self, users: int, items: int) -> keras.Model:
+        user, item = id_inputs()
+        logit = Logit(fixed=0 if self.learn_h else self.factors, name="h")(
+            self.product(user, item, users, items)
+        )
+        return keras.Model({"user": user, "item": item}, logit, name=self.name)
+
+    def product(self, user: KerasTensor, item: KerasTensor, users: int, items: int) -> KerasTensor:
+        """φ_GMF, as [B, G, factors]."""
+        p = Embedding(users, self.factors, name="gmf_user")(user)
+        q = Embedding(items, self.factors, name="gmf_item")(item)
+        return keras.layers.Multiply(name="product")([p, q])
+
+    @property
+    def usual_negatives(self) -> int:
+        return 8  # They cost little here, where they would double the time of an MLP.
+
+
+class TowerSettings(NCF):
+    """What the MLP and NeuMF both say of the tower."""
 
     layers: int = Field(default=3, ge=0, le=8)
     widths: Widths | None = None
     dropout: float = Field(default=0.0, ge=0, lt=1)
 
-    @property
-    def tower(self) -> tuple[int, tuple[int, ...]]:
-        """The width of the embeddings, and those of the hidden layers."""
-        widths = self.widths or tuple(self.factors * 2**depth for depth in reversed(range(self.layers)))
-        if widths and widths[0] > WIDEST_TOWER:
+
+class MLP(TowerSettings):
+    """The multi-layer perceptron (section 3.3).
+
+        z₁ = [p ; q]        zₗ₊₁ = relu(Wₗ zₗ + bₗ)        ŷ = sigmoid(h · z_last + b)        (equation 10)
+
+    Args:
+        factors: The width of the last hidden layer.
+        layers: How many hidden layers there are. Each is half as wide as the one before.
+        widths: The hidden layers' widths, in place of those two. p and q are as wide as the first.
+        dropout: The share of each hidden layer's outputs that is dropped in training.
+        loss: "binary" cross-entropy, as in the paper, or "bpr".
+        l2: The weight of |p|² + |q|² in each example's loss.
+        weight_l2: The same for the layers' weights, which could otherwise grow to undo `l2`.
+
+    Example:
+        >>> model = ncf_tf.Recommender(ncf_tf.MLP(widths=[64, 16], dropout=0.1)).fit(train)
+    """
+
+    factors: int = Field(default=32, ge=1, le=1024)
+
+    def build(self, users: int, items: int) -> keras.Model:
+        user, item = id_inputs()
+        logit = Logit(name="h")(self.tower(user, item, users, items))
+        return keras.Model({"user": user, "item": item}, logit, name=self.name)
+
+    def tower(self, user: KerasTensor, item: KerasTensor, users: int, items: int) -> KerasTensor:
+        """φ_MLP, as [B, G, factors]."""
+        widths = self.widths or [self.factors * 2**depth for depth in reversed(range(self.layers))]
+        width = widths[0] if widths else max(1, self.factors // 2)
+        if width > WIDEST_TOWER:
             raise SettingsError(
-                f"{self.factors} factors and {self.layers} layers make a tower {widths[0]:,} wide, and the "
+                f"{self.factors} factors and {self.layers} layers make a tower {width:,} wide, and the "
                 f"limit is {WIDEST_TOWER:,}. Lower --factors or --layers."
             )
-        return (widths[0] if widths else max(1, self.factors // 2)), widths
+        p = Embedding(users, width, name="mlp_user")(user)
+        q = Embedding(items, width, name="mlp_item")(item)
+        if not widths:  # The paper's MLP-0
+            return Concatenate(name="mlp_input")([p, q])
+        z = [p, q]
+        for depth, units in enumerate(widths):
+            layer = ConcatDense if depth == 0 else Dense
+            z = layer(units, activation="relu", name=f"mlp_{depth}")(z)
+            if self.dropout:
+                z = keras.layers.Dropout(self.dropout)(z)
+        return z
+
+
+class NeuMF(TowerSettings):
+    """Neural matrix factorisation: GMF and the MLP side by side, each with its own embeddings (section 3.4).
+
+        ŷ = sigmoid(h · [φ_GMF ; φ_MLP] + b)        (equation 12)
+
+    Args:
+        factors: The width of φ_GMF and of φ_MLP. None makes them 32 and 16: a wider MLP takes four times as
+            long, and adds nothing to the fusion.
+        gmf_factors: Another width for φ_GMF.
+        learn_h: Whether GMF's part of h is learned, as in the paper.
+        alpha: GMF's share when pre-trained halves are fused. None chooses it on validation.
+        shared_embeddings: The paper's simpler fusion, φ = relu(p ⊙ q + W [p ; q] + b) (equation 11). It has
+            no halves.
+        layers, widths, dropout, loss, l2, weight_l2: As for `MLP`.
+
+    Example:
+        >>> model = ncf_tf.Recommender(ncf_tf.NeuMF(factors=8), preset="paper").fit(train)
+    """
+
+    paper: ClassVar[Mapping[str, Any]] = {
+        **PAPER,
+        "learn_h": True,
+        "alpha": 0.5,
+        "finetune_optimizer": "sgd",
+        "finetune_rate": 1.0,
+        "finetune_epochs": 2,
+    }
+    search_space: ClassVar[Mapping[str, tuple[float, float]]] = {
+        **NCF.search_space,
+        "gmf_factors": (8, 96),
+    }
+
+    factors: int | None = Field(default=None, ge=1, le=1024)
+    gmf_factors: int | None = Field(default=None, ge=1, le=1024)
+    learn_h: bool = False
+    alpha: float | None = Field(default=None, ge=0, le=1)
+    shared_embeddings: bool = False
+
+    @property
+    def halves(self) -> tuple[GMF, MLP]:
+        """The two models that it is made of."""
+        gmf = GMF(**self.model_dump(include=set(GMF.model_fields) - {"factors"}))
+        mlp = MLP(**self.model_dump(include=set(MLP.model_fields) - {"factors"}))
+        return gmf.changed(factors=self.gmf_factors or self.factors or 32), mlp.changed(
+            factors=self.factors or 16
+        )
+
+    def build(self, users: int, items: int) -> keras.Model:
+        (gmf, mlp), (user, item) = self.halves, id_inputs()
+        if self.shared_embeddings:
+            p = Embedding(users, mlp.factors, name="mlp_user")(user)
+            q = Embedding(items, mlp.factors, name="mlp_item")(item)
+            product, dense = keras.layers.Multiply()([p, q]), ConcatDense(mlp.factors, name="mlp_0")([p, q])
+            logit = Logit(name="h")(keras.ops.relu(product + dense))
+        else:
+            product = gmf.product(user, item, users, items)
+            tower = mlp.tower(user, item, users, items)
+            both = keras.layers.Concatenate(name="concatenation")([product, tower])
+            logit = Logit(fixed=0 if self.learn_h else gmf.factors, name="h")(both)
+        return keras.Model({"user": user, "item": item}, logit, name=self.name)
+
+    def fit(self, split: ValidationSplit, session: Session) -> NeuralScorer:
+        """Pre-train the halves, fuse them, and fine-tune the whole (section 3.4.1)."""
+        # A subclass with a graph of its own is not made of these halves.
+        if not session.pretrain or self.shared_embeddings or type(self).build is not NeuMF.build:
+            return super().fit(split, session)
+        holdout = self.validation_holdout(split)
+        split = replace(split, holdout=holdout)
+
+        # 1. Train each half alone, with Adam, until it converges.
+        gmf = self.halves[0].fit(split, session.share(1 / 3))
+        mlp = self.halves[1].fit(split, session.share(1 / 2))
+
+        # 2. Copy their weights into one network, with the alpha that validation likes best.
+        neumf = FusedScorer(self.untrained(split.rows, session, split.held_out), gmf, mlp)
+        alpha = ALPHAS[0] if self.alpha is None else self.alpha
+        if self.alpha is None and holdout:
+            alpha = max(
+                ALPHAS, key=lambda alpha: neumf.fuse(alpha).validate(holdout, session)[f"ndcg@{session.k}"]
+            )
+        neumf.fuse(alpha)
+        logger.info("Fused as %g gmf + %g mlp", alpha, 1 - alpha)
+
+        # 3. Fine-tune the whole. If Adam gains by that, the halves need never be trained apart again.
+        neumf.tuned_epochs = fine_tune(neumf, self.name, session, holdout)
+        return neumf.alone() if neumf.tuned_epochs and session.finetune_optimizer == "adam" else neumf
+
+    def restore(self, state: State, log: Interactions, session: Session) -> NeuralScorer:
+        whole = super().restore(state, log, session)
+        return FusedScorer.restore(whole, self.halves, state, session) if "fusion" in state.about else whole
+
+    @property
+    def implied_settings(self) -> Mapping[str, Any]:
+        gmf, mlp = self.halves
+        return {"factors": mlp.factors, "gmf_factors": gmf.factors}
+
+    @property
+    def training_settings(self) -> set[str]:
+        return set(Training.model_fields)

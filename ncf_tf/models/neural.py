@@ -1,38 +1,46 @@
-"""Models that are a Keras graph: how they are fitted, continued, saved and restored."""
+"""Models that are a Keras graph: how they are put in the training loop, continued, saved and restored."""
 
 import gc
+import math
 import zlib
 from abc import abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
 import keras
 import tensorflow as tf
 
-from ncf_tf import constants
 from ncf_tf.arrays import NONE, Floats, Ints, prefixed, under
 from ncf_tf.data import Interactions
-from ncf_tf.evaluation.validation import Horizon, ValidationSplit
-from ncf_tf.models.base import Fitted, Model, State
-from ncf_tf.networks import losses
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import rank_full, rank_sampled
+from ncf_tf.evaluation.validation import HeldOut, ValidationSplit
+from ncf_tf.models.base import Model
+from ncf_tf.models.scorer import State
+from ncf_tf.models.towers import Towers, TowerScorer
+from ncf_tf.models.vectors import Visitors
 from ncf_tf.networks.network import Batch, Network, forward
-from ncf_tf.networks.towers import Towers
-from ncf_tf.sampling.base import Sampler, Sampling
-from ncf_tf.sampling.negatives import SampledNegatives
-from ncf_tf.scoring.known_users import KnownUsers
-from ncf_tf.scoring.network import NetworkScorer
-from ncf_tf.scoring.visitors import Visitors
-from ncf_tf.training import warm_start
-from ncf_tf.training.loop import Context, Record, Stage, Validator
-from ncf_tf.training.memory import network_bytes
-from ncf_tf.training.settings import Training
+from ncf_tf.training.callbacks import Averaging, Deadline, EarlyStopping, StageCallback, Validation
+from ncf_tf.training.continuation import copy_weights, plan_continuation
+from ncf_tf.training.distributed import DistributedTrainer
+from ncf_tf.training.loop import Progress, Trainer
+from ncf_tf.training.negatives import SampledNegatives, binary_cross_entropy
+from ncf_tf.training.optimizer import Adam
+from ncf_tf.training.sampler import Sampler
+from ncf_tf.training.session import Session, Training
 
+UNVALIDATED_EPOCHS = 20
+"""For a log that is too small to spare validation rows."""
 WIDE_HEAD, MANY_ITEMS = 32, 4_000
 """Beyond both, ranking every item would cost more than the epoch that is being judged."""
 VALIDATION_NEGATIVES = 499
 """What is ranked in their place."""
+DENSE_ADVANTAGE = 4
+"""A dense update is about this many times cheaper for each row than a row-wise one."""
+WEIGHT_COPIES = 7
+"""The weights, Adam's two moments, a gradient, their average, the best epoch and the pre-trained halves."""
+BYTES_PER_PAIR = 60
 MANY_IDS = 10_000
 VISITORS = "visitors/"
 
@@ -56,11 +64,11 @@ class NeuralModel(Model):
     def build(self, users: int, items: int) -> keras.Model:
         """Return a fresh functional graph for this many users and items. Its output is a logit."""
 
-    def build_options(self, interactions: Interactions, training: Training) -> Mapping[str, Any]:
+    def build_options(self, log: Interactions, training: Training) -> Mapping[str, Any]:
         """Further keywords for `build`."""
         return {}
 
-    def given_weights(self, interactions: Interactions) -> Mapping[str, Floats]:
+    def given_weights(self, log: Interactions) -> Mapping[str, Floats]:
         """By name, weights that hold facts about the log and are never trained."""
         return {}
 
@@ -74,170 +82,202 @@ class NeuralModel(Model):
         """For each positive, unless the training settings say."""
         return 4
 
+    @property
+    def implied_settings(self) -> Mapping[str, Any]:
+        """For metrics.json: what its settings that are None stand for."""
+        return {}
+
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
         """Return the loss summed over one of the sampler's batches. The loop adds layers' regularisers."""
-        return losses.binary_cross_entropy(forward(graph, batch), batch["weight"])
+        return binary_cross_entropy(forward(graph, batch), batch["weight"])
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         """Map the graph's output into [0, 1], keeping its order."""
         return tf.sigmoid(scores)
 
-    def untrained(self, log: Interactions, context: Context, horizon: Horizon) -> "FittedNetwork":
+    def fit(self, split: ValidationSplit, session: Session) -> "NeuralScorer":
+        """Train until validation stops improving or, with no validation rows, for a fixed time."""
+        scorer = self.untrained(split.rows, session, split.held_out)
+        epochs = None if split.holdout else UNVALIDATED_EPOCHS
+        scorer.epochs_needed = scorer.train(self.name, session, self.validation_holdout(split), epochs)
+        return scorer
+
+    def untrained(self, log: Interactions, session: Session, held_out: HeldOut) -> "NeuralScorer":
         """A network for `log` with its starting weights."""
         users, items = len(log.user_ids), len(log.item_ids)
         if users + items > MANY_IDS:
             gc.collect()  # An earlier stage's tables are held in reference cycles.
-        build = partial(self.build, **self.build_options(log, context.training))
-        seed = zlib.crc32(f"{context.seed} {self.name}".encode())
-        return FittedNetwork(self, Network(build, users, items, seed, self.given_weights(log)), log, horizon)
+        build = partial(self.build, **self.build_options(log, session))
+        seed = zlib.crc32(f"{session.seed} {self.name}".encode())
+        net = Network(build, users, items, seed, self.given_weights(log))
+        return NeuralScorer(self, net, log, session.allow_repeats, held_out)
 
-    def fit(self, split: ValidationSplit, context: Context) -> "FittedNetwork":
-        return self.from_scratch(self.affordable(split), context)
-
-    @property
-    def has_wide_head(self) -> bool:
-        return Towers(Network(self.build, 1, 1, 0).graph).pair_width > WIDE_HEAD
-
-    def affordable(self, split: ValidationSplit) -> ValidationSplit:
-        """The same split, with sampled negatives if this model would take too long to rank every item."""
-        holdout = split.holdout
-        if holdout is None or holdout.negatives is not None or holdout.n_items <= MANY_ITEMS:
-            return split
-        if not self.has_wide_head:
-            return split
-        return replace(split, holdout=holdout.with_negatives(VALIDATION_NEGATIVES))
-
-    def from_scratch(self, split: ValidationSplit, context: Context) -> "FittedNetwork":
-        """Train until validation stops improving or, with no validation rows, for a fixed time."""
-        fitted = self.untrained(split.rows, context, split.horizon)
-        stage = fitted.stage(self.name, context)
-        if validator := fitted.validator(split, context.training.k):
-            progress = stage.converge(validator)
-        else:
-            progress = stage.anneal(min(context.training.epochs, constants.UNVALIDATED_EPOCHS))
-        return replace(fitted, records=tuple(progress.records), epochs_needed=progress.best_epoch)
-
-    def restore(self, state: State, interactions: Interactions, context: Context) -> "FittedNetwork":
+    def restore(self, state: State, log: Interactions, session: Session) -> "NeuralScorer":
         about, arrays = state
-        fitted = self.untrained(interactions, context, Horizon(**about["horizon"]))
-        fitted.network.assign(arrays)
-        fitted.records, fitted.epochs_needed = tuple(about["epochs"]), about["epochs_needed"]
-        fitted.visitors = Visitors(**under(VISITORS, arrays)) if VISITORS + "table" in arrays else None
-        return fitted
+        scorer = self.untrained(log, session, HeldOut(**about["held_out"]))
+        scorer.net.assign(arrays)
+        scorer.records, scorer.epochs_needed = about["epochs"], about["epochs_needed"]
+        if saved := under(VISITORS, arrays):
+            scorer.visitors = Visitors(**saved)
+        return scorer
 
-    def memory_needed(self, interactions: Interactions, training: Training) -> int:
-        asked = Sampling(training.negatives or self.usual_negatives, training.batch_size)
-        return network_bytes(Network(self.build, 1, 1, 0), interactions, self.sampler, asked)
+    def validation_holdout(self, split: ValidationSplit) -> Holdout | None:
+        """The split's, with sampled negatives if this model would take too long to rank every item."""
+        holdout = split.holdout and split.holdout.warm
+        if holdout and holdout.negatives is None and self.is_slow_on(split.rows):
+            return holdout.with_negatives(VALIDATION_NEGATIVES)
+        return holdout
+
+    def is_slow_on(self, log: Interactions) -> bool:
+        return (
+            len(log.item_ids) > MANY_ITEMS
+            and Towers(Network(self.build, 1, 1, 0).graph).pair_width > WIDE_HEAD
+        )
+
+    def memory_needed(self, log: Interactions, training: Training) -> int:
+        small, rows = Network(self.build, 1, 1, 0), {"user": len(log.user_ids), "item": len(log.item_ids)}
+        shapes = {name: tuple(weight.shape) for name, weight in small.weights.items()}
+        weights = sum(
+            rows[small.tables[name]] * math.prod(shape[1:]) if name in small.tables else math.prod(shape)
+            for name, shape in shapes.items()
+        )
+        width = sum(shape[-1] for shape in shapes.values() if shape)
+        negatives = training.negatives or self.usual_negatives
+        step = self.sampler.activations(log, negatives, training.batch_size or 512, width)
+        return 4 * (WEIGHT_COPIES * weights + 3 * step) + BYTES_PER_PAIR * len(log)
 
 
-@dataclass(eq=False)
-class FittedNetwork(Fitted):
-    model: NeuralModel
-    network: Network
-    interactions: Interactions
-    horizon: Horizon
-    records: tuple[Record, ...] = ()
-    epochs_needed: int = 1
+class NeuralScorer(TowerScorer):
+    """A network with its weights. `net.graph` is the Keras model."""
+
+    epochs_needed = 1
     """The most epochs that a stage took to reach its best."""
-    visitors: Visitors | None = None
-    """A saved regression, which need not be fitted again."""
 
-    def __post_init__(self) -> None:
-        self._scorer: NetworkScorer | None = None
-        self._checksum: int | None = None
-        self._edited = False
+    def __init__(
+        self, model: NeuralModel, net: Network, log: Interactions, allow_repeats: bool, held_out: HeldOut
+    ) -> None:
+        super().__init__(net, log, allow_repeats)
+        self.model, self.held_out, self.chosen, self._edits = (
+            model,
+            held_out,
+            model.implied_settings,
+            net.edits,
+        )
 
-    def lend(self) -> keras.Model:
-        """The graph, for code that may change its weights. From now on, scores follow such changes."""
-        if self._checksum is None:
-            self._checksum = self.network.checksum()
-        return self.network.graph
+    def train(
+        self,
+        stage: str,
+        session: Session,
+        holdout: Holdout | None = None,
+        epochs: int | None = None,
+        *,
+        optimizer: Literal["adam", "sgd"] = "adam",
+        rate_share: float = 1,
+        to_beat: float = -1,
+        oversampled: Ints = NONE,
+    ) -> int:
+        """Run one stage on its own log, in place. Return the epoch whose weights it is left with.
 
-    def edited(self) -> bool:
-        """Whether the weights have been changed from outside."""
-        if self._checksum is not None and self._checksum != (now := self.network.checksum()):
-            self._checksum, self._edited, self._scorer, self.visitors = now, True, None, None
-        return self._edited
+        Args:
+            stage: Its name in the records.
+            holdout: With one, the stage stops early and keeps its best weights.
+            epochs: Over which the rate falls to 0. None keeps the rate until validation stops improving.
+            rate_share: Of the session's learning rate.
+            to_beat: The validation NDCG of the present weights, which stay unless an epoch passes it.
+            oversampled: Pairs to show more often.
+        """
+        model, net = self.model, self.net
+        session = session.but(negatives=session.negatives or model.usual_negatives)
+        # The future never begins in the middle of a basket.
+        sampler = model.sampler(self.log, session, net.inputs, self.held_out.is_future, oversampled)
+        parts = (net.graph, model.total_loss, self._optimizer(optimizer, rate_share, sampler), sampler)
+        trainer = (
+            DistributedTrainer(session.strategy, net.rebuild, *parts) if session.strategy else Trainer(*parts)
+        )
 
-    @property
-    def scorer(self) -> NetworkScorer:
-        self.edited()
-        if self._scorer is None:
-            self._scorer = NetworkScorer(self.network, self.interactions.histories, self.model.prediction)
-            if self.visitors:
-                self._scorer.visitors = self.visitors
-        return self._scorer
+        callbacks: list[StageCallback] = []
+        stopping = (
+            EarlyStopping(to_beat=to_beat)
+            if epochs
+            else EarlyStopping(session.least_gain, sampler.grace_steps)
+        )
+        if session.average and not epochs:
+            callbacks.append(Averaging())
+        if holdout:
+            protocol = "full" if holdout.negatives is None else "sampled"
+            callbacks += [Validation(lambda: self.validate(holdout, session), protocol), stopping, Deadline()]
+
+        progress, most = Progress(model.name, stage, session), min(epochs or session.epochs, session.epochs)
+        trainer.fit(progress, most, [*callbacks, *session.callbacks], decay=bool(epochs))
+        self.records = [*self.records, *progress.records]
+        self.refresh()
+        return stopping.best_epoch if holdout else len(progress.records)
+
+    def _optimizer(self, kind: str, rate_share: float, sampler: Sampler) -> keras.optimizers.Optimizer:
+        session, tables = sampler.session, self.net.tables
+        # Adam's rate grows with the square root of the batch size, and SGD's in proportion.
+        scale = sampler.rate_scale ** (2 if kind == "sgd" else 1)
+        rate = (session.learning_rate or session.base_rate * scale) * rate_share
+        if kind == "sgd":
+            return keras.optimizers.SGD(rate)
+
+        def is_mostly_idle(name: str, shape: Sequence[int]) -> bool:
+            if name not in tables or len(shape) != 2:
+                return False
+            return session.updates == "rows" or shape[0] > DENSE_ADVANTAGE * sampler.table_rows[tables[name]]
+
+        names = {id(weight): name for name, weight in self.net.weights.items()}
+        weights = enumerate(self.net.graph.trainable_weights)
+        by_row = [place for place, weight in weights if is_mostly_idle(names[id(weight)], weight.shape)]
+        return Adam(
+            rate, sampler.rate_scale**2 if session.scale_betas else 1, by_row, session.updates == "dense"
+        )
+
+    def validate(self, holdout: Holdout, session: Session) -> dict[str, float]:
+        """HR@k and NDCG@k as the weights are now: among the holdout's negatives, or else among all items."""
+        self.refresh()
+        if holdout.negatives is None:
+            metrics = rank_full(self.user_scores, holdout, session.k)
+        else:
+            metrics = rank_sampled(self.pair_scores, holdout, session.k)
+        names = (f"hr@{session.k}", f"ndcg@{session.k}")
+        return {name: session.from_chief(float(metrics[name].mean())) for name in names}
+
+    def resize(self, log: Interactions, session: Session) -> "NeuralScorer":
+        other = self.model.untrained(log, session, self.held_out)
+        copy_weights(self.net, self.log, other.net, log)
+        other.records, other.epochs_needed = self.records, self.epochs_needed
+        return other
+
+    def fit_more(self, log: Interactions, stage: str, session: Session) -> "NeuralScorer":
+        epochs, rate_share, oversampled = plan_continuation(
+            self.log, log, session, self.held_out, self.epochs_needed, self.model.sampler.catches_up
+        )
+        other = self.resize(log, session)
+        # Always with Adam: SGD would barely move a new row.
+        other.train(stage, session, None, epochs, rate_share=rate_share, oversampled=oversampled)
+        return other
 
     def state(self) -> State:
         about = {
             "epochs": self.records,
             "epochs_needed": self.epochs_needed,
-            "horizon": self.horizon._asdict(),
+            "held_out": self.held_out._asdict(),
         }
-        regression = self.scorer.visitors
-        return State(
-            about, self.network.values() | prefixed(VISITORS, regression.arrays() if regression else {})
-        )
+        regression = self.visitors.arrays() if self.visitors else {}
+        return State(about, self.net.values() | prefixed(VISITORS, regression))
 
-    def stage(
-        self,
-        name: str,
-        context: Context,
-        optimizer: Literal["adam", "sgd"] = "adam",
-        rate_share: float = 1,
-        oversampled: Ints = NONE,
-    ) -> Stage:
-        """A stage that trains this network in place, on its own events."""
-        model, training = self.model, context.training
-        negatives = training.negatives or model.usual_negatives
-        asked = Sampling(
-            negatives,
-            training.batch_size,
-            self.network.inputs,
-            training.allow_repeats,
-            self.horizon.is_future,  # The future never begins in the middle of a basket.
-            oversampled,
-        )
-        sampler = model.sampler(self.interactions, asked)
-        # Adam's rate grows with the square root of the batch size, and SGD's in proportion.
-        scale = sampler.rate_scale ** (2 if optimizer == "sgd" else 1)
-        rate = (training.learning_rate or training.base_rate * scale) * rate_share
-        return Stage(model.name, name, self.network, model.total_loss, sampler, optimizer, rate, context)
+    def network(self) -> keras.Model:
+        return self.net.watch()
 
-    def validator(self, split: ValidationSplit, k: int) -> Validator | None:
-        if split.holdout is None:
-            return None
-        scorer = NetworkScorer(self.network, self.interactions.histories, self.model.prediction)
-        users = KnownUsers(scorer, self.interactions.histories)
+    def current(self) -> "NeuralScorer":
+        return self if self.net.edits == self._edits else self.alone()
 
-        def measure() -> dict[str, float]:
-            scorer.refresh()
-            return split.metrics(users.scores, users.pair_scores, k)
+    def alone(self) -> "NeuralScorer":
+        """A scorer of the same network, with nothing else that was kept or derived."""
+        other = NeuralScorer(self.model, self.net, self.log, self.allow_repeats, self.held_out)
+        other.records, other.epochs_needed = self.records, self.epochs_needed
+        return other
 
-        return Validator("full" if split.holdout.negatives is None else "sampled", measure)
-
-    def grown(self, interactions: Interactions, context: Context) -> "FittedNetwork":
-        """A copy with rows for the new users and items of `interactions`, which it has yet to learn."""
-        grown = self.model.untrained(interactions, context, self.horizon)
-        warm_start.copy_weights(self.network, self.interactions, grown.network, interactions)
-        return replace(grown, records=self.records, epochs_needed=self.epochs_needed)
-
-    def carried_over(self, interactions: Interactions, context: Context) -> "FittedNetwork":
-        return self.grown(interactions, context)
-
-    def continued(self, interactions: Interactions, stage: str, context: Context) -> "FittedNetwork":
-        """Go over all rows for a short time, the new ones more often. SGD would barely move a new row."""
-        training, grown = context.training, self.grown(interactions, context)
-        is_new = warm_start.new_pairs(self.interactions, interactions)
-        newest = training.recency and warm_start.are_newest(self.interactions, interactions, is_new)
-        oversampled: Ints = NONE
-        if newest or self.model.sampler.catches_up:
-            oversampled = warm_start.oversampled_pairs(interactions, is_new, newest, self.horizon)
-        added = len(interactions) - len(self.interactions)
-        # Averaging saves about half of the epochs, and a continuation has no average.
-        needed = self.epochs_needed * (2 if training.average else 1)
-        epochs, pace = warm_start.continuation_schedule(needed, added, self.horizon)
-        if training.continuation:
-            epochs, pace = training.continuation, 1
-        going_on = grown.stage(stage, context, "adam", constants.CONTINUATION_RATE * pace, oversampled)
-        return replace(grown, records=(*self.records, *going_on.anneal(min(epochs, training.epochs)).records))
+    def prediction(self, scores: tf.Tensor) -> tf.Tensor:
+        return self.model.prediction(scores)

@@ -33,10 +33,6 @@ def model_class(name: str) -> type[Model]:
     return found
 
 
-def model_named(name: str, **settings: Any) -> Model:
-    return model_class(name)(**settings)
-
-
 def describe(model: Model) -> dict[str, Any]:
     """A model's settings as JSON."""
     kind = type(model)

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-import keras
 import tensorflow as tf
+from keras import KerasTensor
+from keras.layers import Dense
 from pydantic import Field
 
 from ncf_tf.models.dmf import PaperDMF
-from ncf_tf.networks import losses
 from ncf_tf.networks.layers import normal
 from ncf_tf.networks.network import Batch
-from ncf_tf.networks.sparse import ScaleRows, SparseDense
-from ncf_tf.sampling.base import Sampler
-from ncf_tf.sampling.softmax import HiddenItems
+from ncf_tf.networks.sparse import ScaleRows, SparseTower
+from ncf_tf.training.sampler import Sampler
+from ncf_tf.training.softmax import HiddenItems, softmax_cross_entropy
 
 
 class DMF(PaperDMF):
@@ -43,20 +43,22 @@ class DMF(PaperDMF):
     loss: Literal["softmax", "normalized", "binary", "squared"] = "softmax"  # type: ignore[assignment]
     temperature: float = Field(default=0.1, gt=0)
 
-    def tower(self, side: str, rows: keras.KerasTensor, widths: list[int], scale: float | None) -> Any:
+    def tower(self, side: str, rows: KerasTensor, width: int, top_rating: float) -> KerasTensor:
         if self.loss != "softmax":
-            return super().tower(side, rows, widths, scale)
-        x = SparseDense(widths[:2], 0.1, name=f"{side}_0")(ScaleRows(scale, unit_length=True)(rows))
-        for depth, units in enumerate(widths[2:], 2):
-            x = keras.layers.Dense(units, kernel_initializer=normal(0.1), name=f"{side}_{depth}")(
-                keras.ops.relu(x)
+            return super().tower(side, rows, width, top_rating)
+        x = ScaleRows(top_rating if self.inputs == "ratings" else None, unit_length=True)(rows)
+        layers = []
+        for i, units in enumerate(self.widths(width), 1):
+            activation = "relu" if 1 < i < self.layers else None
+            layers.append(
+                Dense(units, activation, i > 1, kernel_initializer=normal(0.1), name=f"{side}_layer_{i}")
             )
-        return x
+        return SparseTower(layers, name=f"{side}_tower")(x)
 
     def data_loss(self, cosines: tf.Tensor, batch: Batch) -> tf.Tensor:
         if self.loss != "softmax":
             return super().data_loss(cosines, batch)
-        return losses.softmax_cross_entropy(cosines, self.temperature, batch)
+        return softmax_cross_entropy(cosines, self.temperature, batch)
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         return (1 + scores) / 2 if self.loss == "softmax" else super().prediction(scores)

@@ -1,5 +1,5 @@
-"""What the neural models are made of. Importing this lets Keras load their `.keras` files."""
+"""What networks and scorers are made of. Importing this lets Keras load their `.keras` files."""
 
-from ncf_tf.networks import history_layers, layers, sparse
+from ncf_tf.networks import history, layers, retired, sparse
 
-__all__ = ["history_layers", "layers", "sparse"]
+__all__ = ["history", "layers", "retired", "sparse"]

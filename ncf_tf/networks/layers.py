@@ -1,4 +1,4 @@
-"""The layers that Keras lacks, or has in a form that is slow here. Each says which stock layers it equals.
+"""The layers of the NCF networks. Each equals stock Keras layers, which it names, and is quicker here.
 
 B is the number of users, G the items for each user, and D a vector's width. Users come as [B, D]. Items
 come as [B, G, D], or as [1, G, D] when every user is scored against the same ones.
@@ -13,7 +13,6 @@ import keras
 import tensorflow as tf
 
 Shape = tuple[int | None, ...]
-
 serializable = keras.saving.register_keras_serializable("ncf_tf")
 _sums_rows = ContextVar("sums_rows", default=False)
 
@@ -21,21 +20,6 @@ _sums_rows = ContextVar("sums_rows", default=False)
 def normal(stddev: float = 0.01) -> keras.Initializer:
     """N(0, 0.01²) is where both papers start their weights."""
     return keras.initializers.RandomNormal(stddev=stddev)
-
-
-@contextmanager
-def row_gradients() -> Iterator[None]:
-    """Let embeddings give a gradient for each id, for an optimiser that adds up those of a repeated id."""
-    token = _sums_rows.set(True)
-    try:
-        yield
-    finally:
-        _sums_rows.reset(token)
-
-
-@tf.custom_gradient
-def _with_dense_gradient(table: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    return tf.identity(table), lambda upstream: tf.convert_to_tensor(upstream)
 
 
 @serializable
@@ -51,26 +35,6 @@ class Embedding(keras.layers.Embedding):
             # Keras's Adam squares a repeated id's gradients before it adds them, and so steps too far.
             table = _with_dense_gradient(tf.convert_to_tensor(table))
         return tf.gather(table, inputs)
-
-
-@serializable
-class SplitEmbedding(Embedding):
-    """A separate embedding for each of `widths`. They lie side by side in one table, for one look-up."""
-
-    def __init__(self, input_dim: int, widths: Sequence[int], **kwargs: Any) -> None:
-        super().__init__(input_dim, **kwargs | {"output_dim": sum(widths)})
-        self.widths = tuple(widths)
-
-    def call(self, inputs: tf.Tensor, training: bool = False) -> list[tf.Tensor]:
-        return tf.split(super().call(inputs, training), list(self.widths), -1)
-
-    def compute_output_spec(
-        self, inputs: keras.KerasTensor, training: bool = False
-    ) -> list[keras.KerasTensor]:
-        return [keras.KerasTensor((*inputs.shape, width)) for width in self.widths]
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"widths": self.widths}
 
 
 @serializable
@@ -127,36 +91,76 @@ class ConcatDense(keras.Layer):
 
 
 @serializable
+class Concatenate(keras.Layer):
+    """`keras.layers.Concatenate` for a user and each of their items: [p, q] -> [p ; q]."""
+
+    def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        p, q = inputs[0][:, None], inputs[1]
+        pairs = tf.zeros_like(p[..., :1] + q[..., :1])
+        return tf.concat([p + pairs, q + pairs], -1)
+
+    def compute_output_shape(self, shapes: Sequence[Any]) -> Shape:
+        return (*shapes[1][:-1], shapes[0][-1] + shapes[1][-1])
+
+
+@serializable
+class Logit(keras.Layer):
+    """`Dense(1)` as the output layer: x [B, G, D] -> h · x + b, as [B, G].
+
+    Args:
+        fixed: The first this many weights of h start at 1, and are not learned.
+    """
+
+    def __init__(self, fixed: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.fixed = fixed
+
+    def build(self, shape: Any) -> None:
+        self.h = self.add_weight(shape[-1:], "lecun_uniform", trainable=self.fixed < shape[-1], name="h")
+        self.h.assign(tf.concat([tf.ones(self.fixed), self.h[self.fixed :]], 0))
+        self.bias = self.add_weight((), "zeros", name="bias")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        h = tf.concat([tf.stop_gradient(self.h[: self.fixed]), self.h[self.fixed :]], 0)
+        return tf.reduce_sum(x * h, -1) + self.bias
+
+    def of_product(self, p: tf.Tensor, q: tf.Tensor, *rest: tf.Tensor) -> tf.Tensor:
+        """The same for x = [p ⊙ q ; rest], without making it: h · (p ⊙ q) = (h ⊙ p) · q."""
+        h, *others = tf.split(self.h, [x.shape[-1] for x in (p, *rest)])
+        terms = [tf.tensordot(x, part, 1) for x, part in zip(rest, others, strict=True)]
+        return sum(terms, _dot(h * p, q) + self.bias)
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return shape[:-1]
+
+
+@serializable
 class Dot(keras.Layer):
     """`keras.layers.Dot` for a user and each of their items: [p, q] -> p · q, as [B, G]."""
 
     def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        users, items = inputs
-        if items.shape[0] == 1:
-            return tf.matmul(users, tf.squeeze(items, 0), transpose_b=True)
-        return tf.reduce_sum(users[:, None] * items, -1)
+        return _dot(*inputs)
 
     def compute_output_shape(self, shapes: Sequence[Shape]) -> Shape:
         return (shapes[0][0], shapes[1][1])
 
 
-@serializable
-class WeightedDot(Dot):
-    """`Multiply` and then `Dense(1)`: [p, q] -> h · (p ⊙ q) + b, computed as (h ⊙ p) · q + b.
+def _dot(p: tf.Tensor, q: tf.Tensor) -> tf.Tensor:
+    if q.shape[0] == 1:
+        return tf.matmul(p, tf.squeeze(q, 0), transpose_b=True)
+    return tf.reduce_sum(p[:, None] * q, -1)
 
-    Unless `learn_h`, h stays as it starts, at 1.
-    """
 
-    def __init__(self, learn_h: bool = True, use_bias: bool = True, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.learn_h, self.use_bias = learn_h, use_bias
+@contextmanager
+def row_gradients() -> Iterator[None]:
+    """Let embeddings give a gradient for each id, for an optimiser that adds up those of a repeated id."""
+    token = _sums_rows.set(True)
+    try:
+        yield
+    finally:
+        _sums_rows.reset(token)
 
-    def build(self, shapes: Sequence[Shape]) -> None:
-        start = "lecun_uniform" if self.learn_h else "ones"
-        self.h = self.add_weight((shapes[0][-1],), start, trainable=self.learn_h, name="h")
-        if self.use_bias:
-            self.bias = self.add_weight((), "zeros", name="bias")
 
-    def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        scores = super().call([inputs[0] * self.h, inputs[1]])
-        return scores + self.bias if self.use_bias else scores
+@tf.custom_gradient
+def _with_dense_gradient(table: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    return tf.identity(table), lambda upstream: tf.convert_to_tensor(upstream)

@@ -1,9 +1,11 @@
 """A Keras graph, with a lasting name for each weight and the knowledge of which are tables."""
 
+import inspect
 import random
-import zlib
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import keras
@@ -14,11 +16,13 @@ from ncf_tf.errors import SettingsError
 
 Side = Literal["user", "item"]
 Batch = Mapping[str, Any]
-
 INPUTS: Mapping[str, Side] = {
     **dict.fromkeys(("user", "history", "age", "count", "user_slot"), "user"),
     **dict.fromkeys(("item", "audience", "item_slot"), "item"),
 }
+"""The inputs that a graph may have, and whose each is."""
+WRITES = re.compile("assign|scatter|restore")
+"""In the names of the methods that change a `tf.Variable`."""
 
 
 class Network:
@@ -60,18 +64,42 @@ class Network:
                     )
                 self.tables[name] = sides[weight.shape[0] - small.shape[0]]
         self.given = frozenset(given or ())
+        self._edits: tf.Variable | None = None
         for name, values in (given or {}).items():
             self.weights[name].assign(values)
 
     def values(self) -> dict[str, np.ndarray]:
+        """A copy of every weight, by name."""
         return {name: weight.numpy() for name, weight in self.weights.items()}
 
     def assign(self, values: Mapping[str, np.ndarray]) -> None:
+        """Undo `values`."""
         for name, weight in self.weights.items():
             weight.assign(values[name])
 
-    def checksum(self) -> int:
-        return hash(tuple(zlib.crc32(weight.numpy().tobytes()) for weight in self.weights.values()))
+    @property
+    def edits(self) -> int:
+        """How often a weight has been written since `watch`."""
+        return 0 if self._edits is None else int(self._edits)
+
+    def watch(self) -> keras.Model:
+        """The graph, for code that may change its weights. From now on, `edits` counts that.
+
+        Comparing weights would cost a pass over them at every call. A count costs nothing, and since it is a
+        variable, it rises inside a compiled `fit` too.
+        """
+        if self._edits is None:
+            self._edits = edits = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+            def counted(write: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+                edits.assign_add(1)
+                return write(*args, **kwargs)
+
+            for variable in (weight.value for weight in self.weights.values()):
+                for name, method in inspect.getmembers(type(variable), inspect.isfunction):
+                    if WRITES.search(name):
+                        setattr(variable, name, partial(counted, method, variable))
+        return self.graph
 
 
 def _seeded(build: Callable[[int, int], keras.Model], users: int, items: int, seed: int) -> keras.Model:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ncf_tf.networks.layers import Shape, normal, serializable
+from ncf_tf.networks.layers import Shape, serializable
 
 # Up to this many rows, using a whole table is cheaper than finding the rows that a step needs.
 WHOLE_TABLE_ROWS = 8192
@@ -14,18 +14,41 @@ WHOLE_TABLE_ROWS = 8192
 MANY_ENTRIES = 10_000
 
 
-def as_sparse(rows: tf.Tensor | tf.SparseTensor, like: tf.SparseTensor | None = None) -> tf.SparseTensor:
-    """Dense rows, which a cloned model passes on, as their non-zero entries or as those of `like`."""
-    if isinstance(rows, tf.SparseTensor):
-        return rows
-    return tf.sparse.from_dense(rows) if like is None else like.with_values(tf.gather_nd(rows, like.indices))
+@serializable
+class SparseTower(keras.Layer):
+    """`keras.Sequential` for sparse rows and `Dense` layers, of which the first is linear and has no bias.
 
+    Nothing lies between the first two, so training multiplies their weights first. The sparse product is then
+    only as wide as the second.
+    """
 
-def unit_rows(rows: tf.SparseTensor) -> tf.SparseTensor:
-    """Scale each row to length 1."""
-    row = rows.indices[:, 0]
-    squares = tf.math.unsorted_segment_sum(tf.square(rows.values), row, rows.dense_shape[0])
-    return rows.with_values(rows.values * tf.gather(tf.math.rsqrt(squares + 1e-12), row))
+    def __init__(self, layers: Sequence[Any], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.layers = [keras.layers.deserialize(x) if isinstance(x, dict) else x for x in layers]
+
+    def build(self, shape: Shape) -> None:
+        for layer in self.layers:
+            if not layer.built:
+                layer.build(shape)
+            shape = layer.compute_output_shape(shape)
+
+    def call(self, rows: tf.SparseTensor, training: bool = False) -> tf.Tensor:
+        first, *rest = self.layers
+        if training and rest:
+            second = rest.pop(0)
+            x = second.activation(sparse_product(rows, first.kernel, training, second.kernel) + second.bias)
+        else:
+            x = sparse_product(rows, first.kernel, training)
+        for layer in rest:
+            x = layer(x)
+        return x
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return (shape[0], self.layers[-1].units)
+
+    def get_config(self) -> dict[str, Any]:
+        layers = [keras.layers.serialize(layer) for layer in self.layers]
+        return {"layers": layers, "name": self.name, "trainable": self.trainable}
 
 
 @serializable
@@ -45,33 +68,18 @@ class ScaleRows(keras.Layer):
         return keras.KerasTensor(rows.shape, sparse=True)
 
 
-@serializable
-class SparseDense(keras.Layer):
-    """`Dense(widths[0], use_bias=False)` on sparse rows and then, if there is a second width, `Dense` again.
+def as_sparse(rows: tf.Tensor | tf.SparseTensor, like: tf.SparseTensor | None = None) -> tf.SparseTensor:
+    """Dense rows, which a cloned model passes on, as their non-zero entries or as those of `like`."""
+    if isinstance(rows, tf.SparseTensor):
+        return rows
+    return tf.sparse.from_dense(rows) if like is None else like.with_values(tf.gather_nd(rows, like.indices))
 
-    Nothing lies between the two, so training multiplies their weights first: the sparse product is then
-    only as wide as the second. Weights start from N(0, stddev²).
-    """
 
-    def __init__(self, widths: Sequence[int], stddev: float = 0.01, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.widths, self.stddev = tuple(widths), stddev
-
-    def build(self, shape: Shape) -> None:
-        self.table = self.add_weight((shape[-1], self.widths[0]), normal(self.stddev), name="table")
-        if len(self.widths) > 1:
-            self.kernel = self.add_weight(self.widths, normal(self.stddev), name="kernel")
-            self.bias = self.add_weight(self.widths[1:], "zeros", name="bias")
-
-    def call(self, rows: tf.SparseTensor, training: bool = False) -> tf.Tensor:
-        if len(self.widths) == 1:
-            return sparse_product(rows, self.table, training)
-        if training:
-            return sparse_product(rows, self.table, training, self.kernel) + self.bias
-        return tf.matmul(sparse_product(rows, self.table, training), self.kernel) + self.bias
-
-    def compute_output_shape(self, shape: Shape) -> Shape:
-        return (shape[0], self.widths[-1])
+def unit_rows(rows: tf.SparseTensor) -> tf.SparseTensor:
+    """Scale each row to length 1."""
+    row = rows.indices[:, 0]
+    squares = tf.math.unsorted_segment_sum(tf.square(rows.values), row, rows.dense_shape[0])
+    return rows.with_values(rows.values * tf.gather(tf.math.rsqrt(squares + 1e-12), row))
 
 
 def sparse_product(
@@ -96,6 +104,7 @@ def used_columns(rows: tf.SparseTensor) -> tuple[tf.Tensor, tf.SparseTensor]:
 
 
 def product_with(rows: tf.SparseTensor, weights: tf.Tensor, training: bool) -> tf.Tensor:
+    """rows @ weights, by the quickest operation that the occasion allows."""
     if training:
         product = _compressed_product(rows, weights)
     elif tf.executing_eagerly() and len(rows.values) > MANY_ENTRIES:
@@ -121,26 +130,3 @@ def _compressed_product(rows: tf.SparseTensor, dense: tf.Tensor) -> tf.Tensor:
         return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=dense), gradient
 
     return multiply(dense)
-
-
-@serializable
-class AddSparse(keras.Layer):
-    """[scores [B, G], sparse [B, all items], item [B, G]] -> scores + sparse[user, item].
-
-    Items that all users share, [1, G], must be distinct.
-    """
-
-    def call(self, inputs: Sequence[Any]) -> tf.Tensor:
-        scores, extra, items = inputs
-        rows, columns, items = extra.indices[:, 0], extra.indices[:, 1], tf.cast(items, tf.int64)
-        if items.shape[0] != 1 or scores.shape[0] == 1:
-            asked = tf.gather(tf.broadcast_to(items, tf.shape(scores)), rows) == columns[:, None]
-            values = tf.where(asked, extra.values[:, None], 0.0)
-            return scores + tf.math.unsorted_segment_sum(values, rows, tf.shape(scores)[0])
-        places = tf.range(1, tf.size(items, tf.int64) + 1)
-        slots = tf.gather(tf.scatter_nd(tf.transpose(items), places, extra.dense_shape[1:]) - 1, columns)
-        indices = tf.stack([rows, tf.maximum(slots, 0)], 1)
-        return tf.tensor_scatter_nd_add(scores, indices, extra.values * tf.cast(slots >= 0, tf.float32))
-
-    def compute_output_spec(self, inputs: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
-        return keras.KerasTensor(inputs[0].shape)

@@ -21,7 +21,7 @@ from ncf_tf.data.shop import Shop
 from ncf_tf.data.sketch import Sketch
 from ncf_tf.data.storage import read_catalogue, write_catalogue
 from ncf_tf.errors import RefusedError, RunError
-from ncf_tf.fitting.estimator import Estimator
+from ncf_tf.estimator import Estimator
 from ncf_tf.runs import migration
 from ncf_tf.serving import export
 

@@ -17,7 +17,7 @@ from ncf_tf.data import Interactions, read_interactions, write_interactions
 from ncf_tf.data.combining import under_catalogue
 from ncf_tf.data.shop import Shop
 from ncf_tf.errors import RunError
-from ncf_tf.fitting.estimator import Estimator
+from ncf_tf.estimator import Estimator
 from ncf_tf.runs import migration
 
 FORMAT = 3
@@ -151,7 +151,8 @@ def _read(folder: Path, kind: type[Kind], state: State, shop: Shop) -> Kind:
         about = json.loads(_checked(path / "model.json", state).read_bytes())
         about = migration.model(about, log, state) if state["format"] < FORMAT else about
         with np.load(_checked(path / "weights.npz", state), allow_pickle=False) as arrays:
-            model = kind.restore(about, dict(arrays), log, replace(shop, catalogue=log.catalogue))
+            weights = migration.weights(dict(arrays)) if state["format"] < FORMAT else dict(arrays)
+            model = kind.restore(about, weights, log, replace(shop, catalogue=log.catalogue))
     model.run_folder = folder.resolve()
     return model
 

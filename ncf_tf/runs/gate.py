@@ -14,18 +14,19 @@ from ncf_tf.data import Interactions, combine
 from ncf_tf.data.sketch import MOST, SOME, Sketch
 from ncf_tf.data.splitting import newest_rows
 from ncf_tf.errors import RefusedError
-from ncf_tf.evaluation import Holdout, Scorer, paired_difference, rank_full
+from ncf_tf.estimator import Estimator
 from ncf_tf.evaluation.affinity import affinity, usual_affinity
+from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.novelty import novelty
+from ncf_tf.evaluation.protocol import Score, rank_full
 from ncf_tf.evaluation.validation import most_validation_users
-from ncf_tf.evaluation.verdict import FEWEST_USERS
-from ncf_tf.fitting.estimator import Estimator
+from ncf_tf.evaluation.verdict import FEWEST_USERS, paired_difference
+from ncf_tf.models.base import require_memory
 from ncf_tf.progress import logger
 from ncf_tf.runs.exports import ExportFolder, Version
-from ncf_tf.scoring.known_users import KnownUsers
-from ncf_tf.training.devices import describe_devices
-from ncf_tf.training.loop import Session, log_epoch
-from ncf_tf.training.memory import require_memory
+from ncf_tf.training.callbacks import EpochLog
+from ncf_tf.training.distributed import describe_devices
+from ncf_tf.training.loop import Session
 
 NEWEST_SHARE, LEAST_NDCG, LEAST_RECALL = 0.25, 0.9, 0.75
 PROBED_USERS, RECALLED_USERS, RIVALS = 32, 500, 100
@@ -57,7 +58,7 @@ class Update:
         epochs = {"continuation": self.training["epochs"]} if "epochs" in self.training else {}
         model.training = model.training.changed(**self.training, **epochs)
         require_memory(model.model, model.training, log)
-        model.learn(log, Session(on_epoch=log_epoch)).training = self.live.training
+        model.fit_update(log, Session(callbacks=[EpochLog()])).training = self.live.training
         return model
 
     @cached_property
@@ -198,7 +199,7 @@ def _no_worse(update: Update) -> Check | None:
     if np.count_nonzero(np.diff(holdout.targets.indptr)) < FEWEST_USERS:
         return None
     scorers = update.learned(log).scores, _as_served(live, log)
-    new, old = (rank_full(scorer, holdout, k).per_user[f"ndcg@{k}"] for scorer in scorers)
+    new, old = (rank_full(scorer, holdout, k)[f"ndcg@{k}"] for scorer in scorers)
     # Without a margin, one honest night in forty would be refused by chance.
     passed = paired_difference(new, LEAST_NDCG * old).high >= 0
     found = {"candidate": float(new.mean()), "live": float(old.mean()), "users": len(holdout)}
@@ -209,7 +210,7 @@ def _no_worse(update: Update) -> Check | None:
     return Check("no_worse", passed, found, objection)
 
 
-def _as_served(live: Estimator, log: Interactions) -> Scorer:
+def _as_served(live: Estimator, log: Interactions) -> Score:
     """The live model in a longer log's row numbers. New items come last."""
     known = live.interactions
     rows, columns = known.user_ids.get_indexer(log.user_ids), log.all_item_ids.get_indexer(known.all_item_ids)
@@ -238,9 +239,9 @@ def _keeps_what_it_knew(update: Update) -> Check | None:
 
     def lead_over_chance(model: Estimator) -> Floats:
         own = model.interactions
-        asked = KnownUsers(model.fitted.scorer, rest.numbered_like(own).histories)
+        earlier = rest.numbered_like(own).histories
         rows, columns = own.user_ids.get_indexer(log.user_ids[users]), own.item_ids.get_indexer(log.item_ids)
-        scores = asked.pair_scores(rows, columns[items])
+        scores = model.scorer.pair_scores(rows, columns[items], earlier)
         return np.nan_to_num(np.sign(scores[:, :1] - scores[:, 1:]), nan=-1).mean(1) / 2
 
     if len(users) < 2 or paired_difference(old := lead_over_chance(update.live), 0 * old).low <= 0:

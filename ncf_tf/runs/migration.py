@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from ncf_tf.arrays import prefixed, under
 from ncf_tf.data import Interactions
 from ncf_tf.data.dates import DAY, as_seconds
 from ncf_tf.data.sketch import Sketch
@@ -55,11 +57,51 @@ def model(about: dict[str, Any], log: Interactions, state: dict[str, Any]) -> di
         about["training"]["average"] = False
         if about["model"] == "history":
             about["settings"]["features"] = False
+    about["training"].pop("rate_cuts", None)
+    for learned in [about, *(member["learned"] for member in about.get("members", ()))]:
+        if "horizon" in learned:
+            learned["held_out"] = learned.pop("horizon")
+    if "cold_head" in about:
+        about["cold_head"]["odds"] = about["cold_head"].pop("trust")
     old = about["facts"]
     facts = {key: old[key] for key in ("fallback", "lead_over_popularity", "updates") if key in old}
     # A run of format 1 goes by its data, as its versions do.
     facts |= {"run": old.get("run") or log.sketch.digest(), "revision": state["name"], "test": state["test"]}
     return about | {"preset": None, "facts": facts}
+
+
+def weights(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A state's weights, and beside them those of our networks under their present names.
+
+    A network may stand behind a prefix, as a half of NeuMF or a member of a blend.
+    """
+    for name in list(arrays):
+        if name.endswith("user_embedding/embeddings"):
+            prefix = name.removesuffix("user_embedding/embeddings")
+            arrays |= prefixed(prefix, _ncf_weights(old := under(prefix, arrays)))
+            if "mlp_0_user/kernel" in old and "mlp_1/kernel" not in old:
+                # MLP-0's user tower gives more than it did, so this regression is fitted again.
+                arrays = {n: array for n, array in arrays.items() if not n.startswith(f"{prefix}visitors/")}
+        elif layer := re.fullmatch(r"(.*(?:user|item))_([0-7])/(table|kernel|bias)", name):
+            # DMF's first two layers were one, whose first weight was `table`.
+            tower, depth, kind = layer.groups()
+            number = 1 if kind == "table" else max(int(depth) + 1, 2)
+            arrays[f"{tower}_layer_{number}/{kind.replace('table', 'kernel')}"] = arrays[name]
+    return arrays
+
+
+def _ncf_weights(old: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Both halves' embeddings lay in one table, and h in two layers."""
+    new, h, bias = {}, old.get("gmf/h", np.empty(0, np.float32)), old.get("gmf/bias", np.float32(0))
+    for side in ("user", "item"):
+        if (table := old.get(f"{side}_embedding/embeddings")) is not None:
+            new[f"gmf_{side}/embeddings"], new[f"mlp_{side}/embeddings"] = np.hsplit(table, [len(h)])
+    if "mlp_0_user/kernel" in old:
+        deeper = [f"mlp_{depth}" for depth in range(1, 9) if f"mlp_{depth}/kernel" in old]
+        output = deeper[-1:] or ["mlp_0_user", "mlp_0_item"]
+        h = np.concatenate([h, *(old[f"{layer}/kernel"][:, 0] for layer in output)])
+        bias = old[f"{output[0]}/bias"][0]
+    return new | {"h/h": h, "h/bias": np.asarray(bias)}
 
 
 def export_folders(folder: Path, adopted: dict[str, Any]) -> tuple[list[Path], bool]:

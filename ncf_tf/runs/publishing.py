@@ -9,7 +9,7 @@ from pathlib import Path
 from ncf_tf import files
 from ncf_tf.data.shop import Shop
 from ncf_tf.errors import RunError, SettingsError
-from ncf_tf.fitting.estimator import Estimator
+from ncf_tf.estimator import Estimator
 from ncf_tf.progress import logger
 from ncf_tf.runs import gate
 from ncf_tf.runs.exports import ExportFolder, Version, write_shop

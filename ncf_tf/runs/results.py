@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ncf_tf import files
-from ncf_tf.evaluation import Example, render_report
-from ncf_tf.fitting.estimator import Estimator
+from ncf_tf.estimator import Estimator
+from ncf_tf.evaluation.report import Example, render_report
 from ncf_tf.networks.compiling import unoptimised_graphs
 from ncf_tf.training import board
 
@@ -23,7 +23,7 @@ def write_results(model: Estimator, folder: Path, with_report: bool) -> None:
     files.write_json(folder / METRICS, metrics)
     shown = np.argsort(-log.histories.popularity, kind="stable")[: board.PROJECTOR_ITEMS]
     labels = [log.titles.get(item, item) for item in log.item_ids[shown]]
-    vectors = model.fitted.scorer.item_vectors()
+    vectors = model.scorer.item_vectors()
     board.write_run(folder / BOARD, metrics, None if vectors is None else vectors[shown], labels)
     if with_report and model.facts.test:
         files.write_text(folder / REPORT, _report(model, metrics))
@@ -43,7 +43,7 @@ def _sample_users(model: Estimator) -> list[Example]:
     log = model.interactions
     histories = log.histories
     by_length = np.argsort(histories.lengths, kind="stable")[np.count_nonzero(histories.lengths == 0) :]
-    examples, explains = [], model.fitted.scorer.explains
+    examples, explains = [], model.scorer.explains
 
     def titles(items: Iterable[str]) -> list[str]:
         return [log.labels([item]).get(item, item) for item in items]

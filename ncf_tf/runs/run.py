@@ -14,8 +14,7 @@ from ncf_tf.data import Interactions, as_ids
 from ncf_tf.data.erasure import Forgotten
 from ncf_tf.data.shop import Shop
 from ncf_tf.errors import DataError, NcfError, RunError, SettingsError
-from ncf_tf.fitting.estimator import Estimator, Events, Items
-from ncf_tf.fitting.inference import Ids
+from ncf_tf.estimator import Estimator, Events, Items
 from ncf_tf.progress import logger
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import gate
@@ -24,6 +23,7 @@ from ncf_tf.runs.folder import REFUSED, UNFINISHED, Manifest, State
 from ncf_tf.runs.places import Places
 from ncf_tf.runs.publishing import Target
 from ncf_tf.runs.results import BOARD, REPORT, write_results
+from ncf_tf.serving.inference import Ids
 
 
 class Outcome(NamedTuple):
@@ -123,7 +123,7 @@ class Run:
             is_served = model.shop.same_as(served) if folder.live else not self.export_dir
             if not (len(added) or manifest.pending) and is_served and model.shop.same_as(saved.shop):
                 return Outcome()
-            if model.fitted is not live.fitted:
+            if model.scorer is not live.scorer:
                 model.record_update(added, gate=gate.figures(checks))
             return self.change("update", model, target, saved)._replace(checks=checks)
 
@@ -207,7 +207,7 @@ class Run:
     ) -> Outcome:
         """Make `model` the run's, and publish it in `target`. The caller holds the lock.
 
-        `saved` is the run's present model, if `model` was made from it. A `fitted` never changes, so where
+        `saved` is the run's present model, if `model` was made from it. A `scorer` never changes, so where
         the two share it, the state need not be written again.
         """
         folder, places = self.folder, Places(self.folder)
@@ -221,7 +221,7 @@ class Run:
             erasing = "forget" in (job, pending) or model.shop.forgotten != erased
             # An update keeps the report of the training run, unless that may name an erased user.
             with_report = bool(erasing or pending or not saved)
-            if with_report or (saved and model.fitted is not saved.fitted):
+            if with_report or (saved and model.scorer is not saved.scorer):
                 write_results(model, results, with_report)
             with run_folder.undone_on_error(folder):
                 new = self._next_manifest(job, model, target, saved, old, erasing)
@@ -264,7 +264,7 @@ class Run:
         erasing: bool,
     ) -> Manifest:
         """Write the states that it needs."""
-        same = saved and model.fitted is saved.fitted and model.shop.catalogue is saved.shop.catalogue
+        same = saved and model.scorer is saved.scorer and model.shop.catalogue is saved.shop.catalogue
         current = old.current if old and same else run_folder.write_state(self.folder, model)
         if old is None:
             return Manifest(current, None, model.shop, [model.facts.run])

@@ -15,8 +15,9 @@ from ncf_tf.data import Interactions, SplitName
 from ncf_tf.data.combining import under_catalogue
 from ncf_tf.data.shop import Shop
 from ncf_tf.errors import LowMemoryError, NcfError, RefusedError, RunError
-from ncf_tf.fitting.estimator import Estimator
-from ncf_tf.fitting.experiment import Plan, experiment
+from ncf_tf.estimator import Estimator
+from ncf_tf.experiment import Plan, experiment
+from ncf_tf.models.base import require_memory
 from ncf_tf.networks.compiling import SMALL_LOG, tune_xla
 from ncf_tf.progress import logger
 from ncf_tf.runs import folder as run_folder
@@ -27,12 +28,10 @@ from ncf_tf.runs.places import DEFAULT, Places
 from ncf_tf.runs.publishing import Target
 from ncf_tf.runs.results import BOARD
 from ncf_tf.runs.run import Run
-from ncf_tf.training import board
-from ncf_tf.training.checkpoints import Checkpoints
-from ncf_tf.training.devices import describe_devices
-from ncf_tf.training.distributed import default_strategy, is_chief, require_same, together
-from ncf_tf.training.loop import Record, Session, log_epoch
-from ncf_tf.training.memory import require_memory
+from ncf_tf.training.board import TensorBoard
+from ncf_tf.training.callbacks import Checkpoints, EpochLog
+from ncf_tf.training.distributed import default_strategy, describe_devices, is_chief, require_same, together
+from ncf_tf.training.loop import Session
 
 
 class Trained(NamedTuple):
@@ -79,7 +78,7 @@ def train(
             log = replace(log.for_training(), split=rows.split)
             del rows, test
             # A catalogue that was inherited joins only now, so the test's figures follow from the command.
-            best.continue_training(under_catalogue(log, shop.catalogue), "all-rows", sessions(seed, best))
+            best.fit_more(under_catalogue(log, shop.catalogue), "all-rows", sessions(seed, best))
             best.shop = shop
             return _finish(run, best) if chief else None
 
@@ -164,14 +163,8 @@ def _settings(candidate: Estimator) -> dict[str, Any]:
 
 def resumable_session(work: Path, resume: bool, strategy: Any, seed: int, candidate: Estimator) -> Session:
     """It keeps checkpoints and live TensorBoard logs in `work`."""
-
-    def on_epoch(record: Record) -> None:
-        log_epoch(record)
-        if is_chief(strategy):
-            with files.explained(work):
-                board.write_epoch(work / BOARD, record)
-
     # Named by what is trained, as a resumed search may try other settings, or in another order.
     name = hashlib.sha256(json.dumps([seed, _settings(candidate)]).encode()).hexdigest()[:16]
     checkpoints = Checkpoints(work / name, writes=is_chief(strategy), reads=resume)
-    return Session(strategy=strategy, checkpoints=checkpoints, on_epoch=on_epoch)
+    curves = [TensorBoard(work / BOARD)] if is_chief(strategy) else []
+    return Session(strategy=strategy, callbacks=[checkpoints, EpochLog(), *curves])

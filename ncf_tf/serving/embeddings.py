@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ncf_tf.arrays import Floats
-from ncf_tf.data import Histories
+from ncf_tf.arrays import Floats, blocks
 from ncf_tf.errors import SettingsError
-from ncf_tf.scoring import Scorer, Users
+from ncf_tf.models.scorer import Scorer, Users
 
-ROWS_PER_BLOCK, PROBED_USERS, K = 4096, 100, 10
+PROBED_USERS, K = 100, 10
 SMALL = 0.01
 """What only a ranking needs, such as an item's bias, is scaled by this, so that it moves no cosine."""
 
@@ -18,17 +17,17 @@ SMALL = 0.01
 class Embeddings:
     """Items are alike by the cosine of their vectors, and suit a user by the dot product with the user's."""
 
-    def __init__(self, scorer: Scorer, histories: Histories) -> None:
-        alike, self._dot = scorer.item_vectors(), scorer.dot_product()
-        if alike is None or self._dot is None:
+    def __init__(self, scorer: Scorer) -> None:
+        alike, dot = scorer.item_vectors(), scorer.dot_product()
+        if alike is None or dot is None:
             raise SettingsError("This model has no vectors. The networks, the blend, ALS and BPR have them.")
-        self._scorer, self._histories, items = scorer, histories, self._dot.items
+        self._scorer, self._histories, (self._users, items) = scorer, scorer.log.histories, dot
         self._scale = np.where(np.arange(items.shape[1]) < alike.shape[1], 1, SMALL).astype(np.float32)
         self.items: Floats = items * self._scale
 
     def users(self, rows: np.ndarray) -> Floats:
-        assert self._dot is not None
-        return self._dot.users(Users.of(self._histories, rows)).numpy() / self._scale
+        """User rows [B] -> [B, D]."""
+        return self._users(Users.of(self._histories, rows)).numpy() / self._scale
 
     def agreement(self) -> float:
         """The share of the model's own top 10 that the dot product puts in its own, for some of the users."""
@@ -41,9 +40,10 @@ class Embeddings:
             shares += np.isin(exact, near).tolist()
         return float(np.mean(shares))
 
-    def tables(self, ids: pd.Index, of_users: bool) -> Iterator[pd.DataFrame]:
+    def tables(self, of_users: bool) -> Iterator[pd.DataFrame]:
         """The columns `user_id` or `item_id`, and `vector`."""
         rows = np.flatnonzero(self._histories.lengths) if of_users else np.arange(len(self.items))
-        for block in np.split(rows, range(ROWS_PER_BLOCK, len(rows), ROWS_PER_BLOCK)):
+        ids = self._scorer.log.user_ids if of_users else self._scorer.log.item_ids
+        for block in (rows[some] for some in blocks(len(rows), 8 * self.items.shape[1])):
             vectors = self.users(block) if of_users else self.items[block]
             yield pd.DataFrame({"user_id" if of_users else "item_id": ids[block], "vector": list(vectors)})

@@ -19,6 +19,7 @@ Request = tuple[str, dict[str, tf.Tensor]]
 
 
 def save(ranker: Ranker, folder: Path) -> None:
+    """Write the ranker's signatures and warm-up requests in `folder`, reload them, and compare the answers."""
     requests = [request for request in _sample_requests(ranker.log) if ranker.offers(request[0])]
     try:
         _write(ranker, requests, folder)
@@ -59,7 +60,7 @@ def _write(ranker: Ranker, requests: list[Request], folder: Path) -> None:
     signatures = {name: ranker.signatures[name].get_concrete_function() for name, _ in requests}
     # Only the bare variables that the signatures read are saved, and no Keras objects.
     state = tf.Module()
-    state.vocabularies = ranker.vocabularies
+    state.vocabularies = ranker.store.vocabularies
     state.arrays = list({id(v): v for function in signatures.values() for v in function.variables}.values())
     tf.saved_model.save(state, str(folder), signatures, options)
     (folder / WARM_UP).parent.mkdir()

@@ -1,5 +1,6 @@
-"""Checks a request inside the graph, and turns its ids into row numbers."""
+"""Checks a request inside the graph, turns its ids into row numbers, and answers it block by block."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,10 @@ import pandas as pd
 import tensorflow as tf
 from scipy import sparse
 
-from ncf_tf.scoring import CompressedRows, Lists
+from ncf_tf.arrays import rows_per_block
+from ncf_tf.networks.ops import CompressedRows, Lists
 
+Reply = dict[str, tf.Tensor]
 MOST_VALUES = 5_000_000
 """The most ids in one input, and in one reply. A larger catalogue raises it to its own size."""
 
@@ -26,6 +29,8 @@ def with_rows(value: tf.Tensor, name: str, ids: tf.Tensor) -> tf.Tensor:
 
 
 class Vocabulary(tf.Module):
+    """A table from ids to their row numbers."""
+
     def __init__(self, ids: pd.Index) -> None:
         super().__init__()
         rows = tf.lookup.KeyValueTensorInitializer(
@@ -72,7 +77,7 @@ class Filter(NamedTuple):
     """[B]: whether the row names anything at all, known or not."""
 
 
-class Limits(NamedTuple):
+class BlockFilters(NamedTuple):
     """The filters of a block of B rows. A pair is a row, counted from the block's first, and an item."""
 
     allowed: tf.Tensor
@@ -81,7 +86,7 @@ class Limits(NamedTuple):
     denied: tf.Tensor
 
 
-class Filters:
+class FilterReader:
     """Reads filters, in which COLUMN=VALUE stands for all such items unless it is an item's id."""
 
     def __init__(self, items: Vocabulary, tags: pd.Series) -> None:
@@ -106,9 +111,9 @@ class Filters:
             tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, tf.size(ids)) > 0,
         )
 
-    def between(self, allow: Filter, deny: Filter, start: tf.Tensor, stop: tf.Tensor) -> Limits:
+    def between(self, allow: Filter, deny: Filter, start: tf.Tensor, stop: tf.Tensor) -> BlockFilters:
         allowed, denied = (self._pairs(given, start, stop) for given in (allow, deny))
-        return Limits(allowed, allow.is_given[start:stop], denied)
+        return BlockFilters(allowed, allow.is_given[start:stop], denied)
 
     def _pairs(self, given: Filter, start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
         pairs = given.items.between(start, stop).pairs
@@ -128,3 +133,24 @@ def _lower(texts: tf.Tensor) -> tf.Tensor:
 def _known(rows: tf.Tensor, items: tf.Tensor) -> Lists:
     known = tf.where(items >= 0)[:, 0]
     return Lists(tf.gather(rows, known), tf.gather(items, known))
+
+
+def in_blocks(
+    block: Callable[[tf.Tensor, tf.Tensor], Reply], rows: tf.Tensor, cost: tf.Tensor | int, width: int | None
+) -> Reply:
+    """Join `block(start, stop)` for as many rows at a time as fit in memory, at `cost` values a row."""
+    size, total = tf.maximum(rows_per_block(1) // cost, 1), tf.size(rows)
+    count = tf.maximum(-(-total // size), 1)
+    answer = tf.function(block, autograph=False).get_concrete_function(*[tf.TensorSpec([], tf.int32)] * 2)
+    shapes = {name: [None, width][: x.shape.rank] for name, x in answer.structured_outputs.items()}
+    parts = {
+        name: tf.TensorArray(x.dtype, count, infer_shape=False, element_shape=shapes[name])
+        for name, x in answer.structured_outputs.items()
+    }
+
+    def step(i: tf.Tensor, parts: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
+        reply = answer(i * size, tf.minimum((i + 1) * size, total))
+        return i + 1, {name: part.write(i, reply[name]) for name, part in parts.items()}
+
+    _, parts = tf.while_loop(lambda i, _: i < count, step, (0, parts), parallel_iterations=1)
+    return {name: tf.ensure_shape(part.concat(), shapes[name]) for name, part in parts.items()}

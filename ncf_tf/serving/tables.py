@@ -1,4 +1,4 @@
-"""Turns lists of ids into requests, and replies into tables."""
+"""Turns lists of ids into requests, and replies into tables, with the reasons for them if asked."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
@@ -7,13 +7,19 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from ncf_tf.arrays import Floats, Ints, blocks
 from ncf_tf.errors import SettingsError
-from ncf_tf.serving.blocks import Reply
-from ncf_tf.serving.ranker import Ranker
-from ncf_tf.serving.requests import MOST_VALUES
+from ncf_tf.models.scorer import Scorer, Users
+from ncf_tf.networks.rows import history_inputs
+from ncf_tf.serving.ranker import HISTORY_COST, Ranker
+from ncf_tf.serving.requests import MOST_VALUES, Reply
 
-IDS_PER_BLOCK = 2**16
-PAIRS_PER_BLOCK = 2**16
+ID_COST = 64
+"""An id, as Python text, takes about the memory of this many scores."""
+REASONS_SHOWN = 3
+FEWEST_TRIED, MOST_TRIED = 20, 500
+MOST_ENTRIES = 5_000_000
+"""Each try reads the whole history, so a very long one gets fewer."""
 
 
 def _strings(ids: Sequence[str]) -> tf.Tensor:
@@ -29,10 +35,8 @@ def _blocks(
     if extra > max(MOST_VALUES, n_items):
         raise SettingsError(f"A list may hold at most {MOST_VALUES:,} ids.")
     k = min(int(k), n_items)
-    size = max(1, IDS_PER_BLOCK // (k + extra))
-    for start in range(0, max(len(ids), 1), size):
-        block = ids[start : start + size]
-        yield block, tf.fill([len(block)], k)
+    for rows in blocks(len(ids), ID_COST * (k + extra)):
+        yield ids[rows], tf.fill([len(ids[rows])], k)
 
 
 def _texts(ids: Sequence[str], rows: int) -> tf.Tensor:
@@ -102,9 +106,54 @@ def related_items(
 
 
 def scores(ranker: Ranker, users: Sequence[str], items: Sequence[str]) -> pd.DataFrame:
+    """The score of each user with the item in the same place."""
     if len(users) != len(items):
         raise SettingsError(f"Scores are for pairs, but there are {len(users)} users and {len(items)} items.")
-    blocks = [slice(start, start + PAIRS_PER_BLOCK) for start in range(0, len(users) or 1, PAIRS_PER_BLOCK)]
-    replies = [ranker.signatures["score"](_strings(users[part]), _strings(items[part])) for part in blocks]
+    replies = [
+        ranker.signatures["score"](_strings(users[part]), _strings(items[part]))
+        for part in blocks(len(users), ID_COST)
+    ]
     columns = {name: np.concatenate([reply[name] for reply in replies]) for name in ("score", "known")}
     return pd.DataFrame({"user_id": users, "item_id": items}, dtype="str").assign(**columns)
+
+
+def reasons(ranker: Ranker, item_ids: pd.Index, table: pd.DataFrame, history: Sequence[str]) -> pd.Series:
+    """For each row of `table`, the items whose removal from the history lowers its score most."""
+    found: list[list[str]] = [[] for _ in range(len(table))]
+    for user_id, rows in table[table["source"] != "popular"].groupby("user_id"):
+        user, items = ranker.user(str(user_id), history), item_ids.get_indexer(pd.Index(rows["item_id"]))
+        own, falls = _falls(ranker.scorer, user, items)
+        for row, fall in zip(rows.index, falls.T, strict=True):
+            found[row] = [
+                item_ids[own[i]] for i in np.argsort(-fall, kind="stable")[:REASONS_SHOWN] if fall[i] > 0
+            ]
+    return pd.Series(found, dtype=object)
+
+
+def _falls(scorer: Scorer, user: Users, items: Ints) -> tuple[Ints, Floats]:
+    """Take each of one user's newest items out of the history in turn.
+
+    Return those items [H], and how far the score of each of `items` falls without them [H, len(items)].
+    """
+    own = user.history.indices.numpy()[:, 1]
+    tried = np.argsort(user.age.values.numpy(), kind="stable")
+    tried = tried[: np.clip(MOST_ENTRIES // len(own), FEWEST_TRIED, MOST_TRIED)]
+    falls = []
+    for some in blocks(len(tried), scorer.row_cost + HISTORY_COST * len(own)):
+        # The first row lacks nothing. It is scored with the others, so that it is rounded as they are.
+        variants = _without(user, np.append(-1, tried[some]))
+        scores = tf.gather(scorer.scores(scorer.query(variants)), items, axis=1).numpy()
+        falls.append(scores[0] - scores[1:])
+    return own[tried], np.vstack(falls)
+
+
+def _without(user: Users, left_out: Ints) -> Users:
+    """A copy of one user for each of `left_out`, which lacks that entry."""
+    rows, entries = np.nonzero(np.arange(len(user.history.values)) != left_out[:, None])
+    indices = np.stack([rows, user.history.indices.numpy()[entries, 1]], 1)
+    strengths, ages, counts = (tf.gather(x.values, entries) for x in (user.history, user.age, user.count))
+    history = tf.SparseTensor(indices, strengths, (len(left_out), user.history.shape[1]))
+    requested = None if user.requested is None else tf.gather(user.requested, entries)
+    return Users(
+        tf.repeat(user.rows, len(left_out)), **history_inputs(history, ages, counts), requested=requested
+    )

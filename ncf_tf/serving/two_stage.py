@@ -1,25 +1,22 @@
-"""Ranks a large catalogue in two stages: a retriever's candidates, and then their exact scores."""
+"""Ranks a large catalogue in two stages: a scorer's candidates, and then their exact scores."""
 
 import numpy as np
 import tensorflow as tf
 
+from ncf_tf.models.index import PAGE
+from ncf_tf.models.popularity import FixedOrder
+from ncf_tf.models.scorer import Budget, Users
+from ncf_tf.networks.ops import Lists, frozen, is_first, keys_of, padded
 from ncf_tf.progress import logger
-from ncf_tf.retrieval import Effort, Retriever, retriever_for
-from ncf_tf.retrieval.clustering import PAGE
-from ncf_tf.retrieval.votes import ConstantRetriever
-from ncf_tf.scoring import Lists, Users, frozen
-from ncf_tf.scoring.cold_items import ColdItemScorer
-from ncf_tf.scoring.pairs import is_first, keys_of, padded
-from ncf_tf.serving.blocks import Reply
-from ncf_tf.serving.caps import OUT
+from ncf_tf.serving.masks import OUT
 from ncf_tf.serving.ranker import DEFAULT_K, Ranker
-from ncf_tf.serving.requests import Filter, Limits
+from ncf_tf.serving.requests import BlockFilters, Filter, Reply
 
 FEWEST_ITEMS = 50_000
 """Below this, scoring every item takes only a few milliseconds."""
 LONGEST_LIST, LONGEST_ALLOW_LIST, LONGEST_HISTORY = 100, 2_000, 2_000
 """Beyond these, a row is ranked exactly."""
-FIRST_EFFORT = Effort(pages=32, spare=16)
+FIRST_BUDGET = Budget(pages=32, spare=16)
 MOST_READ, MOST_SCORED = 0.15, 0.02
 """Shares of the catalogue, beyond which a search no longer pays."""
 AIM, FLOOR, PROBED_USERS = 0.99, 0.97, 200
@@ -28,37 +25,34 @@ AIM, FLOOR, PROBED_USERS = 0.99, 0.97, 200
 def fastest(exact: Ranker, fewest_items: int | None = None) -> Ranker:
     """A two-stage ranker, if that pays and finds nearly all of the exact top 10. Otherwise `exact`."""
     scorer, log = exact.scorer, exact.log
-    if isinstance(scorer, ColdItemScorer) and scorer.head.offset is None:
-        scorer = scorer.warm  # Cold items come last, so a short list never reaches them.
-    if scorer.n_items < (fewest_items or FEWEST_ITEMS) or scorer.n_items > len(log.item_ids):
+    if len(log.item_ids) < (fewest_items or FEWEST_ITEMS) or not scorer.has_index:
         return exact
-    retriever = retriever_for(scorer, log.histories, exact.allow_repeats)
-    if retriever is None:
-        return exact
-    ranker = TwoStageRanker(exact, retriever)
+    ranker = TwoStageRanker(exact)
     users = np.random.default_rng(1).permutation(np.flatnonzero(log.histories.lengths))[:PROBED_USERS]
     asked = tf.constant(log.user_ids[users].tolist())
     expected = exact.signatures["serving_default"](asked)
 
-    def agreement_at(effort: Effort) -> float:
-        ranker.set_effort(effort)
+    def agreement_at(budget: Budget) -> float:
+        ranker.set_budget(budget)
         return agreement(ranker.signatures["serving_default"](asked), expected)
 
-    effort, share = FIRST_EFFORT, agreement_at(FIRST_EFFORT)
-    while share < AIM and (tried := {wider: agreement_at(wider) for wider in _wider(effort, scorer.n_items)}):
-        effort, share = max(tried.items(), key=lambda pair: pair[1])
-    ranker.set_effort(effort)
-    ranker.agreement = share
-    found = f"{ranker.agreement:.1%} of the exact top {DEFAULT_K} of {len(users)} users"
-    if ranker.agreement < FLOOR:
+    budget, share = FIRST_BUDGET, agreement_at(FIRST_BUDGET)
+    while share < AIM and (
+        tried := {wider: agreement_at(wider) for wider in _wider(budget, len(log.item_ids))}
+    ):
+        budget, share = max(tried.items(), key=lambda pair: pair[1])
+    ranker.set_budget(budget)
+    ranker.search = budget._asdict() | {"agreement": share}
+    found = f"{share:.1%} of the exact top {DEFAULT_K} of {len(users)} users"
+    if share < FLOOR:
         logger.info("Ranking stays exact: two stages would find only %s.", found)
         return exact
     logger.info("Ranking in two stages, which find %s.", found)
     return ranker
 
 
-def _wider(effort: Effort, n_items: int) -> list[Effort]:
-    wider = [effort._replace(pages=effort.pages * 3 // 2), effort._replace(spare=effort.spare * 2)]
+def _wider(budget: Budget, n_items: int) -> list[Budget]:
+    wider = [budget._replace(pages=budget.pages * 3 // 2), budget._replace(spare=budget.spare * 2)]
     return [
         one for one in wider if one.pages * PAGE <= MOST_READ * n_items and one.spare <= MOST_SCORED * n_items
     ]
@@ -74,20 +68,15 @@ def agreement(found: Reply, expected: Reply) -> float:
 class TwoStageRanker(Ranker):
     """It shares the exact ranker's state and rules, and hands it each row that candidates cannot fill."""
 
-    def __init__(self, exact: Ranker, retriever: Retriever) -> None:
-        vars(self).update(vars(exact))
-        self.exact, self._retriever = exact, retriever
-        self._popular = ConstantRetriever(self._popularity.numpy())
-        self._effort, self.agreement = Effort(*(frozen(np.array(n), tf.int32) for n in FIRST_EFFORT)), 0.0
-        self._sign()
+    def __init__(self, exact: Ranker) -> None:
+        super().__init__(exact.scorer, exact.store, exact.masks)
+        self.exact, self._popular = exact, FixedOrder(self.store.popularity.numpy())
+        self._budget = Budget(*(frozen(np.array(n), tf.int32) for n in FIRST_BUDGET))
         self.signatures = exact.signatures | {n: self.signatures[n] for n in ("serving_default", "recommend")}
 
-    @property
-    def search(self) -> dict[str, float]:
-        return {name: int(n) for name, n in self._effort._asdict().items()} | {"agreement": self.agreement}
-
-    def set_effort(self, effort: Effort) -> None:
-        for variable, value in zip(self._effort, effort, strict=True):
+    def set_budget(self, budget: Budget) -> None:
+        """It is held in variables, so that trying another traces nothing again."""
+        for variable, value in zip(self._budget, budget, strict=True):
             variable.assign(value)
 
     def _serving_default(self, user_id: tf.Tensor) -> Reply:
@@ -102,32 +91,37 @@ class TwoStageRanker(Ranker):
     def _user_cost(
         self, rows: tf.Tensor, recent: Lists | None = None, allow: Filter | None = None
     ) -> tf.Tensor:
-        longest = self._histories.longest(rows)
+        longest = self.store.histories.longest(rows)
         if recent and allow:
             longest += _longest(recent.rows, tf.size(rows))
             longest += tf.cast(tf.reduce_any(allow.is_given), tf.int32) * LONGEST_ALLOW_LIST
-        cost = self._retriever.row_cost(self._effort, tf.minimum(longest, LONGEST_HISTORY) + LONGEST_LIST)
-        return cost + (self._caps.n_groups if self._caps else 0)
+        cost = self.scorer.candidates_cost(self._budget, tf.minimum(longest, LONGEST_HISTORY) + LONGEST_LIST)
+        return cost + (self.masks.caps.n_groups if self.masks.caps else 0)
 
     def _best_for(
-        self, users: Users, k: tf.Tensor, width: tf.Tensor | int, limits: Limits | None = None
+        self, users: Users, k: tf.Tensor, width: tf.Tensor | int, filters: BlockFilters | None = None
     ) -> Reply:
         """The reply, and under `done` the rows for which it is whole."""
         size, n_warm, unwanted = tf.size(k), len(self.log.item_ids), self._unwanted(users)
-        if limits:
-            unwanted = tf.concat([unwanted, limits.denied], 0)
+        if filters:
+            unwanted = tf.concat([unwanted, filters.denied], 0)
         passed_over = tf.minimum(_longest(unwanted[:, 0], size), LONGEST_HISTORY)
-        spare = 4 if self._caps or self._eligible is not None else 1
+        spare = 4 if self.masks.caps or self.masks.eligible is not None else 1
         count = passed_over + spare * tf.clip_by_value(width, 1, LONGEST_LIST)
         (rows, own), lengths = tf.unstack(users.history.indices, 2, axis=1), users.lengths
         warm = users.where((own < n_warm) & (tf.gather(lengths, rows) <= LONGEST_HISTORY), n_warm)
-        found, popular = (r.search(warm, count, self._effort) for r in (self._retriever, self._popular))
+        found, popular = (
+            self.scorer.candidates(warm, count, self._budget),
+            self._popular.candidates(warm, count),
+        )
 
         personal = self._personal(users)[:, None]
         parts = [(found.items, found.scores, personal), (popular.items, popular.scores, ~personal)]
-        if limits:
-            allowed, is_short = self._short(limits.allowed, size)
-            parts = [(items, scores, used & ~limits.has_allow_list[:, None]) for items, scores, used in parts]
+        if filters:
+            allowed, is_short = self._short(filters.allowed, size)
+            parts = [
+                (items, scores, used & ~filters.has_allow_list[:, None]) for items, scores, used in parts
+            ]
             items = tf.maximum(allowed, 0)
             own = tf.cond(
                 tf.size(items) > 0, lambda: found.scores_of(items), lambda: tf.zeros(tf.shape(items))
@@ -140,8 +134,8 @@ class TwoStageRanker(Ranker):
         reply = self._listed(users, personal[:, 0], scores, k, width, tf.minimum(items, self.n_items - 1))
 
         done = tf.reduce_sum(tf.cast(reply["item_ids"] != "", tf.int32), 1) >= k
-        if limits:
-            done = tf.where(limits.has_allow_list, is_short, done & (k <= LONGEST_LIST))
+        if filters:
+            done = tf.where(filters.has_allow_list, is_short, done & (k <= LONGEST_LIST))
         return reply | {"done": done & ((warm.lengths > 0) == (lengths > 0))}
 
     def _short(self, allowed: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,0 +1,1 @@
+"""How a network learns: its batches, the step and the loop, and what is passed to them."""

@@ -1,56 +1,73 @@
 """TensorBoard logs: a curve for each stage, hyperparameters, and items for the projector."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from google.protobuf import text_format
-from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins import projector
-from tensorboard.plugins.hparams import summary_v2 as hparams
-from tensorboard.plugins.scalar.summary_v2 import scalar_pb
-from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.plugins.hparams import api as hparams
 
 from ncf_tf.arrays import Floats
+from ncf_tf.errors import RunError
+from ncf_tf.training.callbacks import EpochLog
 from ncf_tf.training.loop import Record
 
 PROJECTOR_ITEMS = 10_000
 
 
-@contextmanager
-def _events(folder: Path) -> Iterator[Any]:
-    # Written in this thread: TensorBoard's own writers would lose an error such as a full disk.
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "events.out.tfevents.ncf").open("ab") as file:
-        yield lambda summary, step: RecordWriter(file).write(
-            Event(wall_time=time.time(), step=step, summary=summary).SerializeToString()
-        )
+class TensorBoard(EpochLog):
+    """Writes each stage's curves under `folder` while it trains."""
 
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
+        self._writers: dict[str, tf.summary.SummaryWriter] = {}
 
-def write_epoch(folder: Path, record: Record) -> None:
-    scalars = {"loss": record["loss"], "examples_per_second": record["examples"] / record["seconds"]}
-    scalars |= {f"validation/{record['protocol']}/{m}": value for m, value in record["validation"].items()}
-    model, stage = record["model"], record["stage"]
-    with _events(folder / (model if model == stage else f"{model}.{stage}")) as write:
-        for tag, value in scalars.items():
-            write(scalar_pb(tag, value), record["epoch"])
+    def write(self, record: Record) -> None:
+        scalars = {"loss": record["loss"], "examples_per_second": record["examples"] / record["seconds"]}
+        scalars |= {
+            f"validation/{record['protocol']}/{m}": value for m, value in record["validation"].items()
+        }
+        model, stage = record["model"], record["stage"]
+        with self.writing(model if model == stage else f"{model}.{stage}"):
+            for tag, value in scalars.items():
+                tf.summary.scalar(tag, value, record["epoch"])
+
+    def on_train_end(self, logs: Any = None) -> None:
+        while self._writers:
+            self._writers.popitem()[1].close()
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[None]:
+        """Send the block's summaries to the sub-folder `name`, and have them on the disk when it ends."""
+        try:
+            if name not in self._writers:
+                self._writers[name] = tf.summary.create_file_writer(str(self.folder / name))
+            with self._writers[name].as_default():
+                yield
+            self._writers[name].flush()
+        except tf.errors.OpError as error:
+            raise RunError(f"Cannot write in {self.folder}: {error.message.splitlines()[0]}") from error
 
 
 def write_run(
     folder: Path, metrics: Mapping[str, Any], vectors: Floats | None, labels: Sequence[str]
 ) -> None:
     """Write all of a run's logs from its metrics, and from the vectors and labels of its items."""
+    board = TensorBoard(folder)
     for record in metrics["epochs"]:
-        write_epoch(folder, record)
+        board.write(record)
     settings = {key: _hyperparameter(value) for key, value in metrics["settings"].items()}
-    with _events(folder / "summary") as write:
-        write(hparams.hparams_pb({"model": metrics["model"], **settings}), 0)
+    with board.writing("summary"):
+        hparams.hparams({"model": metrics["model"], **settings})
         for protocol, results in metrics.get("test", {}).items():
             for name, value in results.items():
-                write(scalar_pb(f"test/{protocol}/{name}", value), 0)
+                tf.summary.scalar(f"test/{protocol}/{name}", value, 0)
+    board.on_train_end()
     if vectors is not None:
         _write_projector(folder, vectors, labels)
 

@@ -6,20 +6,22 @@ import re
 import socket
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
+from itertools import repeat
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from ncf_tf.arrays import Floats
 from ncf_tf.errors import RunError, SettingsError
-from ncf_tf.networks.network import Batch, Network
+from ncf_tf.networks.network import Batch
 from ncf_tf.progress import logger
-from ncf_tf.sampling.base import Sampler, Shard
-from ncf_tf.training.optimizer import Gradient, Optimizer, Updates
-from ncf_tf.training.steps import Loss, compiles, gradients, reseed, trainable
+from ncf_tf.training.loop import Trainer
+from ncf_tf.training.session import Session
 
 # Workers join once they have read their data, which some do sooner than others.
 JOIN_SECONDS = 600
@@ -40,10 +42,7 @@ def default_strategy() -> tf.distribute.Strategy | None:
 
 
 def _join(resolver: Any, tasks: Mapping[str, Sequence[str]]) -> tf.distribute.Strategy:
-    # These are private to TensorFlow, so only a job on several machines depends on them.
-    from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
-    from tensorflow.python.eager.context import context
-
+    context, job_type = _coordination()
     if not set(tasks) <= {"chief", "worker"}:
         raise ValueError("its jobs may only be 'chief' and 'worker'.")
     cluster, leader = resolver.cluster_spec(), "chief" if "chief" in tasks else "worker"
@@ -53,11 +52,11 @@ def _join(resolver: Any, tasks: Mapping[str, Sequence[str]]) -> tf.distribute.St
     # Left to itself, the strategy would wait for an hour on a worker, and for ever on the chief.
     if own == cluster.task_address(leader, 0):
         _wait_for(others)
-    context().configure_coordination_service(
+    context.configure_coordination_service(
         "standalone",
         f"/job:{leader}/replica:0/task:0",
         cluster_register_timeout_in_ms=1000 * JOIN_SECONDS,
-        coordinated_jobs=[CoordinatedJob(name=job, num_tasks=len(tasks[job])) for job in tasks],
+        coordinated_jobs=[job_type(name=job, num_tasks=len(tasks[job])) for job in tasks],
     )
     try:
         return tf.distribute.MultiWorkerMirroredStrategy(resolver)
@@ -66,6 +65,14 @@ def _join(resolver: Any, tasks: Mapping[str, Sequence[str]]) -> tf.distribute.St
             f"The workers in TF_CONFIG did not meet ({error.message.splitlines()[0]}). Check that the port "
             f"of {own} is free, and that the chief starts within {JOIN_SECONDS} seconds and can be reached."
         ) from None
+
+
+def _coordination() -> tuple[Any, Any]:
+    """TensorFlow has no public way to time out a join or to report a failure, so setup.cfg caps its version."""
+    from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
+    from tensorflow.python.eager.context import context
+
+    return context(), CoordinatedJob
 
 
 def _wait_for(addresses: Sequence[str]) -> None:
@@ -95,109 +102,133 @@ def together(strategy: tf.distribute.Strategy | None) -> Iterator[None]:
         return
     try:
         yield
-        from_chief(strategy, np.zeros(()))
+        Session(strategy=strategy).from_chief(0)
     except LOST_WORKER as error:
         told = re.search(r"/job:(\w+)/task:(\d+): stopped: (.*)", error.message)
         if told:
             raise RunError("Stopped by {} {}: {}".format(*told.groups())) from None
         raise RunError("Another worker has gone. Start them all again with --resume.") from None
     except BaseException as error:
-        from tensorflow.python.eager.context import context
-
         # This fails if another worker has reported first.
         with suppress(tf.errors.OpError):
-            context().report_error_to_cluster(tf.errors.ABORTED, f"stopped: {str(error) or 'interrupted.'}")
+            _coordination()[0].report_error_to_cluster(
+                tf.errors.ABORTED, f"stopped: {str(error) or 'interrupted.'}"
+            )
         raise
 
 
 def require_same(strategy: tf.distribute.Strategy | None, job: Mapping[str, Any]) -> None:
     """Workers with different jobs would wait for each other, or add up gradients that do not belong."""
-    if strategy is None:
-        return
-    mine = np.array(zlib.crc32(json.dumps(job, sort_keys=True).encode()), np.float64)
-    if from_chief(strategy, mine) != mine:
+    mine = zlib.crc32(json.dumps(job, sort_keys=True).encode())
+    if Session(strategy=strategy).from_chief(mine) != mine:
         raise RunError("Every worker must be given the same data and settings as the chief.")
 
 
 def is_chief(strategy: tf.distribute.Strategy | None) -> bool:
+    """Whether this is the one worker that tests and writes."""
     return strategy is None or strategy.extended.should_checkpoint
 
 
-def from_chief(strategy: tf.distribute.Strategy, values: np.ndarray) -> np.ndarray:
-    """Return the chief's values on every worker. Theirs give the shape and type alone."""
-    mine = strategy.experimental_distribute_values_from_function(
-        lambda replica: tf.constant(
-            values if replica.replica_id_in_sync_group == 0 else np.zeros_like(values)
-        )
-    )
-    return strategy.reduce("SUM", mine, axis=None).numpy()
+def describe_devices(strategy: tf.distribute.Strategy | None) -> str:
+    """Name the devices that training runs on."""
+    if strategy:
+        return f"{strategy.num_replicas_in_sync} devices, here {', '.join(strategy.extended.worker_devices)}"
+    gpus = tf.config.get_visible_devices("GPU")
+    if not gpus:
+        return "the CPU (TensorFlow sees no GPU)"
+    return f"the GPU ({tf.config.experimental.get_device_details(gpus[0]).get('device_name', gpus[0].name)})"
 
 
-class DistributedSteps:
-    """Like `Steps`. Each replica holds a copy of the graph and takes a shard of every batch.
+def shard(batch: Batch, replica: int, replicas: int) -> Batch:
+    """One replica's users of a batch. All shards are equally long, so the last may end in padding."""
+    users = len(batch["weight"])
+    size = -(-users // replicas)
+    rows = np.arange(replica * size, (replica + 1) * size)
+    # Under a softmax, all users have the same candidates.
+    common = {"item", "correction", "audience"} if "correction" in batch else set()
 
-    Replicas exchange the gradients of table rows, never tables, and each makes the same update.
+    def cut(x: tf.Tensor | tf.SparseTensor) -> tf.Tensor | tf.SparseTensor:
+        if not isinstance(x, tf.SparseTensor):
+            return tf.gather(x, np.minimum(rows, users - 1))
+        own = tf.sparse.retain(x, x.indices[:, 0] // size == replica)
+        return tf.SparseTensor(own.indices - [rows[0], 0], own.values, [size, x.shape[1]])
+
+    part = {name: x if name in common else cut(x) for name, x in batch.items()}
+    return part | {"weight": tf.transpose(tf.transpose(part["weight"]) * (rows < users))}
+
+
+class DistributedTrainer(Trainer):
+    """Each replica has a copy of the network and of the optimiser, and takes a shard of every batch.
+
+    Replicas exchange the gradients of table rows, never tables, and each makes the same update. The first
+    one on each worker is the network itself.
     """
 
-    stride = 1
-
     def __init__(
-        self,
-        strategy: tf.distribute.Strategy,
-        network: Network,
-        loss: Loss,
-        sampler: Sampler,
-        updates: Updates,
+        self, strategy: tf.distribute.Strategy, rebuild: Callable[[], keras.Model], *args: Any
     ) -> None:
-        self._strategy, self._graph, self._sampler = strategy, network.graph, sampler
-        with strategy.scope():
-            self._mirror = network.rebuild()
-        self._devices = strategy.extended.worker_devices
-        copies = [strategy.experimental_local_results(weight) for weight in trainable(self._mirror)]
-        self._optimizers = []
-        for place, device in enumerate(self._devices):
+        """`rebuild` makes another network like the one among `args`, which are `Trainer`'s."""
+        super().__init__(*args)
+        self._strategy, self._devices = strategy, strategy.extended.worker_devices
+        self._copies = [(self.network, self.optimizer)]
+        for device in self._devices[1:]:
             with tf.device(device):
-                self._optimizers.append(Optimizer([copy[place] for copy in copies], updates))
-        replicas = strategy.experimental_distribute_values_from_function(lambda r: r.replica_id_in_sync_group)
-        self._replicas = [int(replica) for replica in strategy.experimental_local_results(replicas)]
-        self._datasets = [sampler.batches(Shard(r, strategy.num_replicas_in_sync)) for r in self._replicas]
-        self._gradients = tf.function(
-            lambda batch: gradients(loss, self._mirror, batch, sampler.batch_size),
-            jit_compile=compiles(sampler),
-            autograph=False,
-        )
-        spec = [[dataset.element_spec for dataset in self._datasets], tf.TensorSpec([])]
-        self._call = tf.function(self._step, input_signature=spec, autograph=False)
+                network, optimizer = rebuild(), self.optimizer.from_config(self.optimizer.get_config())
+                optimizer.build(network.trainable_weights)
+            self._copies.append((network, optimizer))
+        numbers = strategy.experimental_distribute_values_from_function(lambda r: r.replica_id_in_sync_group)
+        self._replicas = [int(number) for number in strategy.experimental_local_results(numbers)]
+        shards = [partial(shard, replica=r, replicas=strategy.num_replicas_in_sync) for r in self._replicas]
+        self._batches = tf.data.Dataset.zip(tuple(map(self.sampler.batches, shards)))
+        self._gradients = [
+            tf.function(partial(self.gradients, network), jit_compile=self.sampler.compiles, autograph=False)
+            for network, _ in self._copies
+        ]
+        spec = [self._batches.element_spec, tf.TensorSpec([])]
+        self._step = tf.function(self._step_on_all, input_signature=spec, autograph=False)
 
-    @property
-    def state(self) -> list[list[tf.Variable]]:
-        return [optimizer.state for optimizer in self._optimizers]
+    def groups(self) -> Iterator[Any]:
+        # Since the last epoch, callbacks may have changed the first replica.
+        for network, optimizer in self._copies[1:]:
+            mine = [*self.network.variables, *self.optimizer.variables]
+            for copy, variable in zip([*network.variables, *optimizer.variables], mine, strict=True):
+                copy.assign(variable)
+        return repeat(iter(self._batches), -(-self.sampler.steps // self.sampler.steps_per_call))
 
-    def epoch(self, first_rate: float, last_rate: float, seed: int) -> Iterator[float]:
-        reseed(self._mirror, seed)
-        self._mirror.set_weights(self._graph.get_weights())
-        rates = np.linspace(first_rate, last_rate, self._sampler.steps, endpoint=False, dtype=np.float32)
-        for rate, *batches in zip(rates, *self._datasets, strict=True):
-            yield float(self._call(batches, rate))
-        self._graph.set_weights(self._mirror.get_weights())
+    def steps(self, source: Any, rates: Floats) -> float:
+        return sum(float(self._step(next(source), rate)) for rate in rates)
 
-    def _step(self, batches: list[Batch], rate: tf.Tensor) -> tf.Tensor:
-        shards = self._strategy.experimental_distribute_values_from_function(
-            lambda replica: batches[self._replicas.index(replica.replica_id_in_sync_group)]
-        )
-        results = self._strategy.experimental_local_results(self._strategy.run(self._exchange, (shards,)))
-        for device, optimizer, (_, dense, sliced) in zip(
-            self._devices, self._optimizers, results, strict=True
+    def _step_on_all(self, shards: Sequence[Batch], rate: tf.Tensor) -> tf.Tensor:
+        strategy, own = self._strategy, {}
+        for replica, device, gradients, batch in zip(
+            self._replicas, self._devices, self._gradients, shards, strict=True
         ):
-            changes = {**dense, **{place: tf.IndexedSlices(*parts) for place, parts in sliced.items()}}
             with tf.device(device):
-                optimizer.apply([changes[place] for place in sorted(changes)], rate)
-        return results[0][0]
+                total, changes = gradients(batch)
+            own[replica] = (
+                total,
+                [(g.values, g.indices) if isinstance(g, tf.IndexedSlices) else g for g in changes],
+            )
+        each = strategy.experimental_distribute_values_from_function(
+            lambda r: own[r.replica_id_in_sync_group]
+        )
+        summed = strategy.experimental_local_results(strategy.run(_exchange, each))
+        for device, (network, optimizer), (_, changes) in zip(
+            self._devices, self._copies, summed, strict=True
+        ):
+            with tf.device(device):
+                optimizer.learning_rate = rate
+                changes = [tf.IndexedSlices(*g) if isinstance(g, tuple) else g for g in changes]
+                optimizer.apply(changes, network.trainable_weights)
+        return summed[0][0]
 
-    def _exchange(self, batch: Batch) -> tuple[tf.Tensor, dict[int, Gradient], dict[int, Any]]:
-        replica = tf.distribute.get_replica_context()
-        loss, changes = self._gradients(batch)
-        dense = {i: g for i, g in enumerate(changes) if not isinstance(g, tf.IndexedSlices)}
-        sliced = {i: (g.values, g.indices) for i, g in enumerate(changes) if i not in dense}
-        loss, dense = replica.all_reduce("SUM", (loss, dense))
-        return loss, dense, replica.all_gather(sliced, 0) if sliced else {}
+
+def _exchange(total: tf.Tensor, gradients: Sequence[Any]) -> tuple[tf.Tensor, list[Any]]:
+    """Add up the loss and the dense gradients. Those of table rows, as (values, rows), are laid end to end."""
+    replica = tf.distribute.get_replica_context()
+    sliced = {i: g for i, g in enumerate(gradients) if isinstance(g, tuple)}
+    total, whole = replica.all_reduce(
+        "SUM", (total, {i: g for i, g in enumerate(gradients) if i not in sliced})
+    )
+    whole |= replica.all_gather(sliced, 0) if sliced else {}
+    return total, [whole[i] for i in range(len(gradients))]

@@ -1,92 +1,112 @@
-"""Adam and SGD that sum the gradients of repeated ids, and spend little on a table's idle rows."""
+"""Adam as a Keras optimiser that sums the gradients of repeated ids, and spends little on idle rows."""
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
+import keras
 import tensorflow as tf
 
-BETAS, EPSILON = (0.9, 0.999), 1e-8
-# TensorFlow keeps int32 variables on the host, where an XLA step on a GPU cannot read them.
-COUNTER = tf.int64
-SMALL_WEIGHT = 2**14
-"""Up to this many values, starting an update costs more than making it."""
+EPSILON = 1e-8
 SMALLEST_DECAY = 1e-12
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 
-def _zeros(shape: Sequence[int], dtype: tf.DType = tf.float32) -> tf.Variable:
-    return tf.Variable(tf.zeros(shape, dtype), trainable=False)
+class Adam(keras.optimizers.Optimizer):
+    """Adam (Kingma and Ba 2015), in the form that Keras uses, for networks with tables of embeddings.
+
+        m = β₁ m + (1 - β₁) g        v = β₂ v + (1 - β₂) g²        w -= rate * m / (√v + ε)
+
+    Args:
+        learning_rate: As for any Keras optimiser.
+        span: It forgets as much in one step as Adam usually does in this many.
+        by_row: The places, among the weights, of the tables of which a step touches few rows.
+        exact: Whether the idle rows of those tables go on moving, as under plain Adam.
+
+    Example:
+        >>> network.compile(Adam(0.001), keras.losses.BinaryCrossentropy(from_logits=True))
+    """
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        span: float = 1,
+        by_row: Sequence[int] = (),
+        exact: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.span, self.by_row, self.exact = span, tuple(by_row), exact
+        self.beta_1, self.beta_2 = 0.9**span, 0.999**span
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"span": self.span, "by_row": list(self.by_row), "exact": self.exact}
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        for_tables = _ScaledUpdate if self.exact else _RowUpdate
+        self._updates = [
+            (for_tables if place in self.by_row else _DenseUpdate)(self, variable.shape)
+            for place, variable in enumerate(variables)
+        ]
+
+    def update_step(self, gradient: Gradient, variable: tf.Variable, learning_rate: Any) -> None:
+        update = self._updates[self._get_variable_index(variable)]
+        update(variable, gradient, tf.convert_to_tensor(learning_rate), self.iterations.value + 1)
 
 
-def _dense(gradient: Gradient, weight: tf.Variable) -> tf.Tensor:
-    if isinstance(gradient, tf.IndexedSlices):
-        return tf.math.unsorted_segment_sum(gradient.values, gradient.indices, weight.shape[0])
-    return gradient
+class _Update:
+    """One way to update one weight. Its variables are the optimiser's."""
+
+    def __init__(self, adam: Adam, shape: Sequence[int]) -> None:
+        self.beta_1, self.beta_2 = adam.beta_1, adam.beta_2
+
+    def corrected(self, rate: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        """The moments start at 0, and this rate makes up for it."""
+        t = tf.cast(step, tf.float32)
+        return rate * tf.sqrt(1 - self.beta_2**t) / (1 - self.beta_1**t)
 
 
-def _corrected(rate: tf.Tensor, betas: Sequence[float], step: tf.Tensor) -> tf.Tensor:
-    """Adam's moments start at 0, and this rate makes up for it."""
-    t = tf.cast(step, tf.float32)
-    return rate * tf.sqrt(1 - betas[1] ** t) / (1 - betas[0] ** t)
+class _DenseUpdate(_Update):
+    def __init__(self, adam: Adam, shape: Sequence[int]) -> None:
+        super().__init__(adam, shape)
+        self.means, self.squares = (adam.add_variable(shape).value for _ in range(2))
+        self._fused = tf.function(self._move, jit_compile=True, autograph=False)
+
+    def __call__(self, weight: tf.Variable, gradient: Gradient, rate: tf.Tensor, step: tf.Tensor) -> None:
+        if isinstance(gradient, tf.IndexedSlices):
+            gradient = tf.math.unsorted_segment_sum(gradient.values, gradient.indices, weight.shape[0])
+        self._fused(weight, gradient, self.corrected(rate, step))
+
+    def _move(self, weight: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> None:
+        mean = self.means.assign(self.beta_1 * self.means + (1 - self.beta_1) * gradient)
+        square = self.squares.assign(self.beta_2 * self.squares + (1 - self.beta_2) * gradient * gradient)
+        weight.assign_sub(rate * mean / (tf.sqrt(square) + EPSILON))
 
 
-class _Sgd:
-    def __init__(self, weights: Sequence[tf.Variable], betas: Sequence[float]) -> None:
-        self._weights = weights
-        self.slots: list[tf.Variable] = []
+class _TableUpdate(_Update):
+    def __init__(self, adam: Adam, shape: Sequence[int]) -> None:
+        super().__init__(adam, shape)
+        # TensorFlow keeps int32 variables on the host, where an XLA step on a GPU cannot read them.
+        self._place = adam.add_variable(shape[:1], dtype="int64").value
 
-    def apply(self, gradients: Sequence[Gradient], rate: tf.Tensor, step: tf.Tensor) -> None:
-        for weight, gradient in zip(self._weights, gradients, strict=True):
-            if isinstance(gradient, tf.IndexedSlices):
-                weight.scatter_sub(tf.IndexedSlices(rate * gradient.values, gradient.indices))
-            else:
-                weight.assign_sub(rate * gradient)
-
-
-class _Adam:
-    """Kingma and Ba 2015, in the form that Keras uses, on weights that are laid end to end."""
-
-    def __init__(self, weights: Sequence[tf.Variable], betas: Sequence[float]) -> None:
-        self._weights, self._betas = weights, betas
-        self._sizes = [weight.shape.num_elements() for weight in weights]
-        self.slots = [_zeros([sum(self._sizes)]) for _ in betas]
-        self._fused = tf.function(self._update, jit_compile=True, autograph=False)
-
-    def apply(self, gradients: Sequence[Gradient], rate: tf.Tensor, step: tf.Tensor) -> None:
-        self._fused(list(map(_dense, gradients, self._weights)), _corrected(rate, self._betas, step))
-
-    def _update(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
-        (beta_1, beta_2), gradient = self._betas, tf.concat([tf.reshape(g, [-1]) for g in gradients], 0)
-        mean = self.slots[0].assign(beta_1 * self.slots[0] + (1 - beta_1) * gradient)
-        square = self.slots[1].assign(beta_2 * self.slots[1] + (1 - beta_2) * gradient * gradient)
-        changes = tf.split(rate * mean / (tf.sqrt(square) + EPSILON), self._sizes)
-        for weight, change in zip(self._weights, changes, strict=True):
-            weight.assign_sub(tf.reshape(change, weight.shape))
-
-
-class _TableRule:
-    """For one table, of which a step touches few rows."""
-
-    def __init__(self, weights: Sequence[tf.Variable], betas: Sequence[float]) -> None:
-        (self._table,), self._betas = weights, betas
-        self._place = _zeros(self._table.shape[:1], COUNTER)
-
-    def _summed(self, gradient: Gradient) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def summed(self, gradient: Gradient) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The rows, their gradients, and for each the place of the one occurrence that collects them all.
 
         The other occurrences get 0. tf.unique would leave them out, but has no fixed shape under XLA.
         """
         if not isinstance(gradient, tf.IndexedSlices):
-            gradient = tf.IndexedSlices(gradient, tf.range(self._table.shape[0]))
+            gradient = tf.IndexedSlices(gradient, tf.range(gradient.shape[0]))
         rows = gradient.indices
-        self._place.scatter_update(tf.IndexedSlices(tf.range(tf.size(rows, COUNTER)), rows))
+        self._place.scatter_update(tf.IndexedSlices(tf.range(tf.size(rows, tf.int64)), rows))
         collector = tf.gather(self._place, rows)
         return rows, tf.math.unsorted_segment_sum(gradient.values, collector, tf.size(rows)), collector
 
 
-class _ScaledAdam(_TableRule):
+class _ScaledUpdate(_TableUpdate):
     """Exactly Adam, in one pass over the table and not four.
 
     An idle row's mean gradient and root mean square only decay, each by a factor that all rows share. So
@@ -94,36 +114,34 @@ class _ScaledAdam(_TableRule):
     factor, before it gets too small for a float.
     """
 
-    def __init__(self, weights: Sequence[tf.Variable], betas: Sequence[float]) -> None:
-        super().__init__(weights, betas)
-        self.slots = [_zeros(self._table.shape) for _ in betas]
-        self._decays = (betas[0], math.sqrt(betas[1]))
-        self._period = max(int(math.log(SMALLEST_DECAY, betas[0])), 1)
+    def __init__(self, adam: Adam, shape: Sequence[int]) -> None:
+        super().__init__(adam, shape)
+        self.means, self.roots = (adam.add_variable(shape).value for _ in range(2))
+        self._decays = (self.beta_1, math.sqrt(self.beta_2))
+        self._period = max(int(math.log(SMALLEST_DECAY, self.beta_1)), 1)
         self._fused = tf.function(self._move, jit_compile=True, autograph=False)
 
-    def apply(self, gradients: Sequence[Gradient], rate: tf.Tensor, step: tf.Tensor) -> None:
-        (means, roots), (beta_1, beta_2) = self.slots, self._betas
-        rows, summed, collector = self._summed(*gradients)
+    def __call__(self, table: tf.Variable, gradient: Gradient, rate: tf.Tensor, step: tf.Tensor) -> None:
+        rows, summed, collector = self.summed(gradient)
         since = (step - 1) % self._period + 1
         # For tf.cond, XLA would copy the moments at every step.
         tf.while_loop(lambda due: due, self._rescale, [since == 1])
         of_mean, of_root = (tf.exp(math.log(decay) * tf.cast(since, tf.float32)) for decay in self._decays)
-        means.scatter_add(tf.IndexedSlices((1 - beta_1) / of_mean * summed, rows))
-        root = tf.sqrt(tf.gather(roots, rows) ** 2 + (1 - beta_2) * (summed / of_root) ** 2)
-        roots.scatter_update(tf.IndexedSlices(tf.gather(root, collector), rows))
-        self._fused(_corrected(rate, self._betas, step) * of_mean, of_root)
+        self.means.scatter_add(tf.IndexedSlices((1 - self.beta_1) / of_mean * summed, rows))
+        root = tf.sqrt(tf.gather(self.roots, rows) ** 2 + (1 - self.beta_2) * (summed / of_root) ** 2)
+        self.roots.scatter_update(tf.IndexedSlices(tf.gather(root, collector), rows))
+        self._fused(table, self.corrected(rate, step) * of_mean, of_root)
 
     def _rescale(self, _: tf.Tensor) -> list[bool]:
-        for slot, decay in zip(self.slots, self._decays, strict=True):
-            slot.assign(slot * decay**self._period)
+        for moment, decay in zip((self.means, self.roots), self._decays, strict=True):
+            moment.assign(moment * decay**self._period)
         return [False]
 
-    def _move(self, rate: tf.Tensor, of_root: tf.Tensor) -> None:
-        means, roots = self.slots
-        self._table.assign_sub(rate * means / (of_root * roots + EPSILON))
+    def _move(self, table: tf.Variable, rate: tf.Tensor, of_root: tf.Tensor) -> None:
+        table.assign_sub(rate * self.means / (of_root * self.roots + EPSILON))
 
 
-class _RowAdam(_TableRule):
+class _RowUpdate(_TableUpdate):
     """Nearly Adam's effect, at a cost that depends only on the rows in the step.
 
     Lazy Adam freezes an idle row's moments, so rare rows learn far more slowly than under Adam. Here a
@@ -131,50 +149,16 @@ class _RowAdam(_TableRule):
     the following steps, which sums to the gradient itself, is made at once.
     """
 
-    def __init__(self, weights: Sequence[tf.Variable], betas: Sequence[float]) -> None:
-        super().__init__(weights, betas)
-        self.slots = [_zeros(self._table.shape), _zeros(self._table.shape[:1], COUNTER)]
+    def __init__(self, adam: Adam, shape: Sequence[int]) -> None:
+        super().__init__(adam, shape)
+        self.squares = adam.add_variable(shape).value
+        self.last_step = adam.add_variable(shape[:1], dtype="int64").value
 
-    def apply(self, gradients: Sequence[Gradient], rate: tf.Tensor, step: tf.Tensor) -> None:
-        (squares, last_step), beta_2 = self.slots, self._betas[1]
-        rows, summed, collector = self._summed(*gradients)
-        idle = tf.cast(step - tf.gather(last_step, rows), tf.float32)
-        square = beta_2 ** idle[:, None] * tf.gather(squares, rows) + (1 - beta_2) * summed * summed
-        rate *= tf.sqrt(1 - beta_2 ** tf.cast(step, tf.float32))
-        self._table.scatter_sub(tf.IndexedSlices(rate * summed / (tf.sqrt(square) + EPSILON), rows))
-        squares.scatter_update(tf.IndexedSlices(tf.gather(square, collector), rows))
-        last_step.scatter_update(tf.IndexedSlices(tf.fill(tf.shape(rows), step), rows))
-
-
-class Updates(NamedTuple):
-    kind: Literal["adam", "sgd"]
-    by_row: Sequence[bool]
-    """For each weight, whether it is a table of which a step touches few rows."""
-    span: float = 1
-    """Adam forgets as much in a step as it usually does in this many."""
-    exact: bool = False
-    """Whether the idle rows of such a table go on moving, as under plain Adam."""
-
-
-class Optimizer:
-    def __init__(self, weights: Sequence[tf.Variable], updates: Updates) -> None:
-        betas = [beta**updates.span for beta in BETAS]
-        self._step = _zeros((), COUNTER)
-        sizes, by_row = [weight.shape.num_elements() for weight in weights], updates.by_row
-        small = [i for i, size in enumerate(sizes) if size <= SMALL_WEIGHT and not by_row[i]]
-        self._groups = [[i] for i in range(len(weights)) if i not in small] + [small] * bool(small)
-
-        def rule(group: list[int]) -> _Sgd | _Adam | _ScaledAdam | _RowAdam:
-            adam = (_ScaledAdam if updates.exact else _RowAdam) if by_row[group[0]] else _Adam
-            return (_Sgd if updates.kind == "sgd" else adam)([weights[i] for i in group], betas)
-
-        self._rules = list(map(rule, self._groups))
-
-    @property
-    def state(self) -> list[tf.Variable]:
-        return [self._step, *(slot for rule in self._rules for slot in rule.slots)]
-
-    def apply(self, gradients: Sequence[Gradient], rate: tf.Tensor) -> None:
-        step = self._step.assign_add(1).read_value()
-        for rule, group in zip(self._rules, self._groups, strict=True):
-            rule.apply([gradients[i] for i in group], rate, step)
+    def __call__(self, table: tf.Variable, gradient: Gradient, rate: tf.Tensor, step: tf.Tensor) -> None:
+        rows, summed, collector = self.summed(gradient)
+        idle = tf.cast(step - tf.gather(self.last_step, rows), tf.float32)
+        square = self.beta_2 ** idle[:, None] * tf.gather(self.squares, rows) + (1 - self.beta_2) * summed**2
+        rate *= tf.sqrt(1 - self.beta_2 ** tf.cast(step, tf.float32))
+        table.scatter_sub(tf.IndexedSlices(rate * summed / (tf.sqrt(square) + EPSILON), rows))
+        self.squares.scatter_update(tf.IndexedSlices(tf.gather(square, collector), rows))
+        self.last_step.scatter_update(tf.IndexedSlices(tf.fill(tf.shape(rows), step), rows))

@@ -36,7 +36,7 @@ def blend(shop):
 
 
 def test_launches_neither_vanish_nor_flood_and_dormant_items_stay_out(blend):
-    trust = blend.fitted.cold_head.trust
+    trust = blend.scorer.cold_head["odds"]
     assert trust[LAUNCH] > 1 > 0.05 > trust[DORMANT]
     launches = pd.DataFrame({"item_id": range(300, 304), "club": range(4), "launch_date": "2024-02-22"})
     updated = copy.copy(blend).update(items=launches)

@@ -15,7 +15,7 @@ from serving.older_runtime import assert_same_on_the_older_runtime
 
 import ncf_tf
 from ncf_tf.data.rules import Groups
-from ncf_tf.serving import caps
+from ncf_tf.serving import masks
 
 EVENTS = clubs().assign(timestamp=lambda events: events["timestamp"] // 250_000)
 TABLE = club_catalogue().assign(stock=["no" if n % 9 == 8 else "Yes" for n in range(44)])
@@ -42,7 +42,7 @@ def served(tmp_path_factory):
     model = untrained("history", LOG)
     model.set_rules(**RULES)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(caps, "SHORTLIST", 6)  # So that it is refilled.
+        patch.setattr(masks, "SHORTLIST", 6)  # So that it is refilled.
         return Served(model, model.export(tmp_path_factory.mktemp("rules")))
 
 
@@ -111,7 +111,7 @@ def test_the_default_signature_and_the_library_give_full_lists_under_the_rules(s
     st.lists(st.fixed_dictionaries({"item_id": st.sampled_from(ITEMS), **filters}), min_size=1, max_size=3)
 )
 def test_similar(served, batch):
-    alike = served.model.fitted.full_scorer.similarities(tf.range(len(ITEMS))).numpy()
+    alike = served.model.full_scorer.similarities(tf.range(len(ITEMS))).numpy()
     for row, listed in zip(batch, lists(served.ask("similar", **as_inputs(batch))), strict=True):
         scores = dict(zip(ITEMS, alike[ITEMS.index(row["item_id"])], strict=True))
         assert listed == walk(scores, row["k"], row["allow"], row["deny"], [row["item_id"]])
@@ -137,7 +137,7 @@ def test_the_older_runtime_obeys_the_rules(served):
 
 def test_caps_pass_over_any_number_of_items():
     groups = Groups(np.int32([[1]] * 1000 + [[2], [0], [0]]), np.int32([2**31 - 1, 2, 1]))
-    best, items = caps.Caps(groups).top_k(-tf.range(1003.0)[None], tf.constant(6))
+    best, items = masks.Caps(groups).top_k(-tf.range(1003.0)[None], tf.constant(6))
     assert items[0, :5].numpy().tolist() == [0, 1, 1000, 1001, 1002] and best[0, 5] == -np.inf
 
 

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import ncf_tf
 from ncf_tf.cli.training import _recommenders
-from ncf_tf.evaluation import Assessment
+from ncf_tf.evaluation.assessment import Assessment
 
 SCRIPT = Path(__file__).parents[2] / "scripts/train.py"
 QUICK = ["--factors", "8", "--epochs", "2", "--baselines", "popularity"]
@@ -61,7 +61,7 @@ def test_changing_test_rows_changes_no_weight_of_the_evaluated_model(monkeypatch
     monkeypatch.setattr(
         Assessment,
         "of",
-        lambda self, models: evaluated.append(models["dmf"].__self__.fitted) or test(self, models),
+        lambda self, models: evaluated.append(models["dmf"].__self__.scorer) or test(self, models),
     )
     events = clubs().sort_values("timestamp", ignore_index=True)
     other = events.copy()

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from ncf_tf.data import combine, read_interactions, split, write_interactions
 from ncf_tf.errors import DataError, SettingsError
-from ncf_tf.evaluation import Holdout, validation_holdout
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.reading import load
 
 
@@ -201,7 +202,8 @@ def test_no_test_row_changes_a_training_or_a_validation_row(route, saved, tmp_pa
             log = load(saved(as_text(ROWS + last)), **least)
         train = log.for_training() if log.given_test else split(log, route)[0]
         assert "odd" not in train.item_ids and "rare" not in train.user_ids
-        fit, holdout = validation_holdout(log if log.given_test else train, seed=0, allow_repeats=False)
+        validation = ValidationSplit.from_log(log if log.given_test else train, seed=0, allow_repeats=False)
+        fit, holdout = validation.rows, validation.holdout
         assert len(fit) < len(train)
         return events(train), verdicts(train), events(fit), holdout.targets.toarray().tolist()
 

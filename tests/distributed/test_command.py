@@ -45,7 +45,9 @@ def test_workers_are_told_why_the_chief_refuses(launch, machines):
 
 def test_a_job_that_is_not_the_chiefs_is_refused(monkeypatch):
     sent = []
-    monkeypatch.setattr(distributed, "from_chief", lambda strategy, values: sent.append(values) or sent[0])
+    monkeypatch.setattr(
+        "ncf_tf.training.loop.Session.from_chief", lambda _, value: sent.append(value) or sent[0]
+    )
     distributed.require_same("cluster", {"data": "a", "seed": 0})
     distributed.require_same("cluster", {"seed": 0, "data": "a"})
     with pytest.raises(RunError, match="the same data and settings"):

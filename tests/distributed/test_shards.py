@@ -1,10 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from ncf_tf import DMF, GMF, Recommender
+from ncf_tf import DMF, GMF
 from ncf_tf.data import demo
-from ncf_tf.sampling.base import Shard
+from ncf_tf.training.distributed import shard
+from ncf_tf.training.session import Session
 
 
 def pairs(batch):
@@ -20,11 +23,13 @@ def lists(batch):
 @pytest.mark.parametrize(("model", "batch_size", "rows_of"), [(GMF(), 55, pairs), (DMF(), 11, lists)])
 def test_each_example_of_a_batch_goes_to_exactly_one_shard(model, batch_size, rows_of):
     log = demo(users=40, items=30, events=400)
-    built = Recommender(model, batch_size=batch_size).build(log)
-    examples = built.fitted.stage("stage", built.context()).sampler
+    examples = model.sampler(log, Session(batch_size=batch_size, negatives=4), model.build(2, 2).input)
     examples.begin(1, 1)
-    whole = [rows_of(batch) for batch in examples.batches(Shard())]
-    shards = [[rows_of(batch) for batch in examples.batches(Shard(number, 3))] for number in range(3)]
+    whole = [rows_of(batch) for batch in examples.batches()]
+    shards = [
+        [rows_of(batch) for batch in examples.batches(partial(shard, replica=number, replicas=3))]
+        for number in range(3)
+    ]
 
-    assert all(shard[0] for shard in shards)
+    assert all(part[0] for part in shards)
     assert [first + second + third for first, second, third in zip(*shards, strict=True)] == whole

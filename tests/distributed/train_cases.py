@@ -2,6 +2,7 @@
 
 import sys
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -10,7 +11,7 @@ from ncf_tf.data import demo
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.training.distributed import default_strategy
 from ncf_tf.training.loop import Session
-from ncf_tf.training.optimizer import Optimizer, Updates
+from ncf_tf.training.optimizer import Adam
 
 NEUMF = NeuMF(factors=4, layers=1)
 WIDTHS = {"factors": 8, "user_width": 8, "item_width": 8}
@@ -43,16 +44,18 @@ if __name__ == "__main__":
     log = demo(users=40, items=30, events=400)
     if "mirrored" in sys.argv:
         with tf.device("CPU:1"), tf.variable_creator_scope(as_on_a_gpu):
-            table = tf.Variable(tf.ones((3, 2)))
-            optimizer = Optimizer([table], Updates("adam", [True]))
+            table = keras.Variable(tf.ones((3, 2)))
+            optimizer = Adam(0.5, by_row=[0])
+            optimizer.build([table])
             step = tf.function(
-                lambda rows: optimizer.apply([tf.IndexedSlices(tf.ones((2, 2)), rows)], 0.5), jit_compile=True
+                lambda rows: optimizer.apply([tf.IndexedSlices(tf.ones((2, 2)), rows)], [table]),
+                jit_compile=True,
             )
             step(tf.constant([2, 2]))
         np.save("off-the-host", table.numpy())
     for name, (model, options) in CASES.items():
         recommender = Recommender(model, epochs=2, learning_rate=0.01, finetune_rate=50, **options)
-        trained = recommender.search(ValidationSplit(log), 0, Session(strategy=strategy)).fitted
+        trained = recommender.fit_split(ValidationSplit(log), 0, Session(strategy=strategy)).scorer
         losses = [record["loss"] for record in trained.records]
         replicas = strategy.num_replicas_in_sync if strategy else 1
-        np.savez(name, losses=losses, replicas=replicas, **trained.network.values())
+        np.savez(name, losses=losses, replicas=replicas, **trained.net.values())

@@ -5,12 +5,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import ncf_tf
 from ncf_tf import data
-from ncf_tf.evaluation import Assessment, Baseline, assessment, paired_difference
-from ncf_tf.evaluation.verdict import judge
-from ncf_tf.models.baselines import fit_baselines
+from ncf_tf.evaluation.assessment import Assessment
+from ncf_tf.evaluation.verdict import judge, paired_difference
 
 OPTIONS = {"k": 10, "seed": 0, "allow_repeats": False}
+
+
+def assessed(train, test, popularity, **options):
+    assessment = Assessment(train, test, **{**OPTIONS, "sampled": False, **options})
+    assessment.add_baseline("popularity", popularity, notes=[])
+    return assessment
 
 
 def test_the_paired_interval_equals_scipys():
@@ -45,8 +51,9 @@ def test_beating_a_limited_baseline_is_not_called_better(written, table_scorer):
     right, wrong = (table_scorer([row] * 61) for row in ([0, 1, 0], [0, 0, 1]))
 
     def verdict(*notes):
-        baselines = [Baseline("popularity", wrong, {}, None), Baseline("ease", wrong, {}, None, notes)]
-        return Assessment(train, test, baselines, sampled=False, **OPTIONS).of({"own": right})["verdict"]
+        assessment = assessed(train, test, wrong)
+        assessment.add_baseline("ease", wrong, notes=notes)
+        return assessment.of({"own": right})["verdict"]
 
     assert verdict()["outcome"] == "better"
     limited = verdict("Limited to some items.")
@@ -68,11 +75,9 @@ def test_a_lone_baseline_is_not_called_the_best():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_without_personal_signal_a_model_is_not_called_better(generated, table_scorer, seed):
+def test_without_personal_signal_a_model_is_not_called_better(generated, seed):
     train, test = data.split(generated(seed), seed=0, allow_repeats=False)
-    noisy = np.bincount(train.items) + np.random.default_rng(seed).normal(0, 3, (300, len(train.item_ids)))
-    baselines = fit_baselines(train, **OPTIONS)
-    result = Assessment(train, test, baselines, sampled=False, **OPTIONS).of({"model": table_scorer(noisy)})
+    result = ncf_tf.compare(ncf_tf.ItemKNN(neighbours=30), train, test).metrics
     assert result["verdict"]["outcome"] in ("no different", "worse")
     assert list(result["test"]) == ["full"]
 
@@ -80,9 +85,8 @@ def test_without_personal_signal_a_model_is_not_called_better(generated, table_s
 def test_figures_by_hand(written, table_scorer):
     train, test = written(ann="a", bob="a", cat="bcd"), written(ann="b", bob="c", cat="a")
     personal = table_scorer([[9, 1, 0, 0], [9, 0, 1, 0], [1, 9, 9, 9]])
-    same = Baseline("same", table_scorer([[0, 1, 0, 0]] * 3), {}, None)
-    result = Assessment(train, test, [same], sampled=False, **{**OPTIONS, "k": 1}).of({"own": personal})
-    own, other = result["models"]["own"], result["baselines"]["same"]
+    result = assessed(train, test, table_scorer([[0, 1, 0, 0]] * 3), k=1).of({"own": personal})
+    own, other = result["models"]["own"], result["baselines"]["popularity"]
     assert result["test"]["full"]["hr@1"] == 1
     assert own["catalogue"] == pytest.approx({"coverage": 3 / 4, "concentration": 1 / 3, "gini": 1 / 4})
     assert other["catalogue"] == pytest.approx({"coverage": 2 / 4, "concentration": 2 / 3, "gini": 7 / 12})
@@ -95,15 +99,15 @@ def test_figures_by_hand(written, table_scorer):
 
 
 def test_a_sample_is_declared_and_each_user_is_scored_once(generated, monkeypatch):
-    monkeypatch.setattr(assessment, "_MOST_USERS", 70)
+    monkeypatch.setattr("ncf_tf.evaluation.assessment.MOST_USERS", 70)
     train, asked = generated(0), []
-    (popularity,) = fit_baselines(train, names=[], **OPTIONS)
+    popularity = ncf_tf.Recommender(ncf_tf.Popularity()).fit(train).scores
 
     def model(users):
         asked.extend(users)
-        return popularity.scorer(users)
+        return popularity(users)
 
-    result = Assessment(train, generated(1), [popularity], sampled=True, **OPTIONS).of({"model": model})
+    result = assessed(train, generated(1), popularity, sampled=True).of({"model": model})
     assert len(asked) == len(set(asked)) == result["evaluated"]["users"] == 70
     assert result["evaluated"]["sample"]
     assert result["test"]["sampled"] == result["baselines"]["popularity"]["sampled"]
@@ -113,7 +117,6 @@ def test_a_sample_is_declared_and_each_user_is_scored_once(generated, monkeypatc
 def test_next_to_no_users_still_give_strict_json(written, evaluable):
     train = written(ann="ab", bob="bc")
     test = written(ann="c") if evaluable else replace(written(eve="a"), negatives={"eve": ("b",)})
-    baselines = fit_baselines(train, **OPTIONS)
-    result = Assessment(train, test, baselines, sampled=True, **OPTIONS).of({"model": baselines[0].scorer})
+    result = ncf_tf.compare(ncf_tf.Popularity(), train, test).metrics
     assert json.loads(json.dumps(result, allow_nan=False)) == result
     assert (result["verdict"]["outcome"], result["verdict"]["users"]) == ("too few users", evaluable)

@@ -1,4 +1,4 @@
-"""The counted models, against their definitions."""
+"""The baselines, against their definitions."""
 
 from dataclasses import replace
 
@@ -8,42 +8,37 @@ import tensorflow as tf
 from scipy import sparse
 
 import ncf_tf
-from ncf_tf import data
-from ncf_tf.counting import cooccurrence, ridge, transitions, weights
-from ncf_tf.counting.counts import Counts
-from ncf_tf.data.synthetic import demo
-from ncf_tf.errors import SettingsError
-from ncf_tf.evaluation import Holdout, rank_full
-from ncf_tf.evaluation.ranking import rank_all
+from ncf_tf import SettingsError, data
+from ncf_tf.evaluation.protocol import rank_sampled
 from ncf_tf.evaluation.validation import ValidationSplit
-from ncf_tf.models import COUNTED, factorisation
-from ncf_tf.models.baselines import fit_baselines
-from ncf_tf.models.counted import climb
-from ncf_tf.scoring import Users, item_to_item
-from ncf_tf.training.loop import Context
-from ncf_tf.training.settings import Training
+from ncf_tf.models import BASELINES, ease, factorisation, item_knn, item_to_item, next_item
+from ncf_tf.models.baseline import Counts, climb
+from ncf_tf.models.scorer import Users
+from ncf_tf.training.session import Session
 
 
-def fit(train, names=None, allow_repeats=False, **more):
-    baselines = fit_baselines(train, k=10, seed=0, allow_repeats=allow_repeats, names=names, **more)
-    return {baseline.name: baseline for baseline in baselines}
+def fit(train, names=None, allow_repeats=False):
+    """The baselines' entries in metrics.json. What they are tested on does not matter."""
+    test = replace(train, items=train.items[::-1])
+    return ncf_tf.compare(
+        ncf_tf.Popularity(), train, test, baselines=names, allow_repeats=allow_repeats
+    ).metrics["baselines"]
 
 
 def scores(model, log, allow_repeats=False):
     """From SciPy's product, which the traced graph must equal."""
-    fitted, users = (
-        model.computed(log, Context(Training(allow_repeats=allow_repeats))),
-        np.arange(len(log.user_ids)),
-    )
-    scorer = fitted.scorer
+    scorer = model.fit(ValidationSplit(log), Session(allow_repeats=allow_repeats))
+    users = np.arange(len(log.user_ids))
     traced = tf.function(lambda users: scorer.scores(scorer.query(users)), autograph=False)
-    np.testing.assert_allclose(traced(Users.of(log.histories, users)), fitted.scores(users), atol=1e-5)
-    return fitted.scores(users)
+    np.testing.assert_allclose(traced(Users.of(log.histories, users)), scorer.user_scores(users), atol=1e-5)
+    return scorer.user_scores(users)
 
 
-def whole(item_weights):
-    matrix = np.zeros((len(item_weights.values),) * 2)
-    np.add.at(matrix, (np.arange(len(matrix))[:, None], item_weights.columns), item_weights.values)
+def whole(model, log):
+    """The item-by-item matrix that a run would save, in full."""
+    saved = model.fit(ValidationSplit(log), Session()).state().arrays
+    matrix = np.zeros((len(log.item_ids),) * 2)
+    np.add.at(matrix, (np.arange(len(matrix))[:, None], saved["columns"]), saved["values"])
     return matrix
 
 
@@ -57,15 +52,9 @@ def ridge_weights(x, l2):
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(weights, "PAIRS_PER_BLOCK", 500)
-    monkeypatch.setattr(item_to_item, "VOTES_PER_BLOCK", 5_000)
-
-
-@pytest.fixture
 def large_catalogue(monkeypatch):
     for name, value in {"MOST_EXACT": 30, "CORE": 10, "HALO": 12, "MOST_KEPT": 25}.items():
-        monkeypatch.setattr(ridge, name, value)
+        monkeypatch.setattr(ease, name, value)
 
 
 def test_ease_equals_ridge_regressions(generated, small_blocks):
@@ -82,33 +71,33 @@ def test_blocks_give_the_whole_ease_where_they_can_hold_all_related_items(
 ):
     log = generated(tastes=3)  # Three groups of 20 items, which share no user.
     x = log.histories.matrix().toarray()
-    assert Counts(log.histories).ease(20).values.shape == (60, 25)
+    assert np.count_nonzero(whole(ncf_tf.EASE(l2=20), log), axis=1).max() <= 25
     assert np.allclose(scores(ncf_tf.EASE(l2=20), log), x @ ridge_weights(x, 20), atol=1e-4)
-    assert fit(log, ["ease"])["ease"].notes == ()
+    assert fit(log, ["ease"])["ease"]["notes"] == []
 
 
 def test_blocks_keep_each_items_largest_weights(generated, large_catalogue, monkeypatch):
-    monkeypatch.setattr(ridge, "MOST_KEPT", 4)
+    monkeypatch.setattr(ease, "MOST_KEPT", 4)
     log = generated(tastes=3)
     expected = ridge_weights(log.histories.matrix().toarray(), 20)
     expected[abs(expected) < np.sort(abs(expected))[:, [-4]]] = 0
-    assert np.allclose(whole(Counts(log.histories).ease(20)), expected, atol=1e-5)
+    assert np.allclose(whole(ncf_tf.EASE(l2=20), log), expected, atol=1e-5)
 
 
 def test_ease_says_when_it_leaves_items_out(generated, large_catalogue, monkeypatch):
-    monkeypatch.setattr(ridge, "MOST_PREDICTED", 20)
+    monkeypatch.setattr(ease, "MOST_PREDICTED", 20)
     log = generated(tastes=3)
-    predicted = whole(Counts(log.histories).ease(20)).any(0)
+    predicted = whole(ncf_tf.EASE(l2=20), log).any(0)
     assert set(np.flatnonzero(predicted)) == set(np.argsort(-log.histories.popularity, kind="stable")[:20])
-    assert fit(log, ["ease"])["ease"].notes == ("Limited to the 20 most popular of 60 items.",)
+    assert fit(log, ["ease"])["ease"]["notes"] == ["Limited to the 20 most popular of 60 items."]
 
 
 def test_long_histories_are_sampled_when_pairs_are_too_many(generated, monkeypatch):
-    monkeypatch.setattr(cooccurrence, "MOST_PAIRS", 300 * 5**2)
+    monkeypatch.setattr(item_knn, "MOST_PAIRS", 300 * 5**2)
     log = generated(each=30)
     before = log.histories.items.copy()
-    assert cooccurrence.countable(log.histories).nnz == pytest.approx(300 * 5, rel=0.1)
-    assert "about 5 items" in fit(log, ["item-knn"])["item-knn"].notes[0]
+    assert item_knn.ones(Counts(log.histories)).nnz == pytest.approx(300 * 5, rel=0.1)
+    assert "about 5 items" in fit(log, ["item-knn"])["item-knn"]["notes"][0]
     assert np.array_equal(log.histories.items, before)
 
 
@@ -117,14 +106,14 @@ def test_rows_of_any_length_keep_their_largest_weights_in_order(width):
     rng = np.random.default_rng(width)
     counts = rng.random((200, 200), np.float32) * (rng.random((200, 200)) < rng.random((200, 1)) ** 6)
     blocks = map(sparse.csr_array, np.split(counts, [1, 1, 90]))
-    values, columns = weights.largest(blocks, 200, width, lambda items, _, shared: shared * (items + 1))
+    values, columns = item_to_item.largest(blocks, 200, width, lambda items, _, shared: shared * (items + 1))
     expected = counts * np.arange(1, 201)[:, None] * (1 - np.eye(200))
     assert np.allclose(values, -np.sort(-expected)[:, :width])
     assert np.allclose(np.take_along_axis(expected, columns, 1) * (values > 0), values)
 
 
 def test_item_knn_equals_a_dense_calculation(generated, small_blocks, monkeypatch):
-    monkeypatch.setattr(cooccurrence, "MOST_NEIGHBOURS", 7)
+    monkeypatch.setattr(item_knn, "MOST_NEIGHBOURS", 7)
     log = generated(users=900, items=30)
     x = log.histories.matrix().toarray()
     weighted = x / np.sqrt(x.sum(1, keepdims=True))
@@ -139,7 +128,7 @@ def test_item_knn_equals_a_dense_calculation(generated, small_blocks, monkeypatc
 
 
 def test_next_item_equals_a_count_by_hand(generated, small_blocks, monkeypatch):
-    monkeypatch.setattr(transitions, "WINDOW", 4)
+    monkeypatch.setattr(next_item, "WINDOW", 4)
     log = generated()
     histories, follows = log.histories, np.zeros((60, 60))
     for user in range(300):
@@ -156,8 +145,8 @@ def test_next_item_equals_a_count_by_hand(generated, small_blocks, monkeypatch):
 def test_items_with_one_time_count_half_each_way_at_their_mean_distance(written):
     log = replace(written(ann="abc"), times=np.array([0.0, 0, 1]))
     expected = np.array([[0, 1 / 2, 1 / 1.5], [1 / 2, 0, 1 / 1.5], [0, 0, 0]]) / (1 + 3)
-    assert np.allclose(whole(transitions.transitions(log.histories)), expected)
-    assert np.allclose(whole(transitions.transitions(log.histories, backwards=True)), expected.T)
+    assert np.allclose(whole(ncf_tf.NextItem(backwards=0), log), expected)
+    assert np.allclose(whole(ncf_tf.NextItem(backwards=0.5), log), expected + 0.5 * expected.T)
 
 
 def test_the_order_of_rows_in_a_large_basket_does_not_matter(generated):
@@ -192,7 +181,7 @@ def test_the_search_finds_a_single_peak(peak):
 def test_a_given_setting_stays_and_an_update_equals_a_fresh_fit(generated):
     log = generated(tastes=3)
     model = ncf_tf.Recommender(ncf_tf.RecencyEASE(l2=7)).fit(log.take(log.times < 2000))
-    chosen = model.fitted.chosen
+    chosen = model.scorer.chosen
     assert chosen["l2"] == 7 and set(chosen) == {"l2", "half_life", "floor"}
     model.update(log.take(log.times >= 2000))
     assert np.array_equal(model.scores(np.arange(300)), scores(ncf_tf.RecencyEASE(**chosen), log))
@@ -227,31 +216,31 @@ def test_implicit_is_needed_to_fit_and_not_to_serve(generated, monkeypatch):
 @pytest.mark.parametrize("name", ["item-knn", "ease", "ease-recency", "next-item", "als", "bpr"])
 def test_personal_baselines_learn_tastes_and_follow_the_seed(generated, name):
     train, test = data.split(generated(items=120, each=14, tastes=6), seed=0, allow_repeats=False)
-    baselines, holdout = fit(train, [name]), Holdout.build(train, test)
-    ndcg = {key: rank_full(b.scorer, holdout, 10).means()["ndcg@10"] for key, b in baselines.items()}
-    assert ndcg[name] > 2 * ndcg["popularity"]
-    assert baselines[name].validation_ndcg > baselines["popularity"].validation_ndcg
-    assert np.array_equal(
-        baselines[name].scorer(holdout.users), fit(train, [name])[name].scorer(holdout.users)
-    )
+    first, second = (ncf_tf.compare(ncf_tf.Popularity(), train, test, baselines=[name]) for _ in range(2))
+    own, popularity = (first.metrics["baselines"][key] for key in (name, "popularity"))
+    assert own["full"]["ndcg@10"] > 2 * popularity["full"]["ndcg@10"]
+    assert own["validation"]["ndcg@10"] > popularity["validation"]["ndcg@10"]
+    assert own == second.metrics["baselines"][name]
 
 
 @pytest.mark.parametrize("allow_repeats", [False, True])
 def test_a_log_too_small_for_validation_still_gets_every_baseline(written, allow_repeats):
-    for baseline in fit(written(ann="a", bob="b"), [kind.name for kind in COUNTED], allow_repeats).values():
-        result = baseline.scorer(np.array([1, 0, 1]))
-        assert baseline.validation_ndcg is None
-        assert (result.shape, result.dtype) == ((3, 2), np.float32)
-        assert np.isfinite(result).all()
-
-
-@pytest.mark.parametrize("sampled", [False, True])
-def test_baselines_are_tuned_for_the_protocol_asked_for(sampled):
-    train, _ = data.split(demo(users=150, items=300, events=4000), "leave-one-out")
-    split = replace(ValidationSplit.from_log(train, 0, False), tunes_on_negatives=sampled)
-    rankings, _ = rank_all(ncf_tf.Popularity().computed(split.rows, Context()).scores, split.holdout, 10)
-    full, among_few = (rankings[protocol].means()["ndcg@10"] for protocol in ("full", "sampled"))
-    assert full < among_few
-    assert fit(train, [], split=split)["popularity"].validation_ndcg == pytest.approx(
-        among_few if sampled else full
+    model = ncf_tf.Recommender(ncf_tf.Popularity(), allow_repeats=allow_repeats).fit(
+        written(ann="ac", bob="b")
     )
+    names = [kind.name for kind in BASELINES]
+    found = ncf_tf.evaluate(model, written(ann="b", bob="a"), baselines=names)["baselines"]
+    assert set(names) - set(found) == {"content"} | (set() if allow_repeats else {"buy-again"})
+    assert all(one["validation"] == {} and one["full"]["hr@10"] == 1 for one in found.values())
+
+
+def test_baselines_are_tuned_for_the_protocol_asked_for():
+    train, _ = data.split(data.demo(users=150, items=300, events=4000), "leave-one-out")
+    split = ValidationSplit.from_log(train, 0, False)
+    full, among_few = (
+        ncf_tf.Popularity().validation_ndcg(replace(split, tunes_on_negatives=sampled), Session())
+        for sampled in (False, True)
+    )
+    counts = split.rows.histories.popularity.astype(np.float32)
+    expected = rank_sampled(lambda _, items: counts[items], split.holdout, 10)["ndcg@10"].mean()
+    assert full < among_few == pytest.approx(expected)

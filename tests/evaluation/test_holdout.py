@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from ncf_tf.evaluation import Holdout, validation_holdout
-from ncf_tf.evaluation.negatives import draw_negatives
+from ncf_tf.evaluation.holdout import Holdout, draw_negatives
+from ncf_tf.evaluation.validation import ValidationSplit
 
 
 def letters(train, numbers):
@@ -65,7 +65,8 @@ def test_drawn_negatives_are_uniform():
 
 def test_validation_targets_are_training_pairs_that_are_not_fitted(generated):
     train = generated()
-    fit, holdout = validation_holdout(train, seed=0, allow_repeats=False)
+    split = ValidationSplit.from_log(train, seed=0, allow_repeats=False)
+    fit, holdout = split.rows, split.holdout
 
     def pairs(log, users, items):
         return set(zip(log.user_ids[users], log.item_ids[items], strict=True))
@@ -77,4 +78,4 @@ def test_validation_targets_are_training_pairs_that_are_not_fitted(generated):
 
 
 def test_a_tiny_log_has_no_validation(written):
-    assert validation_holdout(written(ann="a", bob="b"), seed=0, allow_repeats=False) is None
+    assert ValidationSplit.from_log(written(ann="a", bob="b"), seed=0, allow_repeats=False).holdout is None

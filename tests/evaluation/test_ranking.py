@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import pytrec_eval
 
-from ncf_tf import data, load
-from ncf_tf.errors import SettingsError, TrainingError
-from ncf_tf.evaluation import Holdout, rank_full, rank_sampled, ranking
+import ncf_tf
+from ncf_tf import SettingsError, TrainingError, data, load
+from ncf_tf.evaluation.assessment import Assessment
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import means, rank_full, rank_sampled
 
 
 def pair_scorer(table):
@@ -14,9 +16,9 @@ def pair_scorer(table):
 def test_metrics_by_hand(written, table_scorer):
     holdout = Holdout.build(written(ann="a", bob="bcde"), written(ann="cez"))
     # Ann has seen a, so her list is b, c, d, e. Nobody can find z.
-    means = rank_full(table_scorer([[9, 4, 3, 2, 1]]), holdout, 3).means()
+    found = means(rank_full(table_scorer([[9, 4, 3, 2, 1]]), holdout, 3))
     ndcg = (1 / np.log2(3)) / (1 + 1 / np.log2(3) + 1 / 2)
-    assert means == pytest.approx(
+    assert found == pytest.approx(
         {"hr@3": 1, "ndcg@3": ndcg, "recall@3": 1 / 3, "precision@3": 1 / 3, "mrr@3": 1 / 2}
     )
 
@@ -25,16 +27,14 @@ def test_several_values_of_k_give_what_each_gives_alone(generated, table_scorer)
     train = generated(0, 60, 150, 12)
     holdout = Holdout.build(train, generated(1, 70, 170, 5))
     scorer = table_scorer(np.random.default_rng(0).integers(30, size=(60, len(train.item_ids))))
-    alone = [rank_full(scorer, holdout, k).means() for k in (5, 40)]
-    assert rank_full(scorer, holdout, [5, 40]).means() == alone[0] | alone[1]
+    alone = [means(rank_full(scorer, holdout, k)) for k in (5, 40)]
+    assert means(rank_full(scorer, holdout, [5, 40])) == alone[0] | alone[1]
 
 
 @pytest.mark.parametrize("k", [1, 10, 500])
 @pytest.mark.parametrize("allow_repeats", [False, True])
 @pytest.mark.parametrize("protocol", ["full", "sampled"])
-def test_metrics_equal_trec_eval(generated, table_scorer, monkeypatch, protocol, allow_repeats, k):
-    monkeypatch.setattr(ranking, "_SCORES_PER_BLOCK", 1000)
-    monkeypatch.setattr(ranking, "_PAIRS_PER_BLOCK", 1000)
+def test_metrics_equal_trec_eval(generated, table_scorer, small_blocks, protocol, allow_repeats, k):
     train, test = generated(0, 60, 150, 12), generated(1, 70, 170, 5)
     table = np.random.default_rng(k).integers(30, size=(60, len(train.item_ids)))  # Many ties.
     holdout = Holdout.build(train, test, allow_repeats=allow_repeats, sampled=True)
@@ -57,21 +57,22 @@ def test_metrics_equal_trec_eval(generated, table_scorer, monkeypatch, protocol,
     names["mrr"] = "recip_rank"
     expected = pytrec_eval.RelevanceEvaluator(truth, set(names.values())).evaluate(run)
 
-    in_one_pass = ranking.rank_all(table_scorer(table), holdout, k)[0][protocol]
+    assessment = Assessment(train, test, k=k, seed=0, allow_repeats=allow_repeats, sampled=True)
+    in_one_pass = assessment.figures(table_scorer(table))[0][protocol]
     if protocol == "full":
         alone = rank_full(table_scorer(table), holdout, k)
     else:
         alone = rank_sampled(pair_scorer(table), holdout, k)
     for ours, theirs in names.items():
         values = [expected[name][theirs] for name in truth]
-        assert alone.per_user[f"{ours}@{k}"] == pytest.approx(values)
-        assert in_one_pass.per_user[f"{ours}@{k}"] == pytest.approx(values)
+        assert alone[f"{ours}@{k}"] == pytest.approx(values)
+        assert in_one_pass[f"{ours}@{k}"] == pytest.approx(np.mean(values))
 
 
 def test_a_constant_scorer_gets_no_hits(generated, table_scorer):
     holdout, table = Holdout.build(generated(0), generated(1), sampled=True), np.ones((300, 60))
-    assert set(rank_full(table_scorer(table), holdout, 10).means().values()) == {0}
-    assert set(rank_sampled(pair_scorer(table), holdout, 10).means().values()) == {0}
+    assert set(means(rank_full(table_scorer(table), holdout, 10)).values()) == {0}
+    assert set(means(rank_sampled(pair_scorer(table), holdout, 10)).values()) == {0}
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
@@ -86,19 +87,25 @@ def test_a_non_finite_score_is_an_error(written, table_scorer, bad):
 def test_no_users_give_no_figures(written):
     holdout = Holdout.build(written(ann="a"), written(bob="a"), sampled=True)
     assert len(holdout) == 0
-    assert rank_full(None, holdout, 10).means() == rank_sampled(None, holdout, 10).means() == {}
+    assert (
+        means(rank_full(None, holdout, 10))
+        == means(rank_sampled(lambda _, items: 1.0 * items, holdout, 10))
+        == {}
+    )
 
 
 def test_k_must_be_positive(written):
     with pytest.raises(SettingsError, match="at least 1"):
-        rank_full(None, Holdout.build(written(ann="a"), written(ann="b")), 0)
+        ncf_tf.evaluate(
+            ncf_tf.Recommender(ncf_tf.Popularity()).fit(written(ann="ac", bob="b")), written(ann="b"), 0
+        )
 
 
 def test_popularity_on_the_ncf_split(real_data):
     train, test = data.split(load(real_data / "ncf/ml-1m"), seed=0, allow_repeats=False)
     counts = np.bincount(train.items).astype(np.float32)
     holdout = Holdout.build(train, test, sampled=True)
-    full = rank_full(lambda users: np.tile(counts, (len(users), 1)), holdout, 10).means()
-    sampled = rank_sampled(lambda _, items: counts[items], holdout, 10).means()
-    figures = [means[metric] for means in (sampled, full) for metric in ("hr@10", "ndcg@10")]
+    full = means(rank_full(lambda users: np.tile(counts, (len(users), 1)), holdout, 10))
+    sampled = means(rank_sampled(lambda _, items: counts[items], holdout, 10))
+    figures = [found[metric] for found in (sampled, full) for metric in ("hr@10", "ndcg@10")]
     assert figures == pytest.approx([0.4531, 0.2541, 0.0414, 0.0204], abs=5e-5)

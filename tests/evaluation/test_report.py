@@ -1,23 +1,23 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
+import ncf_tf
 from ncf_tf import data
-from ncf_tf.evaluation import Assessment, Example, render_report
-from ncf_tf.models.baselines import fit_baselines
+from ncf_tf.evaluation.report import Example, render_report
 
 MARKUP = "</title></style><script>document.title='ran'</script><img src=x> & {{ 1 + 1 }} $\\frac$"
-OPTIONS = {"k": 5, "seed": 0, "allow_repeats": False}
 
 
 def run_metrics(train, test, name="neumf"):
-    baselines = fit_baselines(train, **OPTIONS)
+    found = ncf_tf.compare({name: ncf_tf.Popularity()}, replace(train, split="leave-one-out"), test, k=5)
     epochs = [
         {"model": name, "stage": stage, "loss": 0.5, "validation": validation, "protocol": "full"}
         for stage, validation in [("gmf", {"ndcg@5": 0.1}), ("gmf", {"ndcg@5": 0.2}), ("continue", {})]
     ]
     return {
-        **Assessment(train, test, baselines, sampled=True, **OPTIONS).of({name: baselines[0].scorer}),
+        **found.metrics,
         **{"model": name, "split": "time", "k": 5, "data": train.summary(), "epochs": epochs},
     }
 

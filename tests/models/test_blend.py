@@ -9,14 +9,14 @@ import pytest
 from helpers import clubs, command
 
 import ncf_tf
-from ncf_tf.evaluation import Holdout, rank_full
-from ncf_tf.models.blend_head import CandidateLists
-from ncf_tf.scoring import Users, blend
-from ncf_tf.scoring.blend import Proposer
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import rank_full
+from ncf_tf.models.blend_head import CandidateLists, Proposer
+from ncf_tf.models.scorer import Users
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
-COUNTED = ["ease", "last-item", "popularity"]
+BASELINES = ["ease", "last-item", "popularity"]
 
 
 def two_habits(users=600, items=240):
@@ -37,13 +37,13 @@ def parts():
 
 @pytest.fixture(scope="module")
 def model(parts):
-    return ncf_tf.Recommender(ncf_tf.Blend(members=COUNTED)).fit(parts[0])
+    return ncf_tf.Recommender(ncf_tf.Blend(members=BASELINES)).fit(parts[0])
 
 
 def test_it_beats_each_member_and_says_which_of_them_matter(model, parts):
     holdout = Holdout.build(*parts)
-    scorers = (model.scores, *(member.fitted.scores for member in model.fitted.members))
-    whole, *alone = (rank_full(scorer, holdout, 10).means()["ndcg@10"] for scorer in scorers)
+    scorers = (model.scores, *(member.user_scores for _, member in model.scorer.members))
+    whole, *alone = (rank_full(scorer, holdout, 10)["ndcg@10"].mean() for scorer in scorers)
     assert whole > max(alone) + 0.01
     members = model.summary()["members"]
     assert members["last-item"]["adds"] > 0.05 > abs(members["popularity"]["adds"])
@@ -52,7 +52,7 @@ def test_it_beats_each_member_and_says_which_of_them_matter(model, parts):
 
 def test_scores_equal_a_calculation_by_hand(model):
     histories, user = model.interactions.histories, np.array([5])
-    scores = np.vstack([member.fitted.scores(user) for member in model.fitted.members]).astype(float)
+    scores = np.vstack([member.user_scores(user) for _, member in model.scorer.members]).astype(float)
     z = (scores - scores.mean(1, keepdims=True)) / scores.std(1, keepdims=True)
     unseen = np.flatnonzero(histories.matrix()[user].toarray()[0] == 0)
     candidates = np.unique(unseen[np.argsort(-scores[:, unseen], kind="stable")[:, :50]])
@@ -64,8 +64,8 @@ def test_scores_equal_a_calculation_by_hand(model):
     features = np.stack(
         [*np.arcsinh(z), np.log1p(histories.popularity), *np.log(0.1 + np.array(trends)), np.log1p(length)], 1
     )
-    mean, variance = model.fitted.head[:2]
-    x, head = (features - mean) / np.sqrt(variance), model.fitted.scorer.head
+    mean, variance = model.scorer.weights[:2]
+    x, head = (features - mean) / np.sqrt(variance), model.scorer.head
     (w, c), (hidden, b), (v,) = (head.get_layer(name).get_weights() for name in ("linear", "hidden", "deep"))
     logits = (x @ w + c + np.maximum(x @ hidden + b, 0) @ v)[:, 0]
 
@@ -90,21 +90,19 @@ def test_it_explains_by_the_item_that_leads_to_the_next(model):
 
 
 def test_the_head_learns_from_distinct_unseen_candidates(parts, monkeypatch):
-    monkeypatch.setattr(blend, "PROPOSALS", 235)  # More than a user has not seen.
+    monkeypatch.setattr("ncf_tf.models.blend_head.PROPOSALS", 235)  # More than a user has not seen.
     train, holdout = parts[0], Holdout.build(*parts)
-    members = [ncf_tf.Recommender(kind()).fit(train).fitted for kind in (ncf_tf.LastItem, ncf_tf.Popularity)]
-    lists = CandidateLists.of(
-        Proposer([m.scorer for m in members], train.histories, False), train.histories, holdout
-    )
+    members = [ncf_tf.Recommender(kind()).fit(train).scorer for kind in (ncf_tf.LastItem, ncf_tf.Popularity)]
+    lists = CandidateLists.of(Proposer(members, train.histories, False), train.histories, holdout)
     assert np.array_equal((lists.proposers == 0b11).sum(1), 240 - train.histories.lengths[holdout.users])
     assert lists.ndcg(lists.features[..., 1], 10) == pytest.approx(
-        rank_full(members[1].scores, holdout, 10).means()["ndcg@10"]
+        rank_full(members[1].user_scores, holdout, 10)["ndcg@10"].mean()
     )
 
 
 def test_with_repeats_the_head_sees_habits():
     log = ncf_tf.load(pd.DataFrame({"user_id": [*"uuuv"], "item_id": [*"aabc"], "timestamp": range(4)}))
-    again = ncf_tf.Recommender(ncf_tf.BuyAgain(half_life=9), allow_repeats=True).fit(log).fitted.scorer
+    again = ncf_tf.Recommender(ncf_tf.BuyAgain(half_life=9), allow_repeats=True).fit(log).scorer
     found = Proposer([again], log.histories, True)(Users.of(log.histories, np.array([0])))
     assert found.items.numpy().tolist() == [[0, 1, 2]]
     expected = [[1, np.log(3), 1, np.log(3)], [1, np.log(2), 0.5, np.log(2)], [0, 0, 0, 0]]
@@ -145,8 +143,8 @@ def test_the_command_blends_named_models_and_stores_a_shared_matrix_once():
     ]
     assert "What each member adds" in Path("run/report.html").read_text()
     loaded = ncf_tf.Recommender.load("run")
-    assert loaded.fitted.members[0].model == ncf_tf.GMF(factors=4)
-    assert [array.shape for array in loaded.fitted.state().arrays.values()].count((40, 40)) == 1
+    assert loaded.scorer.members[0][0] == ncf_tf.GMF(factors=4)
+    assert [array.shape for array in loaded.scorer.state().arrays.values()].count((40, 40)) == 1
     read = loaded.ranker.signatures["recommend"].get_concrete_function().variables
     assert [tuple(array.shape) for array in read].count((40, 40)) == 1
 

@@ -8,11 +8,12 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit, log_softmax
 
+import ncf_tf
 from ncf_tf import DMF, GMF, MLP, NeuMF, SettingsError
-from ncf_tf.models.pretraining import fused_weights
+from ncf_tf.models.fusion import fuse_networks
 from ncf_tf.networks import sparse
-from ncf_tf.networks.losses import softmax_cross_entropy
 from ncf_tf.networks.network import Network, forward
+from ncf_tf.training.softmax import softmax_cross_entropy
 
 USERS, ITEMS = np.array([0, 3, 3], np.int32), np.array([[1, 6, 2], [0, 1, 1], [5, 4, 3]], np.int32)
 WEIGHT = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.float32)
@@ -30,33 +31,32 @@ def relu(x):
     return np.maximum(x, 0)
 
 
-def embeddings(w):
-    q = w["item_embedding/embeddings"][ITEMS]
-    return np.broadcast_to(w["user_embedding/embeddings"][USERS][:, None], q.shape), q
+def embeddings(w, half):
+    q = w[f"{half}_item/embeddings"][ITEMS]
+    return np.broadcast_to(w[f"{half}_user/embeddings"][USERS][:, None], q.shape), q
 
 
-def first_layer(w, p, q):
-    kernel = np.vstack([w["mlp_0_user/kernel"], w["mlp_0_item/kernel"]])
-    return np.concatenate([p, q], -1) @ kernel + w["mlp_0_user/bias"]
+def first_layer(w, z):
+    return z @ np.vstack([w["mlp_0_user/kernel"], w["mlp_0_item/kernel"]]) + w["mlp_0_user/bias"]
 
 
-def tower(w, p, q, depth):
-    hidden = first_layer(w, p, q)
-    for layer in range(1, depth + 1):
-        hidden = relu(hidden) @ w[f"mlp_{layer}/kernel"] + w[f"mlp_{layer}/bias"]
-    return hidden[..., 0]
+def tower(w, depth):
+    z = np.concatenate(embeddings(w, "mlp"), -1)
+    for layer in range(depth):
+        z = relu(z @ w[f"mlp_{layer}/kernel"] + w[f"mlp_{layer}/bias"] if layer else first_layer(w, z))
+    return z
 
 
 def ncf_logits(model, w):
-    p, q = embeddings(w)
     if isinstance(model, GMF):
-        return (p * q) @ w["gmf/h"] + w["gmf/bias"]
-    if isinstance(model, MLP):
-        return tower(w, p, q, model.layers)
-    if model.shared_embeddings:
-        return (relu(p * q + first_layer(w, p, q)) @ w["mlp_1/kernel"] + w["mlp_1/bias"])[..., 0]
-    f = model.factors
-    return (p * q)[..., :f] @ w["gmf/h"] + tower(w, p[..., f:], q[..., f:], model.layers)
+        phi = np.multiply(*embeddings(w, "gmf"))
+    elif isinstance(model, MLP):
+        phi = tower(w, model.layers)
+    elif model.shared_embeddings:
+        phi = relu(np.multiply(*embeddings(w, "mlp")) + first_layer(w, tower(w, 0)))
+    else:
+        phi = np.concatenate([np.multiply(*embeddings(w, "gmf")), tower(w, model.layers)], -1)
+    return phi @ w["h/h"] + w["h/bias"]
 
 
 L2 = {"factors": 4, "l2": 0.03, "weight_l2": 0.002}
@@ -76,10 +76,10 @@ def test_ncf_logits_and_loss(model):
     assert isinstance(network.graph, keras.src.models.Functional)
     np.testing.assert_allclose(forward(network.graph, BATCH), logits, rtol=1e-4, atol=1e-4)
 
-    p, q = embeddings(w)
+    vectors = [x for half in ("gmf", "mlp") if f"{half}_user/embeddings" in w for x in embeddings(w, half)]
     entropy = np.where(LABELS, np.logaddexp(0, -logits), np.logaddexp(0, logits))
     kernels = sum((value**2).sum() for name, value in w.items() if name.endswith(("/kernel", "/h")))
-    expected = WEIGHT * (entropy + 0.03 * ((p**2).sum(-1) + (q**2).sum(-1)) + 0.002 * kernels)
+    expected = WEIGHT * (entropy + 0.03 * sum((x**2).sum(-1) for x in vectors) + 0.002 * kernels)
     assert float(model.total_loss(network.graph, BATCH)) == pytest.approx(expected.sum(), rel=1e-4)
     np.testing.assert_allclose(model.prediction(tf.constant(logits)), expit(logits))
 
@@ -95,14 +95,14 @@ def test_the_bpr_loss():
 @pytest.mark.parametrize("widths", [[20, 6], "20, 6"])
 def test_explicit_widths(widths):
     weights = random_graph(MLP(widths=widths))[1]
-    assert [weights[f"mlp_{layer}/kernel"].shape for layer in ("0_user", 1, 2)] == [(20, 20), (20, 6), (6, 1)]
+    assert [weights[f"mlp_{layer}/kernel"].shape for layer in ("0_user", 1)] == [(20, 20), (20, 6)]
 
 
 def test_the_default_tower_at_8_factors_is_the_authors():
     shapes = {name: w.shape for name, w in random_graph(MLP(factors=8))[1].items()}
-    assert shapes["user_embedding/embeddings"] == (5, 32)
-    kernels = [shapes[f"mlp_{layer}/kernel"] for layer in ("0_user", "0_item", 1, 2, 3)]
-    assert kernels == [(32, 32), (32, 32), (32, 16), (16, 8), (8, 1)]
+    assert shapes["mlp_user/embeddings"] == (5, 32)
+    kernels = [shapes[f"mlp_{layer}/kernel"] for layer in ("0_user", "0_item", 1, 2)]
+    assert kernels == [(32, 32), (32, 32), (32, 16), (16, 8)] and shapes["h/h"] == (8,)
 
 
 @pytest.mark.parametrize("depth", [0, 1, 3])
@@ -111,8 +111,7 @@ def test_a_fused_logit_is_the_weighted_sum_of_its_halves(depth, alpha):
     model = NeuMF(factors=4, layers=depth, alpha=alpha)
     gmf, mlp = (random_graph(part, seed)[0] for seed, part in enumerate(model.halves))
     fused = random_graph(model)[0]
-    weights = fused_weights(gmf, mlp, alpha)
-    fused.assign(weights)
+    fuse_networks(gmf.graph, mlp.graph, fused.graph, alpha)
     whole, first, second = (forward(part.graph, BATCH).numpy() for part in (fused, gmf, mlp))
     np.testing.assert_allclose(whole, alpha * first + (1 - alpha) * second, rtol=1e-4, atol=1e-4)
 
@@ -136,9 +135,9 @@ def dmf_cosines(model, w):
         rows = rows if model.inputs == "ratings" else rows > 0
         if model.loss == "softmax":
             rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-        hidden = rows @ w[f"{name}_0/table"]
+        hidden = rows @ w[f"{name}_layer_1/kernel"]
         for depth in range(1, model.layers):
-            layer = f"{name}_{depth if depth > 1 else 0}"
+            layer = f"{name}_layer_{depth + 1}"
             hidden = hidden @ w[f"{layer}/kernel"] + w[f"{layer}/bias"]
             if depth < model.layers - 1 or model.loss != "softmax":
                 hidden = relu(hidden)
@@ -198,3 +197,20 @@ def test_the_softmax_loss_has_the_gradient_of_tensorflows_own():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(SettingsError, match=message):
         GMF(**settings)
+
+
+@pytest.mark.parametrize("kind", ncf_tf.models.MODELS.values())
+def test_a_model_equals_itself_with_its_defaults_spelled_out(kind):
+    spelled = kind(**{name: field.default for name, field in kind.model_fields.items()})
+    assert spelled == kind()
+    if issubclass(kind, ncf_tf.NeuralModel):
+        assert spelled.build(3, 4).count_params() == kind().build(3, 4).count_params()
+
+
+def test_the_part_of_h_that_is_not_learned_stays_at_1():
+    network = NeuMF(factors=3, layers=1).build(5, 7)
+    before = network.get_layer("h").h.numpy()
+    network.compile(keras.optimizers.Adam(0.1), keras.losses.BinaryCrossentropy(from_logits=True))
+    network.train_on_batch({"user": USERS, "item": ITEMS}, np.tile(LABELS, (3, 1)))
+    after = network.get_layer("h").h.numpy()
+    assert after[:3].tolist() == [1, 1, 1] and (after[3:] != before[3:]).any()

@@ -5,10 +5,9 @@ import tensorflow as tf
 from helpers import log_of
 
 import ncf_tf
-from ncf_tf import constants
+from ncf_tf.models.scorer import Users
 from ncf_tf.networks.network import forward
-from ncf_tf.sampling.history_masking import FutureMask
-from ncf_tf.scoring import Users
+from ncf_tf.training.masking import FutureMask
 
 
 def unit(x):
@@ -19,7 +18,7 @@ def unit(x):
 def test_the_forward_pass(training):
     log = log_of([("a", i) for i in "0312"] + [("b", i) for i in "455"], time=[1, 2, 3, 4, 1, 2, 3])
     rng = np.random.default_rng(0)
-    network = ncf_tf.Recommender(ncf_tf.HistoryMF(factors=4), allow_repeats=True).build(log).fitted.network
+    network = ncf_tf.Recommender(ncf_tf.HistoryMF(factors=4), allow_repeats=True).build(log).scorer.net
     network.assign({name: rng.normal(0, 0.5, value.shape) for name, value in network.values().items()})
     w, candidates = network.values(), [5, 0, 3, 4]
     table = w["item_embedding/embeddings"]
@@ -46,7 +45,7 @@ def test_the_forward_pass(training):
 
 @pytest.mark.parametrize("repeats", [False, True])
 def test_a_cut_shows_the_past_as_serving_would_and_asks_for_the_future(repeats, monkeypatch):
-    monkeypatch.setattr(constants, "HISTORY_DROPOUT", 0)
+    monkeypatch.setattr("ncf_tf.training.masking.HISTORY_DROPOUT", 0)
     events = pd.DataFrame({"user_id": "a", "item_id": list("0120314"), "time": [1, 2, 2, 3, 3, 4, 5]})
     divide, rng, found = (
         FutureMask(ncf_tf.load(events), True, repeats),

@@ -34,7 +34,7 @@ def log():
 def randomised(model, log, **training):
     """The recommender, its weights by name, and one batch of its network's inputs."""
     built, rng = Recommender(model, **training).build(log), np.random.default_rng(0)
-    network = built.fitted.network
+    network = built.scorer.net
     drawn = {
         name: rng.normal(0.1, 0.3, x.shape)
         for name, x in network.values().items()
@@ -61,7 +61,7 @@ def test_another_process_loads_a_network_after_importing_the_package():
     NeuMF(factors=2).build(3, 4).save("network.keras")
     program = "import keras, ncf_tf; keras.models.load_model('network.keras').summary()"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
-    assert b"user_embedding" in done.stdout, done.stderr
+    assert b"gmf_user" in done.stdout, done.stderr
 
 
 def stock(layer, *weights):
@@ -84,24 +84,25 @@ def dense(w, name, activation=None):
 
 
 def stock_ncf(name, w, inputs):
-    def embed(side, columns=slice(None)):
-        table = w[f"{side}_embedding/embeddings"][:, columns]
-        return stock(layers.Embedding(*table.shape), table)(tf.reshape(inputs[side], [-1]))
+    def embed(half):
+        tables = {side: w[f"{half}_{side}/embeddings"] for side in ("user", "item")}
+        return [
+            stock(layers.Embedding(*x.shape), x)(tf.reshape(inputs[side], [-1])) for side, x in tables.items()
+        ]
 
-    def tower(columns):
-        x = layers.Concatenate()([embed("user", columns), embed("item", columns)])
-        return dense(w, "mlp_1", "relu")(dense(w, "mlp_0", "relu")(x))
+    def tower():
+        return dense(w, "mlp_1", "relu")(dense(w, "mlp_0", "relu")(layers.Concatenate()(embed("mlp"))))
 
-    product = layers.Multiply()([embed("user", slice(4)), embed("item", slice(4))])
     if name == "gmf":
-        return stock(layers.Dense(1), w["gmf/h"][:, None], w["gmf/bias"][None])(product)
-    if name == "mlp":
-        return dense(w, "mlp_2")(tower(slice(None)))
-    if name == "shared":
-        both = dense(w, "mlp_0")(layers.Concatenate()([embed("user"), embed("item")]))
-        return dense(w, "mlp_1")(layers.ReLU()(layers.Add()([product, both])))
-    h = stock(layers.Dense(1), np.vstack([w["gmf/h"][:, None], w["mlp_2/kernel"]]), w["mlp_2/bias"])
-    return h(layers.Concatenate()([product, tower(slice(4, None))]))
+        phi = layers.Multiply()(embed("gmf"))
+    elif name == "mlp":
+        phi = tower()
+    elif name == "shared":
+        both = dense(w, "mlp_0")(layers.Concatenate()(embed("mlp")))
+        phi = layers.ReLU()(layers.Add()([layers.Multiply()(embed("mlp")), both]))
+    else:
+        phi = layers.Concatenate()([layers.Multiply()(embed("gmf")), tower()])
+    return stock(layers.Dense(1), w["h/h"][:, None], w["h/bias"][None])(phi)
 
 
 def as_dense(rows):
@@ -112,10 +113,10 @@ def stock_dmf(name, w, inputs):
     def tower(side, rows):
         x = as_dense(rows)[np.ravel(inputs[f"{side}_slot"])]
         x = x * 5 if name == "dmf" else layers.UnitNormalization()(np.sign(x))
-        x = stock(layers.Dense(8, use_bias=False), w[f"{side}_0/table"])(x)
+        x = stock(layers.Dense(8, use_bias=False), w[f"{side}_layer_1/kernel"])(x)
         if name == "softmax":
-            return dense(w, f"{side}_0")(x)
-        return dense(w, f"{side}_2", "relu")(dense(w, f"{side}_0", "relu")(x))
+            return dense(w, f"{side}_layer_2")(x)
+        return dense(w, f"{side}_layer_3", "relu")(dense(w, f"{side}_layer_2", "relu")(x))
 
     return layers.Dot(1, normalize=True)(
         [tower("user", inputs["history"]), tower("item", inputs["audience"])]
@@ -183,7 +184,42 @@ def test_keras_adam_steps_no_further_for_an_id_that_repeats():
     network.compile(
         keras.optimizers.Adam(0.01, epsilon=1e-12), keras.losses.BinaryCrossentropy(from_logits=True)
     )
-    before = network.get_layer("user_embedding").get_weights()[0]
+    before = network.get_layer("gmf_user").get_weights()[0]
     network.train_on_batch({"user": np.zeros(100, int), "item": np.zeros((100, 1), int)}, np.ones((100, 1)))
-    moved = np.abs(network.get_layer("user_embedding").get_weights()[0] - before)
+    moved = np.abs(network.get_layer("gmf_user").get_weights()[0] - before)
     np.testing.assert_allclose(moved, [[0.01, 0.01], [0, 0]], atol=1e-4)
+
+
+def restore(table, values):
+    path = tf.train.Checkpoint(table=tf.Variable(values)).write("edited")
+    tf.train.Checkpoint(table=table.value).read(path)
+
+
+EDITS = {
+    "assign": lambda table, values: table.assign(values),
+    "one row": lambda table, values: table.value[3].assign(values[3]),
+    "scatter": lambda table, values: table.value.scatter_nd_update([[3]], values[3:4]),
+    "compiled": lambda table, values: tf.function(table.value.assign, jit_compile=True)(values),
+    "checkpoint": restore,
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_scores_follow_a_change_to_one_items_row_however_it_is_made(edit, log):
+    model = Recommender(MLP(widths=[8])).build(log)
+    network, users = model.network, np.arange(4, dtype=np.int32)
+    before, table = model.scores(users), network.get_layer("mlp_item").embeddings
+    values = table.numpy()
+    values[3] = 1
+    EDITS[edit](table, values)
+    expected = network({"user": users, "item": np.tile(np.arange(40), (4, 1))})
+    np.testing.assert_allclose(model.scores(users), expected, atol=1e-6)
+    assert not np.allclose(before, expected)
+
+
+def test_no_weight_is_read_back_just_because_the_network_was(log, monkeypatch):
+    model = Recommender(GMF(factors=4)).build(log)
+    expected, ranker = model.score("u1", "i1"), model.ranker
+    for weight in model.network.weights:
+        monkeypatch.setattr(weight.value, "numpy", None)
+    assert model.score("u1", "i1").equals(expected) and model.ranker is ranker

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from scipy import sparse
 
-from ncf_tf.counting import weights
+from ncf_tf.models import item_to_item
 from ncf_tf.networks.sparse import MANY_ENTRIES, product_with
 
 RNG = np.random.default_rng(0)
@@ -23,8 +23,8 @@ def test_a_layer_multiplies_many_entries_in_any_order():
 
 @pytest.mark.parametrize("pruned", [False, True])
 def test_votes_are_the_same_in_several_threads(pruned, monkeypatch):
-    monkeypatch.setattr(weights, "THREADS", 3)
-    monkeypatch.setattr(weights, "VOTES_PER_THREAD", 10)
+    monkeypatch.setattr(item_to_item, "THREADS", 3)
+    monkeypatch.setattr(item_to_item, "VOTES_PER_THREAD", 10)
     columns = np.tile(np.arange(100, dtype=np.int32), (100, 1)) if pruned else None
-    votes = weights.ItemWeights(MATRIX, columns).votes(sparse.csr_array(ROWS))
+    votes = item_to_item.ItemWeights(MATRIX, columns).votes(sparse.csr_array(ROWS))
     np.testing.assert_allclose(votes, ROWS @ MATRIX, atol=1e-4)

@@ -13,8 +13,8 @@ import ncf_tf
 from ncf_tf import RefusedError, load
 from ncf_tf.data import sketch
 from ncf_tf.data.sketch import Sketch
-from ncf_tf.evaluation.fallback import lead_over_popularity
 from ncf_tf.evaluation.validation import ValidationSplit
+from ncf_tf.models.popularity import lead_over_popularity
 from ncf_tf.runs.exports import MARKER, SKETCH, Version, versions
 from ncf_tf.runs.exports import SHOP as FACTS
 
@@ -28,7 +28,7 @@ WINS, LOSES, MAY_LOSE = [0.2, 0.1, 0.3], [-0.2, -0.3, -0.1], [-0.01, -0.05, 0.03
 
 
 def export(events, keep=None, force=False, spread=1.0, **facts):
-    model = ncf_tf.Recommender(ncf_tf.Popularity()).search(ValidationSplit(load(events)), 0)
+    model = ncf_tf.Recommender(ncf_tf.Popularity()).fit_split(ValidationSplit(load(events)), 0)
     row = 1 + spread * np.arange(len(model.interactions.item_ids), dtype=np.float32)
     model.facts, model.scores = replace(model.facts, **facts), lambda users: np.tile(row, (len(users), 1))
     return model.export(BASE, keep, force).name

@@ -7,7 +7,7 @@ import pytest
 from helpers import clubs, command, same_weights
 
 import ncf_tf
-from ncf_tf.fitting.experiment import Plan, experiment
+from ncf_tf.experiment import Plan, experiment
 from ncf_tf.progress import logger
 from ncf_tf.runs.training import resumable_session
 
@@ -75,21 +75,21 @@ def test_a_mistake_is_named(models, options, message):
 def test_a_resumed_job_finds_only_the_checkpoints_of_the_same_settings_and_seed():
     def folder(seed=0, factors=4, **training):
         candidate = ncf_tf.Recommender(ncf_tf.GMF(factors=factors), **training)
-        return SESSIONS(seed, candidate).checkpoints.folder
+        return SESSIONS(seed, candidate).callbacks[0].folder
 
     assert folder() == folder()
     assert len({folder(), folder(seed=1), folder(factors=8), folder(base_rate=0.002)}) == 4
 
 
 def test_each_trial_trains_in_a_session_for_its_own_settings(monkeypatch):
-    sessions, used, search = SESSIONS, [], ncf_tf.Recommender.search
+    sessions, used, search = SESSIONS, [], ncf_tf.Recommender.fit_split
 
     def watched(model, split, seed, session):
-        used.append(session.checkpoints.folder)
-        assert used[-1] == sessions(seed, model).checkpoints.folder
+        used.append(session.callbacks[0].folder)
+        assert used[-1] == sessions(seed, model).callbacks[0].folder
         return search(model, split, seed, session)
 
-    monkeypatch.setattr(ncf_tf.Recommender, "search", watched)
+    monkeypatch.setattr(ncf_tf.Recommender, "fit_split", watched)
     experiment({"model": GMF}, TRAIN, None, Plan(trials=2), sessions)
     assert len(set(used)) == 3
 
@@ -99,7 +99,7 @@ def test_two_models_of_one_kind_and_their_baseline_each_have_a_row():
     assert list(table.index) == ["popularity", "popularity-2", "popularity, baseline"]
 
 
-def test_trials_of_a_counted_model_are_not_run_and_it_says_so(caplog, monkeypatch):
+def test_trials_of_a_baseline_are_not_run_and_it_says_so(caplog, monkeypatch):
     monkeypatch.setattr(logger, "propagate", True)
     found = ncf_tf.compare(ncf_tf.EASE(), TRAIN, TEST, baselines=["popularity"], trials=3)
     assert "trials" not in found.metrics and "No trial is run" in caplog.text

@@ -88,10 +88,10 @@ def test_a_broken_candidate_is_refused(model):
 
     def learned(log):
         broken = copy.copy(model)
-        broken.fitted = copy.copy(model.fitted.carried_over(log, model.context()))
-        kind = type(broken.fitted)
-        broken.fitted.__class__ = type("Broken", (kind,), {"scorer": Backwards(broken.fitted.scorer)})
-        vars(broken.fitted).pop("scorer", None)
+        broken.scorer = copy.copy(model.scorer.carried_over(log, model.context()))
+        kind = type(broken.scorer)
+        broken.scorer.__class__ = type("Broken", (kind,), {"scorer": Backwards(broken.scorer)})
+        vars(broken.scorer).pop("scorer", None)
         return broken
 
     assert refusal(model, NIGHT, learned) == "no_worse"

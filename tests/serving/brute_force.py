@@ -45,7 +45,7 @@ def _from_history(model, owned):
     }
     inputs["audience"] = tf.sparse.from_dense(LOG.histories.matrix(LOG.histories.strengths).toarray().T)
     ids = {"item": everything, "item_slot": everything, "user_slot": np.zeros(1, np.int32)}
-    return forward(model.fitted.network.graph, inputs | {n: tf.constant(x) for n, x in ids.items()}, False)
+    return forward(model.scorer.net.graph, inputs | {n: tf.constant(x) for n, x in ids.items()}, False)
 
 
 def _from_regression(model, user, owned):
@@ -55,7 +55,7 @@ def _from_regression(model, user, owned):
         rows = weights["visitors/table"][[ITEMS.index(item) for item in items]]
         return rows.sum(0) / len(items) ** 0.5 + weights["visitors/bias"]
 
-    towers = model.fitted.scorer.towers
+    towers = model.scorer.towers
     learned = towers.users(tf.constant([max(_row(user), 0)]), {})
     vector = estimate(owned)
     if user in TIMES:
@@ -73,9 +73,7 @@ def scores(model, user, history=()):
     owned = entries(user, history)
     if not owned:
         return POPULARITY, "popular"
-    raw = (
-        _from_history(model, owned) if model.fitted.scorer.explains else _from_regression(model, user, owned)
-    )
+    raw = _from_history(model, owned) if model.scorer.explains else _from_regression(model, user, owned)
     return model.model.prediction(raw).numpy()[0], "model" if user in USERS else "history"
 
 

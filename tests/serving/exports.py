@@ -33,7 +33,7 @@ USERS, ITEMS = LOG.user_ids.tolist(), LOG.item_ids.tolist()
 def untrained(name, log=LOG, **training):
     """Every weight is drawn, biases too, and large enough for scores to differ."""
     model, rng = Recommender(MODELS[name](), **training).build(log), np.random.default_rng(1)
-    network = model.fitted.network
+    network = model.scorer.net
     for key, weight in network.weights.items():
         is_kernel = len(weight.shape) == 2 and key not in network.tables
         weight.assign(rng.normal(0, weight.shape[0] ** -0.5 if is_kernel else 0.3, weight.shape))

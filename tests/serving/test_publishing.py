@@ -131,7 +131,7 @@ def test_a_bad_destination_is_refused(quick, tmp_path):
 @pytest.mark.parametrize("weight", ["item_embedding/embeddings", "gmf/bias"])
 def test_weights_that_are_not_finite_are_refused(weight, tmp_path):
     model = untrained("gmf")
-    broken = model.fitted.network.weights[weight]
+    broken = model.scorer.net.weights[weight]
     broken.assign(broken * np.nan)
     with pytest.raises(TrainingError, match="not finite"):
         model.export(tmp_path)
@@ -141,9 +141,9 @@ def test_weights_that_are_not_finite_are_refused(weight, tmp_path):
 def test_scores_stay_finite_when_finite_weights_overflow():
     model = untrained("gmf")
     assert model.state()  # Fits the visitors' table while the weights are still sound.
-    for table in model.fitted.network.tables:
-        weight = model.fitted.network.weights[table]
+    for table in model.scorer.net.tables:
+        weight = model.scorer.net.weights[table]
         weight.assign(weight * 1e30)
-    model.fitted.scorer.refresh()
+    model.scorer.refresh()
     assert np.isfinite(model.score(["u1"] * len(ITEMS), ITEMS)["score"]).all()
     assert np.isfinite(model.ranker.signatures["serving_default"](tf.constant(USERS))["scores"]).all()

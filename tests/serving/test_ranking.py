@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from serving import brute_force
 from serving.exports import AWKWARD_IDS, CASES, ITEMS, LOG, NETWORKS, USERS, assert_same, untrained
 
-from ncf_tf.scoring import Lists, Scorer, network
-from ncf_tf.serving.histories import StoredHistories
+from ncf_tf.models.scorer import Scorer
+from ncf_tf.networks.ops import Lists
 from ncf_tf.serving.ranker import WIDEST_PADDING
+from ncf_tf.serving.store import StoredHistories
 
 STRANGERS = ["", "unknown", b"\xff\xfe"]
 users = st.sampled_from(USERS) | st.sampled_from(STRANGERS)
@@ -73,7 +74,7 @@ def test_served_scores_are_those_that_evaluation_ranks_by(served):
 @given(batch=st.lists(st.tuples(items, ks), min_size=1, max_size=4))
 def test_similar_items_are_the_nearest_by_cosine(serve, name, batch):
     served = serve(name)
-    vectors = served.model.fitted.scorer.item_vectors()
+    vectors = served.model.scorer.item_vectors()
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     reply = served.ask("similar_items", item_id=[item for item, _ in batch], k=[k for _, k in batch])
     for ids, shown, (item, k) in zip(reply["item_ids"], reply["scores"], batch, strict=True):
@@ -119,7 +120,7 @@ def test_a_log_with_no_times_gives_a_history_no_ages():
 
 
 def test_a_batch_that_the_head_takes_in_blocks_gives_the_same_lists(neumf, monkeypatch):
-    monkeypatch.setattr(network, "HEAD_BLOCK", 4 * len(USERS) * 128)
+    monkeypatch.setattr("ncf_tf.models.towers.HEAD_BLOCK", 4 * len(USERS) * 128)
     reply = untrained("neumf").ranker.signatures["serving_default"](tf.constant(USERS))
     np.testing.assert_allclose(
         reply["scores"], neumf.ask("serving_default", user_id=USERS)["scores"], atol=1e-5

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from serving.exports import ITEMS, LISTS, USERS, arrays, assert_same, request, tensors, untrained
 
-from ncf_tf.serving import blocks, reasons, requests
+from ncf_tf.serving import requests
 
 lists = st.lists(st.sampled_from([*ITEMS, "", "unknown"]), max_size=8)
 rows = st.fixed_dictionaries({"user_id": st.sampled_from([*USERS, ""]), **dict.fromkeys(LISTS, lists)})
@@ -61,8 +61,7 @@ def test_blocks_of_rows_change_no_answer_and_no_reason(serve, monkeypatch):
         "similar_items": {"item_id": ITEMS, "k": [3] * len(ITEMS)},
     }
     explained = served.model.recommend("u1", explain=True)
-    for module in (blocks, reasons):
-        monkeypatch.setattr(module, "VALUES_PER_BLOCK", 800)
+    monkeypatch.setattr("ncf_tf.arrays.BLOCK", 800)
     model = untrained("history", allow_repeats=True)
     for signature, inputs in asked.items():
         assert_same(

@@ -10,7 +10,6 @@ from serving.exports import AWKWARD_IDS, ITEMS, USERS
 
 from ncf_tf import SettingsError
 from ncf_tf.cli.output import write_tables
-from ncf_tf.serving import tables
 
 COLUMNS = ["user_id", "item_id", "rank", "score", "source"]
 READERS = {
@@ -56,8 +55,8 @@ def test_k_may_be_a_numpy_integer_or_beyond_the_catalogue(neumf):
 def test_blocks_change_no_answer(neumf, monkeypatch):
     model = neumf.model
     lists, scores = model.recommend(USERS), model.score(USERS[:7], ITEMS[:7])
-    monkeypatch.setattr(tables, "IDS_PER_BLOCK", 100)
-    monkeypatch.setattr(tables, "PAIRS_PER_BLOCK", 3)
+    monkeypatch.setattr("ncf_tf.arrays.BLOCK", 6400)
+    monkeypatch.setattr("ncf_tf.arrays.BLOCK", 200)
     blocks = list(model.recommend_all())
     assert len(blocks) > 2
     pd.testing.assert_frame_equal(pd.concat(blocks, ignore_index=True), lists)

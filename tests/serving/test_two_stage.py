@@ -13,10 +13,9 @@ from serving.older_runtime import assert_same_on_the_older_runtime
 
 import ncf_tf
 from ncf_tf.data import demo
-from ncf_tf.retrieval import Effort, retriever_for
-from ncf_tf.retrieval.clustering import PAGE, paged
+from ncf_tf.models.index import PAGE, paged
+from ncf_tf.models.scorer import Budget, Users
 from ncf_tf.runs.exports import MARKER
-from ncf_tf.scoring import Users
 from ncf_tf.serving import two_stage
 
 EVENTS = demo(users=700, items=1500, events=20_000).to_frame()
@@ -40,7 +39,7 @@ def served(tmp_path_factory):
         patch.setattr(two_stage, "FEWEST_ITEMS", 100)
         patch.setattr(two_stage, "LONGEST_ALLOW_LIST", 130)
         patch.setattr(
-            two_stage, "FIRST_EFFORT", Effort(100, 50)
+            two_stage, "FIRST_BUDGET", Budget(100, 50)
         )  # All of them, so that any difference is a fault.
         return Served(model, model.export(tmp_path_factory.mktemp("two-stage")))
 
@@ -83,18 +82,31 @@ def test_the_older_runtime_runs_both_stages(served):
 )
 def test_a_search_gives_the_scorers_scores_and_their_moments(model):
     made = ncf_tf.Recommender(model, allow_repeats=True)
-    scorer = (made.build if model.name == "history" else made.fit)(LOG).fitted.scorer
+    scorer = (made.build if model.name == "history" else made.fit)(LOG).scorer
     users, asked = Users.of(LOG.histories, np.arange(5)), tf.tile(tf.range(0, 900, 9)[None], [5, 1])
     scores = scorer.scores(scorer.query(users)).numpy()
-    found = retriever_for(scorer, LOG.histories, True).search(users, tf.constant(20), Effort(100, 50))
+    found = scorer.candidates(users, tf.constant(20), Budget(100, 50))
     np.testing.assert_allclose(np.sort(found.scores)[:, -1], scores.max(1), atol=1e-5)
     np.testing.assert_allclose(found.scores_of(asked), scores[:, :900:9], atol=1e-5)
     np.testing.assert_allclose(found.moments(), [scores.mean(1), scores.var(1)], rtol=0.02, atol=1e-5)
 
 
+def test_an_export_that_reads_a_few_of_the_pages_finds_the_exact_lists(monkeypatch):
+    monkeypatch.setattr(two_stage, "FEWEST_ITEMS", 100)
+    monkeypatch.setattr(two_stage, "FIRST_BUDGET", Budget(8, 16))
+    monkeypatch.setattr(two_stage, "MOST_READ", 0.5)
+    model = ncf_tf.Recommender(ncf_tf.GMF(factors=8), epochs=4, learning_rate=0.02).fit(LOG)
+    served = Served(model, model.export("served"))
+    search = json.loads((served.folder / MARKER).read_text())["two_stage"]
+    assert search["pages"] * PAGE <= len(ITEMS) / 2
+    found = served.ask("serving_default", user_id=USERS)["item_ids"]
+    exact = model.recommend(USERS)["item_id"].to_numpy().reshape(found.shape)
+    assert np.mean([np.isin(a, b) for a, b in zip(exact, found, strict=True)]) > 0.97
+
+
 def test_the_search_widens_until_it_agrees_and_otherwise_ranking_stays_exact(monkeypatch):
     exact, asked = untrained("neumf", LOG).ranker, tensors({"user_id": USERS})
-    for name, value in {"FIRST_EFFORT": Effort(6, 4), "MOST_READ": 1.5, "MOST_SCORED": 0.3}.items():
+    for name, value in {"FIRST_BUDGET": Budget(6, 4), "MOST_READ": 1.5, "MOST_SCORED": 0.3}.items():
         monkeypatch.setattr(two_stage, name, value)
     ranker = two_stage.fastest(exact, 100)
     assert ranker.search["pages"] > 6
@@ -116,7 +128,7 @@ def test_pages_hold_every_item_and_keep_near_ones_together(spread):
 
 
 def test_what_fills_a_page_takes_no_candidates_place():
-    scorer = ncf_tf.Recommender(ncf_tf.GMF(factors=8)).build(LOG).fitted.scorer
-    users, retriever = Users.of(LOG.histories, np.arange(40)), retriever_for(scorer, LOG.histories, False)
-    found = retriever.search(users, tf.constant(10), Effort(100, 16)).items.numpy()
+    scorer = ncf_tf.Recommender(ncf_tf.GMF(factors=8)).build(LOG).scorer
+    users = Users.of(LOG.histories, np.arange(40))
+    found = scorer.candidates(users, tf.constant(10), Budget(100, 16)).items.numpy()
     assert {len(set(row)) for row in found} == {26}

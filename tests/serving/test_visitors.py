@@ -11,7 +11,7 @@ def test_a_visitor_gets_the_genre_of_a_short_history():
     log = demo(users=300, items=100, events=4000)
     genres = log.item_ids.str[1:].astype(int) % GENRES
     model = untrained("gmf", log)
-    network = model.fitted.network
+    network = model.scorer.net
     items = np.eye(model.model.factors, dtype=np.float32)[genres]
     users = log.histories.matrix() @ items / log.histories.lengths[:, None]
     planted = {"user_embedding/embeddings": users, "item_embedding/embeddings": items}

@@ -11,7 +11,7 @@ from own_model import AttentionMF
 
 import ncf_tf
 from ncf_tf import GMF, MLP, Recommender, RunError, SettingsError
-from ncf_tf.training.checkpoints import Checkpoints
+from ncf_tf.training.callbacks import Checkpoints
 from ncf_tf.training.loop import Session
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
@@ -68,17 +68,19 @@ def test_a_layers_regulariser_is_added_once_to_the_mean_loss(rows):
 
 
 def test_dropout_acts_in_training_and_a_resumed_run_ends_as_an_unbroken_one(rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("ncf_tf.training.checkpoints.WORK_PER_SAVE", 0)
+    monkeypatch.setattr("ncf_tf.training.callbacks.WORK_PER_SAVE", 0)
 
-    def fit(dropout, on_epoch=lambda record: None, folder=None):
-        session = Session(checkpoints=folder and Checkpoints(folder), on_epoch=on_epoch)
-        model = Recommender(MLP(widths=[8], dropout=dropout), epochs=2, learning_rate=0.02)
-        return model.search(ncf_tf.evaluation.validation.ValidationSplit(rows[0]), 0, session)
+    def fit(dropout, *callbacks):
+        session = Session(callbacks=callbacks)
+        model = Recommender(MLP(widths=[8], dropout=dropout), epochs=3, learning_rate=0.02)
+        return model.fit(rows[0], session=session, validation=rows[1])
 
     with pytest.raises(ZeroDivisionError):
-        fit(0.5, lambda record: 1 / 0, tmp_path)
+        fit(0.5, Checkpoints(tmp_path), keras.callbacks.LambdaCallback(on_epoch_end=lambda n, _: 1 / (1 - n)))
     unbroken = fit(0.5)
-    assert same_weights(fit(0.5, folder=tmp_path), unbroken)
+    begun = []
+    note = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: begun.append(epoch))
+    assert same_weights(fit(0.5, Checkpoints(tmp_path), note), unbroken) and begun == [2]
     assert unbroken.records[-1]["loss"] > fit(0.0).records[-1]["loss"]
     np.testing.assert_array_equal(unbroken.scores(USERS), unbroken.scores(USERS))
 

@@ -6,11 +6,9 @@ import pytest
 from helpers import clubs, log_of, same_weights
 
 import ncf_tf
-from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError, constants
-from ncf_tf.evaluation.validation import Horizon, ValidationSplit
-from ncf_tf.models import neural
-from ncf_tf.training import memory, warm_start
-from ncf_tf.training.loop import Validator
+from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError
+from ncf_tf.evaluation.validation import HeldOut, ValidationSplit
+from ncf_tf.training import continuation
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
@@ -24,42 +22,49 @@ def log():
 def validated(monkeypatch):
     """Trains with validation scores that the test dictates. Also returns the weights at each of them."""
 
-    def search(model, rows, scores):
-        scores, seen = iter(scores), []
+    def fit(model, log, scores):
+        scores, seen, is_held = iter(scores), [], np.arange(len(log)) % 5 == 0
 
-        def validator(fitted, split, k):
-            return Validator(
-                "full", lambda: seen.append(fitted.network.values()) or {"ndcg@10": next(scores)}
-            )
+        def validate(scorer, holdout, session):
+            seen.append(scorer.net.graph.get_weights())
+            return {"ndcg@10": next(scores)}
 
-        monkeypatch.setattr(neural.FittedNetwork, "validator", validator)
-        return model.search(ValidationSplit(rows), 0), seen
+        monkeypatch.setattr("ncf_tf.models.neural.NeuralScorer.validate", validate)
+        return model.fit(log.take(~is_held), validation=log.take(is_held)), seen
 
-    return search
-
-
-def test_early_stopping_keeps_the_best_epochs_weights(log, validated, monkeypatch):
-    monkeypatch.setattr(constants, "GRACE_STEPS", 0)
-    scores = [0.1, 0.3, 0.2, 0.25, 0.2, 0.1, 0.9]
-    model, seen = validated(Recommender(GMF(factors=4), patience=2, rate_cuts=1), log, scores)
-    assert (len(model.records), model.fitted.epochs_needed) == (6, 2)
-    for name, value in model.fitted.network.values().items():
-        np.testing.assert_array_equal(value, seen[1][name])
-    assert (seen[1]["gmf/bias"] != seen[-1]["gmf/bias"]).all()
+    return fit
 
 
-@pytest.mark.parametrize(("gain", "stages"), [(-0.1, ["gmf-more", "mlp-more"]), (0.1, ["more"])])
+def test_early_stopping_keeps_the_best_epochs_weights(log, validated):
+    # At this batch size, the second epoch ends after the steps in which no score counts as a stall.
+    model = Recommender(GMF(factors=4), patience=2, batch_size=9)
+    model, seen = validated(model, log, [0.1, 0.3, 0.2, 0.25, 0.9])
+    assert (len(model.records), model.scorer.epochs_needed) == (4, 2)
+    for found, expected in zip(model.network.get_weights(), seen[1], strict=True):
+        np.testing.assert_array_equal(found, expected)
+    assert (seen[1][0] != seen[-1][0]).any()
+
+
+def test_what_is_validated_is_a_moving_average_and_training_goes_on_from_the_latest(log, validated):
+    latest, averaged = (
+        [
+            weights[0]
+            for weights in validated(Recommender(GMF(factors=4), epochs=3, average=on), log, [1, 2, 3])[1]
+        ]
+        for on in (False, True)
+    )
+    np.testing.assert_allclose(averaged[2], latest[0] / 4 + latest[1] / 4 + latest[2] / 2, atol=1e-7)
+
+
+@pytest.mark.parametrize(("gain", "stages"), [(-0.1, ["gmf-update-1", "mlp-update-1"]), (0.1, ["update-1"])])
 def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, validated, gain, stages):
     scores = [0.3, 0.3, 0.5, 0.5 + gain]  # GMF, MLP, the fusion, and after tuning
-    some = log.take(np.arange(len(log)) % 5 > 0)
-    model, _ = validated(Recommender(NeuMF(factors=4, layers=1, alpha=0.25), epochs=1), some, scores)
-    first, later = model.fitted, model.continue_training(log, "more").fitted
+    model, _ = validated(Recommender(NeuMF(factors=4, layers=1, alpha=0.25), epochs=1), log, scores)
+    first, later = model.scorer, model.update(log).scorer
     assert [record["stage"] for record in later.records] == ["gmf", "mlp", "neumf", *stages]
-    if gain < 0:
-        pairs = {"user": np.arange(5, dtype="int32"), "item": np.arange(15, dtype="int32").reshape(5, 3)}
-        for fitted in (first, later):
-            gmf, mlp = (half.network.graph(pairs) for half in fitted.halves)
-            np.testing.assert_allclose(fitted.network.graph(pairs), 0.25 * gmf + 0.75 * mlp, atol=1e-6)
+    for scorer in (first, later) if gain < 0 else ():
+        gmf, mlp, whole = (one.user_scores(np.arange(5)) for one in (*scorer.halves, scorer))
+        np.testing.assert_allclose(whole, 0.25 * gmf + 0.75 * mlp, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -69,15 +74,14 @@ def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, validated, 
 def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, newest, options, added, extra):
     order = np.argsort(log.times if newest else -log.times)
     model = Recommender(GMF(factors=2), epochs=1, **options).build(log.take(order[:-added]))
-    (record,) = model.continue_training(log, "more").records
+    (record,) = model.update(log).records
     assert record["examples"] == (960 + added * extra) * (1 + 8)
 
 
-def test_fine_tuning_may_dip_and_recover_but_ends_when_it_keeps_falling(log, validated, monkeypatch):
-    monkeypatch.setattr(neural.NeuralModel, "from_scratch", lambda m, s, c: m.untrained(s.rows, c, s.horizon))
+def test_fine_tuning_may_dip_and_recover_but_ends_when_it_keeps_falling(log, validated):
     neumf = Recommender(NeuMF(factors=2, layers=0, alpha=0.5), epochs=8, patience=2)
-    model, _ = validated(neumf, log, [0.5, 0.2, 0.3, 0.6, 0.55, 0.5, 0.9])
-    assert [record["validation"]["ndcg@10"] for record in model.records] == [0.2, 0.3, 0.6, 0.55, 0.5]
+    model, _ = validated(neumf, log, [*[0.1] * 16, 0.5, 0.2, 0.3, 0.6, 0.55, 0.5, 0.9])
+    assert [record["validation"]["ndcg@10"] for record in model.records[16:]] == [0.2, 0.3, 0.6, 0.55, 0.5]
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(log):
@@ -88,14 +92,14 @@ def test_a_loss_that_is_not_finite_stops_with_advice(log):
 def test_a_saved_neumf_goes_on_exactly_as_one_that_was_never_saved(log, tmp_path):
     some = log.take(np.arange(len(log)) % 5 > 0)
     model = Recommender(NeuMF(factors=2, layers=1, alpha=0.25), epochs=1, finetune_optimizer="sgd")
-    model.search(ValidationSplit(some), seed=0).save(tmp_path / "run")
-    loaded = Recommender.load(tmp_path / "run").continue_training(log, "more")
+    model.fit_split(ValidationSplit(some), seed=0).save(tmp_path / "run")
+    loaded = Recommender.load(tmp_path / "run").fit_more(log, "more")
     assert [record["stage"] for record in loaded.records[-3:]] == ["gmf-more", "mlp-more", "more"]
-    assert same_weights(loaded, model.continue_training(log, "more"))
+    assert same_weights(loaded, model.fit_more(log, "more"))
 
 
 def test_a_continuation_shrinks_with_the_new_events():
-    schedules = [warm_start.continuation_schedule(32, new, Horizon(100)) for new in (1000, 100, 40, 15, 1)]
+    schedules = [continuation.continuation_schedule(32, new, HeldOut(100)) for new in (1000, 100, 40, 15, 1)]
     efforts = [epochs * pace for epochs, pace in schedules]
     assert efforts[0] == efforts[1] > efforts[2] > efforts[3] > efforts[4] > 0
 
@@ -103,25 +107,28 @@ def test_a_continuation_shrinks_with_the_new_events():
 def test_a_new_pair_is_among_the_newest_though_an_old_one_comes_again_after_it():
     log = log_of([(user, item) for user in "uv" for item in "abca"], timestamp=[1, 2, 3, 4] * 2)
     for old, newest in ((log.take(log.times < 3), True), (log.take(log.times != 2), False)):
-        assert warm_start.are_newest(old, log, warm_start.new_pairs(old, log)) == newest
+        assert continuation.are_newest(old, log, continuation.new_pairs(old, log)) == newest
 
 
 def test_a_small_update_favours_the_newest_pairs_beside_its_own():
     log = log_of([(f"u{n % 7}", f"i{n}") for n in range(46)], timestamp=range(46))
-    is_new, future = warm_start.new_pairs(log.take(log.times != 20), log), Horizon(is_future=True)
-    again = warm_start.oversampled_pairs(log, is_new, True, future)
+    is_new, future = continuation.new_pairs(log.take(log.times != 20), log), HeldOut(is_future=True)
+    again = continuation.oversampled_pairs(log, is_new, True, future)
     assert Counter(log.histories.times[again]) == {20: 15, 44: 15, 45: 15}
-    assert log.histories.times[warm_start.oversampled_pairs(log, is_new, False, future)].tolist() == [20, 20]
+    assert log.histories.times[continuation.oversampled_pairs(log, is_new, False, future)].tolist() == [
+        20,
+        20,
+    ]
 
 
 @pytest.mark.parametrize("split", ["time", "leave-one-out", "random"])
-def test_the_horizon_is_measured_from_the_validation_rows(log, split):
-    horizon = ValidationSplit.from_log(replace(log, split=split), 0, False).horizon
-    assert horizon == {"time": (96, True), "leave-one-out": (120, False), "random": (240, False)}[split]
+def test_what_was_held_out_is_measured_from_the_validation_rows(log, split):
+    held_out = ValidationSplit.from_log(replace(log, split=split), 0, False).held_out
+    assert held_out == {"time": (96, True), "leave-one-out": (120, False), "random": (240, False)}[split]
 
 
 def test_a_job_too_large_for_memory_is_refused_with_an_estimate(log, monkeypatch):
-    monkeypatch.setattr(memory, "available", lambda: 2**29)
+    monkeypatch.setattr("ncf_tf.models.base.free_memory", lambda: 2**29)
     with pytest.raises(TrainingError, match=r"needs about \d+\.\d GiB of memory, and 0.5 GiB is free"):
         Recommender(ncf_tf.MLP(factors=1024, layers=3)).fit(log)
 
@@ -155,19 +162,21 @@ def test_a_log_too_small_for_validation_still_trains():
     ],
 )
 def test_only_wide_layers_on_many_items_are_validated_on_a_sample(log, monkeypatch, settings, many, protocol):
-    monkeypatch.setattr(neural, "MANY_ITEMS", many)
-    split = ValidationSplit.from_log(replace(log, split="time"), 0, False)
-    model = Recommender(settings).build(split.rows)
-    validator = model.fitted.validator(settings.affordable(split), 10)
-    assert validator.protocol == protocol
+    monkeypatch.setattr("ncf_tf.models.neural.MANY_ITEMS", many)
+    rows, validation = ncf_tf.split(log, "time")
+    model = Recommender(settings, epochs=1, pretrain=False).fit(rows, validation=validation)
+    (record,) = model.records
+    assert record["protocol"] == protocol
     # The catalogue is smaller than the sample, so the sample holds every rival.
-    assert validator.measure()["ndcg@10"] == pytest.approx(split.full_ndcg(model.scores, 10))
+    assert record["validation"]["ndcg@10"] == pytest.approx(
+        ncf_tf.evaluate(model, validation)["full"]["ndcg@10"]
+    )
 
 
 @pytest.mark.parametrize(("batch_size", "same"), [(256, True), (1024, False)])
 def test_scaling_adams_memory_leaves_the_papers_batch_alone(log, batch_size, same):
     def weights(**options):
         model = Recommender(GMF(), "paper", batch_size=batch_size, epochs=1, **options)
-        return model.search(ValidationSplit(log), 0).fitted.network.values()["gmf/h"]
+        return model.fit(log).network.get_layer("h").h.numpy()
 
     assert np.array_equal(weights(), weights(scale_betas=False)) == same

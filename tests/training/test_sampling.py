@@ -7,17 +7,25 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 import ncf_tf
-from ncf_tf.sampling.base import Sampling, Shard
-from ncf_tf.sampling.negatives import SampledNegatives
-from ncf_tf.sampling.softmax import HiddenItems, NextItems
+from ncf_tf.training.negatives import SampledNegatives
+from ncf_tf.training.session import Session
+from ncf_tf.training.softmax import HiddenItems, NextItems
 
 MATRIX = frozenset({"history", "audience", "user_slot", "item_slot"})
 HISTORY = frozenset({"history", "item"})
 
 
+def options(negatives, batch_size, inputs=("user", "item"), allow_repeats=False, whole_baskets=False):
+    return (
+        Session(negatives=negatives, batch_size=batch_size, allow_repeats=allow_repeats),
+        inputs,
+        whole_baskets,
+    )
+
+
 def epoch(examples, number=1, seed=0):
     examples.begin(seed, number)
-    return list(examples.batches(Shard()))
+    return list(examples.batches())
 
 
 def columns(batches):
@@ -30,7 +38,7 @@ def test_an_epoch_holds_each_pair_once_and_no_negative_that_the_user_has(seed):
     has = rng.random((30, 17)) < rng.random((30, 1))
     has[0], has[:, 0] = True, True
     log = log_of([(f"{u:02}", f"{i:02}") for u, i in np.argwhere(has)])
-    users, items, weight = columns(epoch(SampledNegatives(log, Sampling(3, 50))))
+    users, items, weight = columns(epoch(SampledNegatives(log, *options(3, 50))))
     real = weight[:, 0] > 0
     assert sorted(zip(users[real], items[real, 0], strict=True)) == [tuple(pair) for pair in np.argwhere(has)]
     np.testing.assert_array_equal(weight[real, 1:] > 0, ~has[users[real, None], items[real, 1:]])
@@ -39,7 +47,7 @@ def test_an_epoch_holds_each_pair_once_and_no_negative_that_the_user_has(seed):
 
 def test_negatives_are_uniform_fresh_and_seeded():
     log = log_of([("a", i) for i in "0347"] + [("b", i) for i in "125689"])
-    examples = SampledNegatives(log, Sampling(500, 1002))
+    examples = SampledNegatives(log, *options(500, 1002))
     users, items, _ = columns(epoch(examples))
     counts = Counter(items[users == 0, 1:].ravel())
     assert set(counts) == {1, 2, 5, 6, 8, 9}
@@ -51,19 +59,19 @@ def test_negatives_are_uniform_fresh_and_seeded():
 
 def test_the_compiled_search_of_a_large_log_draws_the_same_negatives(monkeypatch):
     log = ncf_tf.load(clubs())
-    plain = SampledNegatives(log, Sampling(4, 100))
-    monkeypatch.setattr("ncf_tf.sampling.negatives.SMALL_LOG", 0)
-    assert (columns(epoch(SampledNegatives(log, Sampling(4, 100))))[1] == columns(epoch(plain))[1]).all()
+    plain = SampledNegatives(log, *options(4, 100))
+    monkeypatch.setattr("ncf_tf.training.negatives.SMALL_LOG", 0)
+    assert (columns(epoch(SampledNegatives(log, *options(4, 100))))[1] == columns(epoch(plain))[1]).all()
 
 
 def test_stacks_hold_an_epochs_own_batches_whatever_came_before():
-    examples = SampledNegatives(ncf_tf.load(clubs()), Sampling(100, 1010))
+    examples = SampledNegatives(ncf_tf.load(clubs()), *options(100, 1010))
     for number, abandoned in [(1, False), (2, False), (3, True), (3, False), (4, False), (2, False)]:
         expected = columns(epoch(examples, number))[1]
         if abandoned:
-            next(examples.stacks())
+            next(examples.groups())
             continue
-        items = np.concatenate([stack["item"] for stack in examples.stacks()]).reshape(-1, 101)
+        items = np.concatenate([stack["item"] for stack in examples.groups()]).reshape(-1, 101)
         np.testing.assert_array_equal(items[: len(expected)], expected)
 
 
@@ -77,7 +85,7 @@ def test_dmf_gets_each_distinct_row_and_column_once():
     log = ncf_tf.load(clubs())
     histories = log.histories
     matrix = histories.matrix(histories.strengths).toarray()
-    batch = epoch(SampledNegatives(log, Sampling(3, 400, MATRIX)))[0]
+    batch = epoch(SampledNegatives(log, *options(3, 400, MATRIX)))[0]
     rows, audiences = as_dense(batch["history"]), as_dense(batch["audience"])
     assert (len(rows), len(audiences)) == (len(np.unique(batch["user"])), len(np.unique(batch["item"])))
     np.testing.assert_allclose(rows[batch["user_slot"]], matrix[batch["user"]])
@@ -88,7 +96,7 @@ def test_what_is_predicted_is_hidden_from_both_towers():
     log = ncf_tf.load(clubs())
     histories = log.histories
     whole = histories.matrix().toarray() > 0
-    examples = HiddenItems(log, Sampling(4, 120, MATRIX))
+    examples = HiddenItems(log, *options(4, 120, MATRIX))
     batch = epoch(examples)[0]
     shown, asked, audience = (
         as_dense(batch["history"]) > 0,
@@ -103,7 +111,7 @@ def test_what_is_predicted_is_hidden_from_both_towers():
 
 def test_a_sampled_softmax_estimates_the_whole_one():
     log = ncf_tf.data.demo(users=400, items=600, events=6000)
-    examples = HiddenItems(log, Sampling(4, 16, HISTORY))
+    examples = HiddenItems(log, *options(4, 16, HISTORY))
     logits = 0.2 * np.log(log.histories.popularity)
     batches = epoch(examples)
     assert batches[0]["item"].shape == (1, 160)
@@ -119,8 +127,8 @@ def test_no_item_is_both_a_target_and_out_of_the_softmax(whole_baskets):
     """Everybody's first basket comes again."""
     pairs = [(f"u{user}", item) for user in range(8) for item in "abcabcd"]
     log = log_of(pairs, time=[1, 1, 1, 2, 2, 2, 3] * 8)
-    sampler = NextItems(log, Sampling(4, 8, HISTORY, True, whole_baskets))
-    written = [sampler._draw([0, 1], step, Shard())["offset"].indices for step in range(20)]
+    sampler = NextItems(log, *options(4, 8, HISTORY, True, whole_baskets))
+    written = [sampler._draw([0, 1], step)["offset"].indices for step in range(20)]
     assert all(len(np.unique(indices, axis=0)) == len(indices) for indices in written)
     for batch in epoch(sampler):
         assert not ((as_dense(batch["target"]) > 0) & (as_dense(batch["offset"]) < -1e6)).any()

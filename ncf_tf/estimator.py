@@ -1,0 +1,270 @@
+"""Fits a model, and goes on with new events, new items and erasures. Nothing here writes a file."""
+
+import copy
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import pandas as pd
+
+from ncf_tf.arrays import NONE
+from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable, with_catalogue
+from ncf_tf.data.combining import Combined, check_columns, under_catalogue
+from ncf_tf.data.interactions import summary_lines
+from ncf_tf.data.shop import Shop
+from ncf_tf.errors import DataError, NoEventsError, SettingsError
+from ncf_tf.evaluation.validation import HeldOut, ValidationSplit
+from ncf_tf.models.base import Model, require_memory
+from ncf_tf.models.fusion import fine_tune
+from ncf_tf.models.neural import NeuralModel, NeuralScorer
+from ncf_tf.models.popularity import fallback_half_life, lead_over_popularity
+from ncf_tf.models.registry import describe, described
+from ncf_tf.models.scorer import State
+from ncf_tf.progress import logger
+from ncf_tf.reading import load, load_catalogue
+from ncf_tf.reading.loading import CATALOGUE_OPTIONS, Source
+from ncf_tf.serving.inference import Facts, Ids, Inference
+from ncf_tf.training.session import Session, Training
+
+Events = Interactions | Source | Sequence[Source]
+Items = str | Path | pd.DataFrame
+
+
+class Estimator(Inference):
+    """The part of `Recommender` that learns."""
+
+    start: NeuralScorer | None = None
+    """Fused weights, which `fit` fine-tunes where it would otherwise begin afresh."""
+    run_folder: Path | None = None
+    """The run that it was loaded from or last saved in."""
+    export_folders: tuple[Path, ...] = ()
+    """Where it has been exported. A run that it is saved in remembers them."""
+
+    def __init__(self, model: Model, preset: str | None = None, **training: Any) -> None:
+        if not isinstance(model, Model):
+            raise SettingsError(f"Pass a model's settings, such as ncf_tf.NeuMF(), not {model!r}.")
+        self.model, self.seed, self.facts, self.shop = model, 0, Facts(), Shop()
+        self.preset: str | None = None
+        self.options: dict[str, Any] = {}
+        self._configure(preset, **training)
+
+    def _configure(self, preset: str | None = None, **training: Any) -> None:
+        """The preset and the options are kept as they were given, so that others can be laid over them."""
+        options, preset = self.options | training, preset or self.preset
+        self.model, self.training = self.model.resolve(preset, options)
+        self.options, self.preset = options, preset
+        if idle := ", ".join(name for name in training if name not in self.model.training_settings):
+            logger.warning("%s has no use for %s.", self.model.name, idle)
+
+    def with_settings(self, model: Model | None = None, **training: Any) -> Self:
+        """A copy with another model's settings, or with these laid over its own."""
+        other = copy.copy(self)
+        if model:
+            other.model, other.start = model, None
+        other._configure(**training)
+        return other
+
+    def session(self, given: Session | None = None) -> Session:
+        """Its own settings and seed, to run where `given` says."""
+        return (given or Session()).but(**self.training.model_dump(), seed=self.seed, label=self.model.name)
+
+    def training_rows(self, train: Interactions) -> Interactions:
+        """What it would learn from: no erased user's events and, under the preset, no dislikes."""
+        train = self.shop.forgotten.removed_from(_log(train))
+        train = (train.for_papers() if self.preset else train).for_training()
+        check_trainable(train)
+        return train
+
+    def build(self, train: Interactions, seed: int = 0) -> Self:
+        """Make an untrained `network` for `train`, to look at or to train with Keras's own `fit`.
+
+        Example:
+            >>> ncf_tf.Recommender(ncf_tf.NeuMF()).build(train).network.summary()
+        """
+        if not isinstance(self.model, NeuralModel):
+            raise SettingsError(f"{self.model.name} is not a network. Call fit.")
+        self.seed, self.facts, self.start = seed, Facts(), None
+        self.scorer = self.model.untrained(self.training_rows(train), self.session(), HeldOut())
+        return self.keep_shop()
+
+    def fit(
+        self,
+        train: Interactions,
+        seed: int = 0,
+        session: Session | None = None,
+        *,
+        validation: Interactions | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        **training: Any,
+    ) -> Self:
+        """Learn `train` from the start or, for the result of `ncf_tf.fuse`, fine-tune.
+
+        Args:
+            train: What `ncf_tf.load` or `ncf_tf.split` returns.
+            seed: For the validation rows, the starting weights and the sampling.
+            session: Where training runs and reports, such as on several machines.
+            validation: Events to choose epochs and settings on; they are never learned. By default some of
+                `train` is held out for that, and learned afterwards.
+            callbacks: Keras callbacks, for each stage of a neural model.
+            **training: As for the constructor.
+
+        Example:
+            >>> ncf_tf.Recommender(ncf_tf.GMF()).fit(train, seed=1, epochs=10)
+        """
+        session = session or Session()
+        self._configure(**session.model_dump(exclude_unset=True) | training)
+        train, repeats = self.training_rows(train), self.training.allow_repeats
+        session = session.but(callbacks=[*session.callbacks, *callbacks])
+        if validation is None:
+            # Fused halves have learned any rows that could be held out.
+            split = ValidationSplit(train) if self.start else ValidationSplit.from_log(train, seed, repeats)
+        else:
+            split = ValidationSplit.of(train, scorable(train, _log(validation), repeats), seed, repeats)
+            if split.holdout is None:
+                raise DataError("validation has no event of a known user and item that train lacks.")
+        self.fit_split(split, seed, session)
+        lead = lead_over_popularity(split, self.scorer.user_scores, self.training.k)
+        self.facts = replace(self.facts, lead_over_popularity=lead)
+        return self.fit_more(train, "with-validation", session).keep_shop()
+
+    def fit_split(self, split: ValidationSplit, seed: int, session: Session | None = None) -> Self:
+        """The first half of `fit`: learn `split.rows`, and make every choice on its holdout."""
+        self.seed = seed
+        session = self.session(session)
+        require_memory(self.model, self.training, split.rows)
+        self.model.check(split.rows, self.training)
+        if self.start:
+            fused = self.start.resize(split.rows, session)
+            fine_tune(fused, self.model.name, session, fused.model.validation_holdout(split))
+            self.scorer = self.start = fused
+        else:
+            if split.holdout is None:
+                logger.info("The log is too small to spare validation rows, so there is no early stopping.")
+            self.scorer = self.model.fit(split, session)
+        self.facts = Facts(fallback=fallback_half_life(split, self.training.k))
+        return self
+
+    def keep_shop(self) -> Self:
+        """A new fit brings its log's catalogue. The earlier one counts only where rules may need it."""
+        earlier, self.shop = self.shop, replace(self.shop, catalogue=self.interactions.catalogue)
+        if self.rules:
+            self._obey(earlier).rules.check(self.interactions)
+        return self
+
+    def fit_more(self, log: Interactions, stage: str, session: Session | None = None) -> Self:
+        """Go on for a short time with `log`, which holds the rows learned so far and more."""
+        if len(log) > len(self.interactions):
+            self.scorer = self.scorer.fit_more(log, stage, self.session(session))
+            self.facts = replace(self.facts, revision=uuid.uuid4().hex)
+        elif len(log) < len(self.interactions) or not log.has_items_of(self.interactions):
+            self.scorer = self.scorer.resize(log, self.session(session))
+        return self
+
+    def update(self, events: Events | None = None, items: Items | None = None) -> Self:
+        """Learn new events, users and items included. Unlike `Run.update`, this has no gate.
+
+        Args:
+            events: What `ncf_tf.load` returns, or what it takes. That is read as the training log was.
+            items: A table that adds items to the catalogue, or changes them. It needs no training.
+
+        Example:
+            >>> model.update("yesterday.csv", items="launched_today.csv")
+        """
+        whole, added = self.extended(events, items)
+        self.rules.check(whole)
+        return self.fit_update(whole).record_update(added)
+
+    def extended(self, events: Events | None, items: Items | None, **reading: Any) -> Combined:
+        """Its log with these events and items, and the events that are new. `reading` is for `load`."""
+        log = under_catalogue(self.interactions, self.shop.catalogue)
+        if items is not None:
+            log = with_catalogue(log, load_catalogue(items, log, **reading))
+            reading = {name: value for name, value in reading.items() if name not in CATALOGUE_OPTIONS}
+        if events is None:
+            return Combined(log, log.take(NONE))
+        if not isinstance(events, Interactions):
+            try:
+                events = load(events, like=log, **reading)
+            except NoEventsError as error:
+                logger.info("%s", error)
+                return Combined(log, log.take(NONE))
+            logger.info("%s", "\n".join(summary_lines(events.summary())))
+        check_columns(log, events)
+        whole, added = combine(log, kept := self.shop.forgotten.removed_from(events))
+        if len(kept) < len(events):
+            logger.info("Left out: %d events of erased users.", len(events) - len(kept))
+        return Combined(whole, replace(added, origin=replace(added.origin, name=events.origin.name)))
+
+    def fit_update(self, log: Interactions, session: Session | None = None) -> Self:
+        """Go on with a log from `extended`."""
+        self.fit_more(log, f"update-{len(self.facts.updates) + 1}", session)
+        self.shop = replace(self.shop, catalogue=log.catalogue)
+        return self
+
+    def record_update(self, added: Interactions, **more: Any) -> Self:
+        """Add to `updates` in metrics.json."""
+        entry = {"data": added.origin.name if len(added) else "the catalogue", "new_events": len(added)}
+        self.facts = replace(self.facts, updates=[*self.facts.updates, entry | more])
+        return self
+
+    def forget(self, users: Ids) -> Self:
+        """Erase these users' events, ids and vectors, and ignore those events from now on.
+
+        This changes no file. Saving the model in its run erases them there and from the run's exports.
+
+        Example:
+            >>> model.forget(["C17"]).save("runs/shop", overwrite=True)
+        """
+        log = self.interactions
+        return self._obey(Shop(forgotten=self.shop.forgotten.including(as_ids(users, log.user_ids), log)))
+
+    def under(self, shop: Shop) -> Self:
+        """A copy that also keeps to these rules, this catalogue and these erasures."""
+        return copy.copy(self)._obey(shop)
+
+    def _obey(self, other: Shop) -> Self:
+        shop = self.shop.merged(other, len(self.interactions))
+        log = under_catalogue(self.interactions, shop.catalogue)
+        if shop.forgotten != self.shop.forgotten:
+            log = shop.forgotten.removed_from(log.with_fixed_scale())
+            if len(log.user_ids) < 2 or len(log.item_ids) < 2 or not log.liked.any():
+                raise DataError("No model would be left without these users. Delete the run and its exports.")
+        self.fit_more(log, "resized").shop = shop
+        return self
+
+    def summary(self) -> dict[str, Any]:
+        """What metrics.json holds."""
+        settings = {**self.model.model_dump(mode="json"), **self.training.model_dump(), **self.scorer.chosen}
+        return {
+            "model": self.model.name,
+            "settings": settings | {"seed": self.seed},
+            "data": self.interactions.summary(),
+            **self.facts.test,
+            "epochs": [*self.records, *self.facts.test.get("epochs", ())],
+            **self.scorer.findings,
+            "updates": list(self.facts.updates),
+        }
+
+    def state(self) -> State:
+        """All that `restore` needs but the log and the shop."""
+        learned, arrays = self.scorer.state()
+        about = {"training": self.training.model_dump(), "preset": self.preset, "seed": self.seed}
+        return State(describe(self.model) | about | {"facts": asdict(self.facts), **learned}, arrays)
+
+    @classmethod
+    def restore(cls, about: Mapping[str, Any], arrays: Any, log: Interactions, shop: Shop) -> Self:
+        """Undo `state`."""
+        self = cls(described(about))
+        self.options, self.training = about["training"], Training(**about["training"])
+        self.preset, self.seed, self.facts = about["preset"], about["seed"], Facts(**about["facts"])
+        self.scorer, self.shop = self.model.restore(State(about, arrays), log, self.session()), shop
+        return self
+
+
+def _log(events: Interactions) -> Interactions:
+    if not isinstance(events, Interactions):
+        raise DataError(f"Pass what ncf_tf.load returns, not a {type(events).__name__}.")
+    return events

@@ -1,0 +1,228 @@
+"""Trains models on the same rows, chooses one on validation, and tests them all beside the baselines."""
+
+import importlib.util
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from ncf_tf.arrays import shared
+from ncf_tf.data import Interactions, check_trainable
+from ncf_tf.errors import SettingsError, TrainingError
+from ncf_tf.estimator import Estimator
+from ncf_tf.evaluation.assessment import Assessment
+from ncf_tf.evaluation.validation import ValidationSplit, papers_protocol
+from ncf_tf.models import BASELINES
+from ncf_tf.models.baseline import Baseline, Counts
+from ncf_tf.progress import logger, track
+from ncf_tf.training.session import Session
+
+RATES = (0.00025, 0.004)
+USUAL = (
+    "popularity",
+    "recent-popularity",
+    "buy-again",
+    "item-knn",
+    "ease",
+    "ease-recency",
+    "next-item",
+    "content",
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    k: Sequence[int] = (10,)
+    """The first is the candidates' own, which chooses epochs and models."""
+    seeds: Sequence[int] = (0,)
+    """The first gives the model that is kept. The others only measure how much a seed matters."""
+    baselines: Sequence[str] | None = None
+    minutes: float = math.inf
+    """For each seed's search on validation rows, over all the models. Trials get half of it."""
+    trials: int = 0
+
+    def __post_init__(self) -> None:
+        baselines_named(self.baselines)
+        if self.trials and not importlib.util.find_spec("optuna"):
+            raise SettingsError("--trials needs Optuna. Install it with: pip install optuna")
+
+
+def experiment(
+    candidates: Mapping[str, Estimator],
+    rows: Interactions,
+    test: Interactions | None,
+    plan: Plan,
+    sessions: Callable[[int, Estimator], Session],
+) -> Estimator:
+    """Train copies of the candidates as `fit` does, and return the best, with the figures in its facts.
+
+    It has learned no test row. A worker that only helps with training is given no `test`.
+    """
+    check_trainable(rows)
+    repeats = next(iter(candidates.values())).training.allow_repeats
+    kept, results = list[Estimator](), list[dict[str, Any]]()
+    for candidate in candidates.values():
+        candidate.model.check(rows, candidate.training)
+    slow = any(each.model.is_slow_on(rows) for each in candidates.values())
+    for seed in plan.seeds:
+        if len(plan.seeds) > 1:
+            logger.info("Seed %d", seed)
+        # On the baselines' own split, a baseline or a blend's member finds its settings already tried.
+        split, session = ValidationSplit.from_log(rows, seed, repeats), partial(sessions, seed)
+        if test is not None and not kept:
+            assessment = Assessment(
+                rows,
+                test,
+                k=plan.k,
+                seed=seed,
+                allow_repeats=repeats,
+                sampled=papers_protocol(rows),
+                slow=slow,
+            )
+            add_baselines(
+                assessment,
+                rows,
+                split,
+                plan.baselines,
+                Session(k=plan.k[0], seed=seed, allow_repeats=repeats),
+            )
+        rows.release()
+        ranked, scores, trials = _search(candidates, split, seed, session, plan)
+        del split  # Its copy of a large log is not worth keeping.
+        for model in ranked.values():
+            model.fit_more(rows, "with-validation", session(model))
+        best, *others = ranked.values()
+        kept = kept or [best]
+        if test is not None:
+            logger.info("Testing")
+            found = assessment.of({name: model.scores for name, model in ranked.items()})
+            for name, ndcg in scores.items():
+                found["models"][name]["validation"] = {f"ndcg@{plan.k[0]}": ndcg}
+            found["epochs"] = [record for other in others for record in other.records]
+            results.append(found | ({"trials": trials} if trials else {}))
+        del ranked, best, others, model
+    if results:
+        metrics, lead = (
+            {"split": rows.split, "k": plan.k[0], **results[0]},
+            results[0]["lead_over_popularity"],
+        )
+        metrics |= {"seeds": {"seeds": list(plan.seeds), "models": _spread(results)}} if results[1:] else {}
+        kept[0].facts = replace(kept[0].facts, test=metrics, lead_over_popularity=lead and [*lead.values()])
+    return kept[0].keep_shop()
+
+
+def _search(
+    candidates: Mapping[str, Estimator],
+    split: ValidationSplit,
+    seed: int,
+    session: Callable[[Estimator], Session],
+    plan: Plan,
+) -> tuple[dict[str, Estimator], dict[str, float], list[dict[str, Any]]]:
+    """Return the trained copies, best first; their validation NDCG, if there was a choice; and the trials."""
+    started, scores, trials = time.monotonic(), {}, list[dict[str, Any]]()
+    end = started + plan.minutes * 60
+
+    def validated(model: Estimator) -> float:
+        return session(model).from_chief(split.ndcg(model.scores, model.training.k))
+
+    trained = {name: candidate.with_settings() for name, candidate in candidates.items()}
+    for done, (name, model) in enumerate(trained.items()):
+        own = session(model).but(deadline=(started + end) / 2 if plan.trials else end)
+        model.fit_split(split, seed, own.share(1 / (len(trained) - done)))
+        if plan.trials or len(trained) > 1:
+            scores[name] = validated(model)
+    ranked = dict(sorted(trained.items(), key=lambda pair: -scores.get(pair[0], 0)))
+    name, start = next(iter(ranked.items()))
+    space = dict(start.model.search_space)
+    space |= {"base_rate": RATES} if "base_rate" in start.model.training_settings else {}
+    if plan.trials and not space:
+        logger.warning("No trial is run: %s has chosen its settings on validation already.", name)
+    elif plan.trials:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=5)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        for number in range(1, plan.trials + 1):
+            if session(start).from_chief(time.monotonic() > end):
+                logger.info("The time ran out after %d of %d trials.", number - 1, plan.trials)
+                break
+            model = _suggested(start, space, trial := study.ask())
+            try:
+                score = validated(model.fit_split(split, seed, session(model).but(deadline=end)))
+            except TrainingError as error:
+                logger.info("Trial %d failed. %s", number, error)
+                score = 0.0
+            study.tell(trial, score)
+            trials.append({"model": name, "settings": trial.params, "validation": score})
+            logger.info("Trial %d of %s: %s gave %.4f on validation", number, name, trial.params, score)
+            if score > scores[name]:
+                ranked[name], scores[name] = model, score
+    return ranked, scores, trials
+
+
+def _suggested(start: Estimator, space: Mapping[str, tuple[float, float]], trial: Any) -> Estimator:
+    settings = {}
+    for key, (low, high) in space.items():
+        suggest = trial.suggest_int if isinstance(low, int) else trial.suggest_float
+        settings[key] = suggest(key, low, high, log=True)
+    rate = {"base_rate": settings.pop("base_rate"), "learning_rate": None} if "base_rate" in space else {}
+    return start.with_settings(start.model.changed(**settings), **rate)
+
+
+def _spread(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """By model, protocol and metric: each seed's figure, their mean and their standard deviation."""
+
+    def over_seeds(model: str, protocol: str, metric: str) -> dict[str, Any]:
+        values = [run["models"][model][protocol][metric] for run in runs]
+        return {"mean": statistics.fmean(values), "std": statistics.stdev(values), "values": values}
+
+    return {
+        model: {
+            protocol: {metric: over_seeds(model, protocol, metric) for metric in figures}
+            for protocol, figures in runs[0]["test"].items()
+        }
+        for model in runs[0]["models"]
+    }
+
+
+def baselines_named(names: Sequence[str] | None) -> list[Baseline]:
+    """Popularity and these, or else the usual ones. Refuses one that is unknown or not installed."""
+    known = {kind.name: kind() for kind in BASELINES}
+    for name in names or ():
+        if name not in known:
+            raise SettingsError(f"There is no baseline {name!r}. Choose from {', '.join(known)}.")
+        known[name].require_packages()
+    wanted = USUAL if names is None else ("popularity", *names)
+    return [model for name, model in known.items() if name in wanted]
+
+
+def add_baselines(
+    assessment: Assessment,
+    train: Interactions,
+    split: ValidationSplit,
+    names: Sequence[str] | None,
+    session: Session,
+) -> None:
+    """Tune on `split` those that suit the log, fit them to all of `train`, and test them."""
+    logger.info("Fitting baselines")
+    models = []
+    for model in baselines_named(names):
+        if not (need := model.lacks(train, session.allow_repeats)):
+            models.append(model)
+        elif names is not None:
+            logger.warning("The baseline %s is left out: it needs %s.", model.name, need)
+    with shared(Counts, split.rows.histories):
+        models = [model.tuned(split, session) for model in track(models, "Tuning baselines", len(models))]
+        figures = [
+            {f"ndcg@{session.k}": m.validation_ndcg(split, session)} if split.holdout else {} for m in models
+        ]
+    split.rows.release()
+    with shared(Counts, train.histories):
+        for model, validation in zip(track(models, "Testing baselines", len(models)), figures, strict=True):
+            scorer = model.fit(ValidationSplit(train), session)
+            about = {"settings": dict(scorer.chosen), "validation": validation, "notes": list(scorer.notes)}
+            assessment.add_baseline(model.name, scorer.user_scores, **about)

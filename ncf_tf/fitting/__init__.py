@@ -1,1 +1,0 @@
-"""A model in memory: fitting it, going on, and asking it. Nothing here writes a file."""

@@ -1,0 +1,165 @@
+"""The public object, which is fitted, asked, saved and exported; and fusing and evaluating such objects."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from ncf_tf.data import Interactions, scorable
+from ncf_tf.errors import DataError, SettingsError
+from ncf_tf.estimator import Estimator
+from ncf_tf.evaluation.assessment import Assessment
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import Cutoffs, cutoffs, means, rank_full, rank_sampled
+from ncf_tf.evaluation.validation import ValidationSplit, papers_protocol
+from ncf_tf.experiment import add_baselines
+from ncf_tf.models.fusion import fuse_networks
+from ncf_tf.models.ncf import GMF, MLP, NeuMF
+from ncf_tf.models.neural import NeuralScorer
+from ncf_tf.runs import folder as run_folder
+from ncf_tf.runs.run import Run, export
+
+
+class Recommender(Estimator):
+    """Fits a model, and then recommends, saves and exports.
+
+    Args:
+        model: A model's settings, such as `ncf_tf.NeuMF()` or `ncf_tf.EASE()`.
+        preset: "paper" for the settings of the model's paper, where every rating counts as a like.
+        **training: Such as `epochs`, `batch_size`, `learning_rate`, `k` and `allow_repeats`.
+
+    Example:
+        >>> model = ncf_tf.Recommender(ncf_tf.GMF(factors=32), epochs=10).fit(train)
+        >>> model.recommend(["u1"], k=5)
+    """
+
+    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write a run into `folder`.
+
+        Args:
+            folder: It must be new or empty, unless `overwrite` is given.
+            overwrite: Replace the model of the run there. Its rules, catalogue and erasures stay.
+
+        Example:
+            >>> model.save("runs/shop")
+        """
+        Run(folder).save(self, overwrite)
+        self.run_folder = Path(folder).resolve()
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> Self:
+        """Open a run. Only JSON, arrays and Parquet are read, so nothing in it is executed.
+
+        The class of a model of your own must have been defined or imported already.
+
+        Example:
+            >>> ncf_tf.Recommender.load("runs/shop").recommend("C17")
+        """
+        return run_folder.read(Path(folder), cls)
+
+    def export(self, base: str | PathLike[str], keep: int | None = None, force: bool = False) -> Path:
+        """Publish the next SavedModel version under `base`, and return its folder.
+
+        The version also keeps to the rules, catalogue and erasures of that folder, and of this model's run.
+
+        Args:
+            base: TensorFlow Serving's base path.
+            keep: Remove all but this many of the newest versions of this data.
+            force: Publish even if `base` serves other data, or this model is plainly unfit to replace
+                the live one. Otherwise that raises `RefusedError`.
+
+        Example:
+            >>> model.export("saved_models/shop", keep=5)
+        """
+        version = export(self, Path(base), keep, force)
+        self.export_folders = (*self.export_folders, Path(base).resolve())
+        return version
+
+
+def fuse(gmf: Recommender, mlp: Recommender, alpha: float = 0.5) -> Recommender:
+    """Return a fitted NeuMF whose logit is alpha * GMF's + (1 - alpha) * the MLP's.
+
+    Its `fit` fine-tunes, where another recommender's would start again.
+
+    Args:
+        gmf: A fitted GMF.
+        mlp: An MLP that was fitted on the same users and items. The result takes its preset and
+            settings.
+        alpha: GMF's share, from 0 to 1.
+
+    Example:
+        >>> gmf = ncf_tf.Recommender(ncf_tf.GMF()).fit(train)
+        >>> mlp = ncf_tf.Recommender(ncf_tf.MLP()).fit(train)
+        >>> neumf = ncf_tf.fuse(gmf, mlp).fit(train, finetune_optimizer="sgd")
+    """
+    linear, deep = getattr(gmf, "model", None), getattr(mlp, "model", None)
+    if type(linear) is not GMF or type(deep) is not MLP:
+        raise SettingsError("fuse takes a fitted Recommender of a GMF, and then one of an MLP.")
+    first, second = gmf.scorer, mlp.scorer
+    assert isinstance(first, NeuralScorer) and isinstance(second, NeuralScorer)
+    log = second.log
+    if not (log.user_ids.equals(first.log.user_ids) and log.item_ids.equals(first.log.item_ids)):
+        raise SettingsError("The GMF and the MLP have different users or items. Fit both on the same events.")
+    model = NeuMF(**deep.model_dump(), gmf_factors=linear.factors, learn_h=linear.learn_h, alpha=alpha)
+    neumf = Recommender(model, mlp.preset, **mlp.options)
+    neumf.seed, neumf.shop = mlp.seed, mlp.shop
+    neumf.scorer = neumf.start = fused = model.untrained(log, neumf.session(), second.held_out)
+    fuse_networks(first.net.graph, second.net.graph, fused.net.graph, alpha)
+    fused.records = [*first.records, *second.records]
+    fused.epochs_needed = max(first.epochs_needed, second.epochs_needed)
+    return neumf.under(gmf.shop)
+
+
+def evaluate(
+    model: Recommender, test: Interactions, k: Cutoffs = 10, *, baselines: bool | Sequence[str] = False
+) -> dict[str, Any]:
+    """Rank each user's test items, and return the mean metrics under keys such as "ndcg@10".
+
+    Args:
+        model: A fitted recommender.
+        test: Events that it has not learned.
+        k: The length of the lists, or several lengths.
+        baselines: True for all that suit the log, or their names. They learn from the model's own events.
+
+    Returns:
+        `full` metrics, `sampled` ones under the papers' protocol, and who was `evaluated`. With baselines,
+        also their figures under `baselines`, and the `verdict`, which goes by the first k.
+
+    Example:
+        >>> found = ncf_tf.evaluate(model, test, k=[5, 10, 20], baselines=True)
+        >>> print(found["full"]["ndcg@20"], found["verdict"]["text"])
+    """
+    sampled = papers_protocol(model.interactions) or bool(test.negatives)
+    if baselines:
+        names = None if baselines is True else [baselines] if isinstance(baselines, str) else baselines
+        found = beside_baselines(model, test, k, names, sampled)
+        return found["test"] | {key: found[key] for key in ("evaluated", "baselines", "verdict")}
+    holdout = _holdout(model, scorable(model.interactions, test, model.training.allow_repeats), sampled)
+    results: dict[str, Any] = {"full": means(rank_full(model.scores, holdout, k))}
+    if sampled:
+        results["sampled"] = means(rank_sampled(model.pair_scores, holdout, k))
+    return results | {"evaluated": {"users": len(holdout), "skipped": holdout.skipped}}
+
+
+def beside_baselines(
+    model: Recommender, test: Interactions, k: Cutoffs, names: Sequence[str] | None, sampled: bool
+) -> dict[str, Any]:
+    """The figures that metrics.json would hold for this test."""
+    log, session, ks = model.interactions, model.session(), cutoffs(k)
+    test = scorable(log, test, session.allow_repeats)
+    _holdout(model, test, sampled=False)
+    assessment = Assessment(
+        log, test, k=ks, seed=model.seed, allow_repeats=session.allow_repeats, sampled=sampled
+    )
+    split = ValidationSplit.from_log(log, model.seed, session.allow_repeats)
+    add_baselines(assessment, log, split, names, session.but(k=ks[0]))
+    return {"data": test.summary(), "k": ks[0], **assessment.of({model.model.name: model.scores})}
+
+
+def _holdout(model: Recommender, test: Interactions, sampled: bool) -> Holdout:
+    repeats = model.training.allow_repeats
+    holdout = Holdout.build(model.interactions, test, allow_repeats=repeats, sampled=sampled, seed=model.seed)
+    if not len(holdout):
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in holdout.skipped.items())
+        raise DataError(f"No user can be evaluated ({reasons}). Give events that the model has not learned.")
+    return holdout

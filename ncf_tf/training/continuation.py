@@ -1,0 +1,112 @@
+"""How a trained network goes on with a log that holds its rows and more."""
+
+import math
+
+import numpy as np
+
+from ncf_tf.arrays import NONE, Bools, Ints
+from ncf_tf.data import Interactions
+from ncf_tf.data.splitting import times_differ
+from ncf_tf.evaluation.validation import HeldOut
+from ncf_tf.networks.network import Network
+from ncf_tf.training.session import Session
+
+CONTINUATION_SHARE = 0.125
+"""Of the epochs that training needed."""
+CONTINUATION_RATE = 0.5
+"""Of the learning rate."""
+SLOWEST_PACE = 0.4
+"""However few the new rows, this much of that rate is left, so that a new user or item is learned."""
+CATCH_UP = 2
+"""Extra times that an epoch shows a new pair, since it missed every epoch that the old ones had."""
+RECENT_CATCH_UP = 15
+"""The same for pairs that are also their users' newest, and so say most about what comes next."""
+MOSTLY = 0.8
+
+
+def plan_continuation(
+    old: Interactions,
+    new: Interactions,
+    session: Session,
+    held_out: HeldOut,
+    epochs_needed: int,
+    catch_up: bool,
+) -> tuple[int, float, Ints]:
+    """Go over all rows for a short time, the new ones more often.
+
+    Args:
+        old, new: The log that was learned, and the one to learn.
+        held_out: What the validation rows were like.
+        epochs_needed: By training, to reach its best.
+        catch_up: Whether new pairs are oversampled even where they are not the newest.
+
+    Returns:
+        The epochs, the share of the learning rate, and the pairs to oversample.
+    """
+    is_new = new_pairs(old, new)
+    newest = session.recency and are_newest(old, new, is_new)
+    oversampled = oversampled_pairs(new, is_new, newest, held_out) if newest or catch_up else NONE
+    # Averaging saves about half of the epochs, and a continuation has no average.
+    needed = epochs_needed * (2 if session.average else 1)
+    epochs, pace = continuation_schedule(needed, len(new) - len(old), held_out)
+    if session.continuation:
+        epochs, pace = session.continuation, 1
+    return epochs, CONTINUATION_RATE * pace, oversampled
+
+
+def _places(old: Interactions, new: Interactions) -> dict[str, Ints]:
+    return {"user": new.user_ids.get_indexer(old.user_ids), "item": new.item_ids.get_indexer(old.item_ids)}
+
+
+def copy_weights(old: Network, old_log: Interactions, new: Network, new_log: Interactions) -> None:
+    """Put the old weights into a network with more rows. A new user or item starts near the average one."""
+    places = _places(old_log, new_log)
+    # Features may have come or gone with a catalogue, and their layers with them.
+    for name in old.weights.keys() & new.weights.keys() - new.given:
+        values = old.weights[name].numpy()
+        if name in new.tables:
+            table, rows = new.weights[name].numpy() + values.mean(0), places[new.tables[name]]
+            table[rows[rows >= 0]] = values[: len(rows)][rows >= 0]
+            values = table
+        new.weights[name].assign(values)
+
+
+def continuation_schedule(epochs_needed: int, new_events: int, held_out: HeldOut) -> tuple[int, float]:
+    """The epochs of a continuation, and a factor for its rate.
+
+    It shrinks with fewer new events than validation held out: in full every night, it would overfit.
+    """
+    full = max(math.ceil(epochs_needed * CONTINUATION_SHARE), 1)
+    wanted = full * min(new_events / (MOSTLY * held_out.events), 1)
+    epochs = max(round(wanted), 1)
+    return epochs, float(np.clip(wanted / epochs, SLOWEST_PACE, 1))
+
+
+def new_pairs(old: Interactions, new: Interactions) -> Bools:
+    """For each entry of the new log's histories, whether the old log lacks it."""
+    places, width = _places(old, new), len(new.item_ids)
+    # Vocabularies are sorted, so the old pairs are still in order.
+    before = places["user"][old.histories.users] * width + places["item"][old.histories.items]
+    after = new.histories.users.astype(np.int64) * width + new.histories.items
+    return before.take(np.searchsorted(before, after), mode="clip") != after
+
+
+def are_newest(old: Interactions, new: Interactions, is_new: Bools) -> bool:
+    """Whether the new pairs mostly come after everything that their users had in the old log."""
+    histories = new.histories
+    if old.times is None or histories.times is None or not times_differ(new.times) or not is_new.any():
+        return False
+    newest = np.full(histories.n_users, -np.inf)
+    np.maximum.at(newest, _places(old, new)["user"][old.users], old.times)
+    return bool(np.mean(histories.times[is_new] >= newest[histories.users[is_new]]) >= MOSTLY)
+
+
+def oversampled_pairs(log: Interactions, is_new: Bools, newest: bool, held_out: HeldOut) -> Ints:
+    """The new pairs, once for each extra time that an epoch shows them, up to doubling the epoch."""
+    most = RECENT_CATCH_UP if newest else CATCH_UP
+    old, times = int((~is_new).sum()), log.histories.times
+    added = np.flatnonzero(is_new)
+    if newest and held_out.is_future and times is not None and len(added) < old // max(most, 1):
+        # One night's pairs alone would swing the model their way, so the next newest join them.
+        added = np.sort(np.argsort(np.where(is_new, -np.inf, -times), kind="stable")[: old // max(most, 1)])
+    return np.tile(added.astype(np.int32), np.clip(old // max(len(added), 1), CATCH_UP, most))

@@ -1,0 +1,205 @@
+"""Learning from implicit feedback (He et al. 2017, section 3.1.1), for NCF and for DMF.
+
+A pair in the log has label 1. Each epoch shuffles those pairs and draws, for each, a few items that its user
+lacks, with label 0. In a batch, `item` is [B, 1 + negatives], and column 0 holds the observed item.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ncf_tf.data import Histories, Interactions
+from ncf_tf.errors import SettingsError
+from ncf_tf.networks.compiling import SMALL_LOG
+from ncf_tf.networks.network import Batch
+from ncf_tf.networks.rows import MatrixInputs, matrix_reach
+from ncf_tf.training.sampler import Sampler, Shard, prefetched
+from ncf_tf.training.session import Session
+
+EXAMPLES_PER_CALL = 2**17
+
+
+def binary_cross_entropy(logits: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """L = -Σ y log ŷ + (1 - y) log(1 - ŷ), where ŷ = sigmoid(logit) (equation 7)."""
+    y = tf.one_hot(0, logits.shape[1])
+    return tf.reduce_sum(weight * (tf.nn.softplus(logits) - y * logits))
+
+
+def bpr(logits: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """-Σ log sigmoid(the observed item's logit - a negative's) (Rendle et al. 2009)."""
+    return tf.reduce_sum(weight[:, 1:] * tf.nn.softplus(logits[:, 1:] - logits[:, :1]))
+
+
+class SampledNegatives(Sampler):
+    """Batches of `user` [B], `item` [B, 1 + negatives], the observed pair's `strength` [B], and `weight`.
+
+    An epoch holds every pair once, and the oversampled ones more often. `weight` is 1, or 0 for padding.
+    Batches are made in stacks of `steps_per_call`, so that one compiled call can run that many steps.
+    """
+
+    catches_up = True
+    grace_steps = 1500  # A model first learns popularity alone.
+
+    def prepare(self, log: Interactions) -> None:
+        histories, group = self.histories, 1 + self.negatives
+        self._rows = len(histories.items) + len(self.oversampled)
+        self.count = self._rows * group
+        wanted = self.session.batch_size or int(np.clip(2 ** round(math.log2(self.count / 256)), 256, 4096))
+        self._positives = int(np.clip(round(wanted / group), 1, self._rows))
+        self.batch_size, self.rate_scale = self._positives * group, math.sqrt(np.clip(wanted / 256, 1, 64))
+        self.steps = -(-self._rows // self._positives)
+        calls = -(-self.count // max(EXAMPLES_PER_CALL, self.batch_size))
+        self._stack_size = -(-self.steps // calls)
+        self._stacks = -(-self.steps // self._stack_size)
+        self._running: dict[tuple[int, int], tf.data.Iterator] = {}
+        self._unseen = UnseenItems(histories)
+        # Side by side, so that fetching a shuffled pair misses the cache once.
+        columns = [histories.users, histories.items, histories.strengths.view(np.int32)]
+        self._pairs = tf.constant(np.stack(columns, 1), tf.int32)
+        self.compiles = self.inputs <= {"user", "item"}
+        self.with_matrix: Callable[[Batch], Batch] = dict
+        if self.compiles:
+            self.steps_per_call = self._stack_size
+            self.table_rows = {"user": self._positives, "item": self.batch_size}
+        else:
+            self.with_matrix = MatrixInputs(histories, "user_slot" in self.inputs)
+            self.table_rows = matrix_reach(histories, self._positives, self.batch_size)
+
+    def epoch(self, seed: tf.Tensor) -> tf.data.Dataset:
+        """The stacks of the epoch that a seed of two numbers stands for."""
+        entries = tf.concat([tf.range(self._pairs.shape[0]), self.oversampled.astype(np.int32)], 0)
+        order = tf.random.experimental.stateless_shuffle(entries, seed)
+        steps, size = self._stack_size, self._stack_size * self._positives
+
+        def stack(number: tf.Tensor) -> dict[str, tf.Tensor]:
+            rows = tf.cast(number, tf.int32) * size + tf.range(size)
+            pairs = tf.gather(self._pairs, tf.gather(order, tf.minimum(rows, self._rows - 1)))
+            user, positive, strength = tf.unstack(pairs, axis=1)
+            negatives, has_unseen = self._unseen.draw(user, self.negatives, tf.random.fold_in(seed, number))
+            is_real = (rows < self._rows)[:, None]
+            weight = tf.concat([is_real, tf.tile(is_real & has_unseen, [1, self.negatives])], 1)
+            flat = {
+                "user": user,
+                "item": tf.concat([positive[:, None], negatives], 1),
+                "strength": tf.bitcast(strength, tf.float32),
+                "weight": tf.cast(weight, tf.float32),
+            }
+            return {name: tf.reshape(x, [steps, self._positives, *x.shape[1:]]) for name, x in flat.items()}
+
+        return tf.data.Dataset.range(self._stacks).map(stack)
+
+    def batches(self, shard: Shard = dict) -> tf.data.Dataset:
+        stacks = self._seeds(tf.data.Dataset.range(1)).flat_map(self.epoch)
+        return prefetched(stacks.unbatch().take(self.steps).map(lambda batch: self.with_matrix(shard(batch))))
+
+    def groups(self) -> Iterator[Any]:
+        if not self.compiles:
+            yield from super().groups()
+            return
+        # Starting a pipeline can take as long as a small epoch, so one runs on from each epoch into the next.
+        seed, epoch = self.seed.numpy()
+        running = self._running.pop((seed, epoch), None) or iter(self._all_epochs)
+        yield from islice(running, self._stacks)
+        self._running = {(seed, epoch + 1): running}
+
+    @cached_property
+    def _all_epochs(self) -> tf.data.Dataset:
+        return prefetched(self._seeds(tf.data.Dataset.counter()).flat_map(self.epoch))
+
+    def _seeds(self, later: tf.data.Dataset) -> tf.data.Dataset:
+        """The seeds of the epochs that come this many after the one in which a pass begins."""
+        first = tf.data.Dataset.range(1).map(lambda _: self.seed.read_value())
+        return first.flat_map(lambda seed: later.map(lambda n: seed + tf.stack([0, n])))
+
+    @staticmethod
+    def activations(log: Interactions, negatives: int, batch_size: int, width: int) -> int:
+        return min(batch_size, len(log) * (1 + negatives)) * width
+
+
+class UnseenItems:
+    """Draws uniformly from the items that a user lacks, with no retries.
+
+    If a user's sorted items are s_0, s_1, ..., then s_j - j unseen items lie below s_j. So the r-th
+    unseen item is r plus the number of j with s_j - j <= r, which a binary search finds.
+    """
+
+    def __init__(self, histories: Histories) -> None:
+        places = np.arange(len(histories.items)) - np.repeat(histories.indptr[:-1], histories.lengths)
+        self._unseen_below = tf.constant(histories.items - places, tf.int32)
+        self._indptr = tf.constant(histories.indptr, tf.int32)
+        self._n_items = histories.n_items
+        self._stride = tf.constant(2 ** (int(histories.lengths.max()).bit_length() - 1))
+        self._search = _compiled_seen_below if len(histories.items) > SMALL_LOG else _seen_below
+
+    def draw(self, users: tf.Tensor, count: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return `count` items for each user, and which users [B, 1] have an unseen item at all."""
+        random = tf.random.stateless_uniform([users.shape[0], count], seed, 0, 2**31 - 1, tf.int32)
+        start, end = tf.gather(self._indptr, users), tf.gather(self._indptr, users + 1)
+        unseen = self._n_items - (end - start)
+        rank = random % tf.maximum(unseen, 1)[:, None]
+        items = rank + self._search(self._unseen_below, start[:, None], end[:, None], rank, self._stride)
+        return tf.minimum(items, self._n_items - 1), unseen[:, None] > 0
+
+
+def _seen_below(
+    unseen_below: tf.Tensor, start: tf.Tensor, end: tf.Tensor, rank: tf.Tensor, stride: tf.Tensor
+) -> tf.Tensor:
+    def halve(stride: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        probe = tf.minimum(found + stride, end)
+        return stride // 2, tf.where(tf.gather(unseen_below, probe - 1) <= rank, probe, found)
+
+    first = (stride, tf.broadcast_to(start, tf.shape(rank)))
+    return tf.while_loop(lambda stride, _: stride > 0, halve, first)[1] - start
+
+
+_compiled_seen_below = tf.function(_seen_below, jit_compile=True, autograph=False)
+
+
+def negative_samples(
+    train: Interactions,
+    negatives: int = 4,
+    batch_size: int = 256,
+    seed: int = 0,
+    network: keras.Model | None = None,
+) -> tf.data.Dataset:
+    """Batches of `({"user": [B], "item": [B, 1]}, labels [B, 1])` for Keras's own `fit`.
+
+    Every pass holds each observed pair once, with label 1, in a new order and with new negatives.
+
+    Args:
+        train: The events. Ids come as row numbers of `train.user_ids` and `train.item_ids`.
+        negatives: Items that the user lacks, with label 0, for each observed pair.
+        batch_size: Positives and negatives together, rounded to a multiple of 1 + `negatives`.
+        seed: Decides the order and the negatives of every pass.
+        network: Give it if it reads more than ids, as DMF's does. Batches then hold its inputs.
+
+    Example:
+        >>> network = ncf_tf.NeuMF().build(len(train.user_ids), len(train.item_ids))
+        >>> network.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True))
+        >>> network.fit(ncf_tf.negative_samples(train), epochs=5)
+    """
+    if negatives < 1 or batch_size < 1:
+        raise SettingsError(f"negatives and batch_size must be at least 1, not {negatives} and {batch_size}.")
+    names = ("user", "item") if network is None else tuple(network.input)
+    sampler = SampledNegatives(
+        train.for_training(), Session().but(negatives=negatives, batch_size=batch_size), names
+    )
+
+    def labelled(batch: dict[str, tf.Tensor]) -> tuple[dict[str, Any], tf.Tensor]:
+        real = tf.where(batch["weight"] > 0)
+        pairs = {
+            "user": tf.gather(batch["user"], real[:, 0]),
+            "item": tf.gather_nd(batch["item"], real)[:, None],
+        }
+        inputs = sampler.with_matrix(pairs)
+        return {name: inputs[name] for name in names}, tf.cast(real[:, 1:] == 0, tf.float32)
+
+    seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2).take(1)
+    batches = seeds.flat_map(sampler.epoch).unbatch().take(sampler.steps)
+    return prefetched(batches.map(labelled).apply(tf.data.experimental.assert_cardinality(sampler.steps)))

@@ -1,0 +1,96 @@
+"""What the training loop needs from a source of examples."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+from itertools import repeat
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from ncf_tf.arrays import NONE, Ints
+from ncf_tf.data import Interactions
+from ncf_tf.networks.compiling import tune_xla
+from ncf_tf.networks.network import Batch
+from ncf_tf.training.session import Session
+
+Shard = Callable[[Batch], Batch]
+"""Cuts a batch down to one replica's part."""
+
+
+class Sampler(ABC):
+    """A tf.data pipeline whose output depends only on the seed given to `begin`.
+
+    Args:
+        log: The events to learn.
+        session: Gives `negatives`, `batch_size` and `allow_repeats`.
+        inputs: The names of the network's inputs.
+        whole_baskets: Whether a cut in time must leave events with one time on one side.
+        oversampled: Entries of the histories that count once more for each time that they are listed.
+    """
+
+    catches_up: ClassVar[bool] = False
+    """Whether new pairs are always oversampled in a continuation, or only where they are the newest."""
+    count: int
+    """Examples in an epoch."""
+    steps: int
+    batch_size: int
+    rate_scale: float
+    """What the base learning rate is multiplied by at this batch size."""
+    table_rows: dict[str, int]
+    """About how many rows of a user table and of an item table one step touches."""
+    grace_steps = 0
+    """Before which a flat validation score means nothing."""
+    compiles = False
+    """Whether XLA can compile a step on these batches. It has no sparse product."""
+    steps_per_call = 16
+
+    def __init__(
+        self,
+        log: Interactions,
+        session: Session,
+        inputs: Collection[str] = ("user", "item"),
+        whole_baskets: bool = False,
+        oversampled: Ints = NONE,
+    ) -> None:
+        assert session.negatives is not None
+        tune_xla()
+        self.histories, self.session, self.negatives = log.histories, session, session.negatives
+        self.inputs, self.whole_baskets, self.oversampled = set(inputs), whole_baskets, oversampled
+        with tf.device("CPU"):
+            self.seed = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
+            self.prepare(log)
+
+    @abstractmethod
+    def prepare(self, log: Interactions) -> None:
+        """Set the sizes above, and make what the pipeline reads."""
+
+    @abstractmethod
+    def batches(self, shard: Shard = dict) -> tf.data.Dataset:
+        """One batch for each step of the present epoch."""
+
+    @staticmethod
+    @abstractmethod
+    def activations(log: Interactions, negatives: int, batch_size: int, width: int) -> int:
+        """About how many values a step holds, for a network whose layers add up to `width`."""
+
+    def begin(self, seed: int, epoch: int) -> None:
+        """Make the next pass over a pipeline that of this epoch."""
+        self.seed.assign([seed, epoch])
+
+    def groups(self) -> Iterator[Any]:
+        """For each call of `steps_per_call` steps in this epoch, the source of its batches."""
+        return repeat(iter(self._whole_batches), -(-self.steps // self.steps_per_call))
+
+    @cached_property
+    def _whole_batches(self) -> tf.data.Dataset:
+        return self.batches()
+
+
+def prefetched(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The end of every pipeline: the next batches are made while a step runs."""
+    # Rewriting and tuning a pipeline this plain costs more, at every epoch's start, than it saves.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return dataset.prefetch(2).with_options(options)
