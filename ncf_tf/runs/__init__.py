@@ -1,1 +1,1 @@
-"""Runs and export folders on disk, and the one road by which they change."""
+"""Runs and export folders on disk, and how they change. Start with `run.py`."""

@@ -1,4 +1,8 @@
-"""The run folder on disk. `run.json` names the current state, so replacing that one file is the commit."""
+"""Reads and writes a run's folder.
+
+Each model is a state: a folder that never changes once it is written. `run.json`, the manifest, names the
+current state, so replacing that one file is the commit.
+"""
 
 import hashlib
 import json
@@ -24,26 +28,28 @@ FORMAT = 3
 MANIFEST, STATE, UNFINISHED, REFUSED = "run.json", "state-", "unfinished", "refused"
 
 Kind = TypeVar("Kind", bound=Estimator)
-State = dict[str, Any]
+StateEntry = dict[str, Any]
 """A state's `format`, the `name` of its folder, its model's `revision`, and its files' `sha256` digests."""
 
 
 class Manifest(NamedTuple):
-    current: State
-    previous: State | None
+    """What `run.json` holds."""
+
+    current: StateEntry
+    previous: StateEntry | None
     """The state before the last change of the model."""
     shop: Shop
     """Without its catalogue, which is in the current state."""
     runs: Sequence[str] = ()
     """Every training that the folder has held, by which its versions are known."""
     changed_in: str | None = None
-    """The way to the folder where the last change of the model was published."""
+    """The path from the run to the folder where the last change of the model was published."""
     pending: str | None = None
     """The job that was committed and has yet to publish."""
 
     @property
-    def states(self) -> list[State]:
-        return [self.current, *([self.previous] if self.previous else [])]
+    def states(self) -> list[StateEntry]:
+        return [self.current, self.previous] if self.previous else [self.current]
 
 
 def is_run(folder: Path) -> bool:
@@ -56,13 +62,14 @@ def check_ours(folder: Path) -> None:
     """Refuse to write among files that are not a run's."""
     if folder.is_file():
         raise RunError(f"{folder} is a file. Name a new or empty folder for the run.")
-    marks = (f"{STATE}*/model.json", f"{UNFINISHED}/job.json")
-    if any(folder.glob("[!.]*")) and not any(any(folder.glob(mark)) for mark in marks):
+    is_ours = any(folder.glob(f"{STATE}*/model.json")) or (folder / UNFINISHED / "job.json").exists()
+    if any(folder.glob("[!.]*")) and not is_ours:
         raise RunError(f"{folder} holds other files than a run's. Name a new or empty folder.")
 
 
 @contextmanager
 def _reading(folder: Path, what: str) -> Iterator[None]:
+    """Turn whatever a damaged file raises into one error."""
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -77,44 +84,50 @@ def manifest(folder: Path) -> Manifest:
         raise RunError(f"There is no run in {folder}: it has no {MANIFEST}.")
     with _reading(folder, f"restore {MANIFEST}, which holds its rules and erasures, or use a new folder"):
         found = json.loads((folder / MANIFEST).read_bytes())
-        if (number := found.pop("format")) > FORMAT:
+        number = found.pop("format")
+        if number > FORMAT:
             raise RunError(
                 f"The run in {folder} has format {number}, and this release reads up to {FORMAT}. "
                 "Upgrade ncf-tf."
             )
-        found = migration.manifest(folder, found, number) if number < FORMAT else found
+        if number < FORMAT:
+            found = migration.manifest(folder, found, number)
         saved = Manifest(**found | {"shop": Shop.from_json(found["shop"])})
-        _ = _path(folder, saved.current), saved.current["revision"]
+        _ = _path(folder, saved.current), saved.current["revision"]  # Meet a missing key here.
         return saved
 
 
 def commit(folder: Path, new: Manifest) -> None:
+    """Replace `run.json`, in one move."""
     files.write_json(folder / MANIFEST, {"format": FORMAT, **new._asdict(), "shop": new.shop.to_json()})
 
 
 @contextmanager
 def undone_on_error(folder: Path) -> Iterator[None]:
-    """Put the manifest back if the block fails. Either way, remove the states that it does not name."""
+    """Put the manifest back if the block fails, and sweep either way."""
     path = folder / MANIFEST
     before = path.read_text(encoding="utf-8") if path.exists() else None
     try:
         yield
     except BaseException:
-        if path.exists() and path.read_text(encoding="utf-8") != before:
-            files.write_text(path, before) if before else path.unlink()
+        if not before:
+            path.unlink(missing_ok=True)
+        elif path.exists() and path.read_text(encoding="utf-8") != before:
+            files.write_text(path, before)
         raise
     finally:
         sweep(folder)
 
 
 def sweep(folder: Path) -> None:
+    """Remove the states that the manifest does not name."""
     states = manifest(folder).states if (folder / MANIFEST).exists() else []
     for stale in set(folder.glob(STATE + "[0-9a-f]" * 8)) - {_path(folder, state) for state in states}:
         files.discard(stale)
 
 
 def all_users(folder: Path) -> set[str]:
-    """Those of any state, a refused model's too."""
+    """The users of every state, a refused model's too."""
     found: set[str] = set()
     for path in folder.rglob(f"{STATE}*/users.parquet"):
         with suppress(OSError, ValueError):
@@ -122,9 +135,10 @@ def all_users(folder: Path) -> set[str]:
     return found
 
 
-def write_state(folder: Path, model: Estimator) -> State:
-    """It is part of the run only once a manifest names it."""
-    (about, arrays), name = model.state(), f"{STATE}{uuid.uuid4().hex[:8]}"
+def write_state(folder: Path, model: Estimator) -> StateEntry:
+    """Write a model as a new state. It is part of the run only once a manifest names it."""
+    about, arrays = model.state()
+    name = f"{STATE}{uuid.uuid4().hex[:8]}"
     with files.replacing(folder / name) as path:
         write_interactions(under_catalogue(model.interactions, model.shop.catalogue), path)
         files.write_json(path / "model.json", about)
@@ -133,7 +147,7 @@ def write_state(folder: Path, model: Estimator) -> State:
     return {"format": FORMAT, "name": name, "revision": model.facts.revision, "sha256": digests}
 
 
-def read(folder: Path, kind: type[Kind], state: State | None = None) -> Kind:
+def read(folder: Path, kind: type[Kind], state: StateEntry | None = None) -> Kind:
     """The current model or, given its `state`, the previous one."""
     saved = manifest(folder)
     try:
@@ -145,29 +159,32 @@ def read(folder: Path, kind: type[Kind], state: State | None = None) -> Kind:
         return read(folder, kind)
 
 
-def _read(folder: Path, kind: type[Kind], state: State, shop: Shop) -> Kind:
+def _read(folder: Path, kind: type[Kind], state: StateEntry, shop: Shop) -> Kind:
     log, path = read_log(folder, state), _path(folder, state)
     with _reading(folder, "its settings and weights disagree"):
         about = json.loads(_checked(path / "model.json", state).read_bytes())
-        about = migration.model(about, log, state) if state["format"] < FORMAT else about
+        if state["format"] < FORMAT:
+            about = migration.model(about, log, state)
         with np.load(_checked(path / "weights.npz", state), allow_pickle=False) as arrays:
             model = kind.restore(about, dict(arrays), log, replace(shop, catalogue=log.catalogue))
     model.run_folder = folder.resolve()
     return model
 
 
-def read_log(folder: Path, state: State) -> Interactions:
+def read_log(folder: Path, state: StateEntry) -> Interactions:
+    """A state's events and catalogue, without its weights."""
     with _reading(folder, f"{MANIFEST} does not list its files"):
         for name in set(state["sha256"]) - {"model.json", "weights.npz"}:
             _checked(_path(folder, state) / name, state)
     return read_interactions(_path(folder, state))
 
 
-def _path(folder: Path, state: State) -> Path:
+def _path(folder: Path, state: StateEntry) -> Path:
     return folder / Path(state["name"]).name
 
 
-def _checked(path: Path, state: State) -> Path:
+def _checked(path: Path, state: StateEntry) -> Path:
+    """The path, once the file is found to be as it was written."""
     if not path.is_file() or _digest(path) != state["sha256"][path.name]:
         raise RunError(
             f"The run in {path.parents[1]} is damaged: {path.parent.name}/{path.name} is missing or changed."

@@ -1,9 +1,9 @@
-"""The checks that a model must pass to go live: one list, for every way of publishing."""
+"""The checks that a model must pass to go live, however it is published. `_checks` lists them in order."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +15,21 @@ from ncf_tf.data.sketch import MOST, SOME, Sketch
 from ncf_tf.data.splitting import newest_rows
 from ncf_tf.errors import RefusedError
 from ncf_tf.evaluation import Holdout, Scorer, paired_difference, rank_full
-from ncf_tf.evaluation.affinity import affinity, usual_affinity
-from ncf_tf.evaluation.novelty import novelty
 from ncf_tf.evaluation.validation import most_validation_users
 from ncf_tf.evaluation.verdict import FEWEST_USERS
 from ncf_tf.fitting.estimator import Estimator
 from ncf_tf.progress import logger
+from ncf_tf.runs.drift import affinity, novelty, usual_affinity
 from ncf_tf.runs.exports import ExportFolder, Version
 from ncf_tf.scoring.known_users import KnownUsers
 from ncf_tf.training.devices import describe_devices
 from ncf_tf.training.loop import Session, log_epoch
 from ncf_tf.training.memory import require_memory
 
-NEWEST_SHARE, LEAST_NDCG, LEAST_RECALL = 0.25, 0.9, 0.75
+NEWEST_SHARE = 0.25
+"""Of an update's events, held out to compare the two models on."""
+LEAST_NDCG, LEAST_RECALL = 0.9, 0.75
+"""The share of the live model's figure that a candidate must not surely fall below."""
 PROBED_USERS, RECALLED_USERS, RIVALS = 32, 500, 100
 UNKNOWN_ITEM = np.finfo(np.float32).min
 
@@ -67,40 +69,49 @@ class Update:
         return self.learned(self.whole)
 
 
-class Proposal(NamedTuple):
-    """A model that asks to go live in a folder, perhaps once it has learned an update."""
+def judge(
+    model: Estimator, folder: ExportFolder, update: Update | None = None, force: bool = False
+) -> list[Check]:
+    """Check a model that asks to go live in `folder`, perhaps once it has learned an update.
 
-    model: Estimator
-    folder: ExportFolder
-    update: Update | None = None
-
-    @property
-    def rival(self) -> Version | None:
-        """The live version, unless this run has been live here, and so may come back."""
-        served = (run for version in self.folder.models for run in version.about.get("runs", ()))
-        live = self.folder.live
-        return live if live and live.sketch and self.model.facts.run not in served else None
-
-
-def judge(proposal: Proposal, force: bool = False) -> list[Check]:
-    """Raise `RefusedError` at the first check that fails. With `force`, only measure."""
-    checks: list[Check] = []
-    for check in CHECKS:
-        if found := check(proposal):
-            checks.append(found)
-            require(found, force, checks)
+    Raise `RefusedError` at the first check that fails. With `force`, only measure.
+    """
+    checks = []
+    for check in filter(None, _checks(model, folder, update)):
+        checks.append(check)
+        require(checks, force)
     return checks
 
 
-def require(check: Check | None, force: bool, checks: Sequence[Check] = ()) -> None:
-    if check and not (check.passed or force):
-        refusal = RefusedError(f"{check.objection} --force overrides that.")
-        refusal.checks = checks or [check]
+def _checks(model: Estimator, folder: ExportFolder, update: Update | None) -> Iterator[Check | None]:
+    """One at a time, so that nothing is trained for an update that an earlier check refuses."""
+    if live := folder.live:
+        yield same_data(live, model.interactions.sketch, model.facts.run)
+        yield _varied_scores(model, live)
+        # A training that has been live here may always come back.
+        was_live = any(model.facts.run in version.marker.get("runs", ()) for version in folder.versions)
+        if live.sketch and not was_live:
+            yield _enough("users", model.interactions.sketch.users, live.sketch.users)
+            yield _enough("items", model.interactions.sketch.items, live.sketch.items)
+            yield _beats_popularity(model, live)
+    if update and len(update.added):
+        yield _familiar("users", update)
+        yield _familiar("items", update)
+        yield _own_events(update)
+        yield _no_worse(update)
+        yield _keeps_what_it_knew(update)
+
+
+def require(checks: Sequence[Check], force: bool) -> None:
+    """Raise `RefusedError`, with all the checks so far, if the last has failed."""
+    if not (checks[-1].passed or force):
+        refusal = RefusedError(f"{checks[-1].objection} --force overrides that.")
+        refusal.checks = checks
         raise refusal
 
 
 def figures(checks: Iterable[Check]) -> dict[str, Any]:
-    """For metrics.json."""
+    """The checks as metrics.json holds them."""
     found = {check.name: {"passed": check.passed, **check.figures} for check in checks}
     return {"passed": all(each["passed"] for each in found.values()), "checks": found}
 
@@ -108,29 +119,31 @@ def figures(checks: Iterable[Check]) -> dict[str, Any]:
 # The model, against the folder's live version
 
 
-def same_data(folder: ExportFolder, sketch: Sketch, run: str | None = None) -> Check | None:
-    if not (live := folder.live):
-        return None
-    served = "a model that ncf-tf did not write, or cannot read"
-    if live.sketch:
-        served = f"other data ({live.about['data']})" if "data" in live.about else "other data"
-    objection = f"{folder.base} serves {served}. Name another --export-dir."
-    return Check("same_data", live.holds(sketch, run), {}, objection)
+def same_data(live: Version, sketch: Sketch, run: str | None = None) -> Check:
+    """A model of other data would answer for the wrong shop."""
+    if not live.sketch:
+        served = "a model that ncf-tf did not write, or cannot read"
+    elif "data" in live.marker:
+        served = f"other data ({live.marker['data']})"
+    else:
+        served = "other data"
+    objection = f"{live.path.parent} serves {served}. Name another --export-dir."
+    return Check("same_data", live.serves(sketch, run), {}, objection)
 
 
-def _varied_scores(proposal: Proposal) -> Check | None:
-    model, live, log = proposal.model, proposal.folder.live, proposal.model.interactions
-    if not live or live.about.get("revision") == model.facts.revision:
+def _varied_scores(model: Estimator, live: Version) -> Check | None:
+    """A training that has collapsed gives every item the same score."""
+    if live.marker.get("revision") == model.facts.revision:
         return None
-    rows = map(model.scores, np.unique(log.users[:: max(1, len(log) // PROBED_USERS)])[:, None])
+    log = model.interactions
+    users = np.unique(log.users[:: max(1, len(log) // PROBED_USERS)])
+    rows = map(model.scores, users[:, None])
     varied = any(not np.isclose(row.min(), row.max(), rtol=1e-6, atol=1e-12) for row in rows)
     return Check("varied_scores", varied, {}, "The new model gives every item the same score.")
 
 
-def _coverage(role: str, proposal: Proposal) -> Check | None:
-    if not (live := proposal.rival):
-        return None
-    new, old = (getattr(each.sketch, role) for each in (proposal.model.interactions, live))
+def _enough(role: str, new: Ints, old: Ints) -> Check:
+    """A model that lacks most of the live version's ids probably comes from a log that was cut short."""
     shared = len(np.intersect1d(new, old))
     # A later stretch of a log loses many rare ids, but it brings as many others.
     passed = len(new) >= MOST * len(old) and shared >= SOME * len(old)
@@ -138,12 +151,13 @@ def _coverage(role: str, proposal: Proposal) -> Check | None:
     return Check(f"enough_{role}", passed, {"known": len(new), "shared": shared, "live": len(old)}, objection)
 
 
-def _beats_popularity(proposal: Proposal) -> Check | None:
-    lead, live = proposal.model.facts.lead_over_popularity, proposal.rival
-    if not (lead and live):
+def _beats_popularity(model: Estimator, live: Version) -> Check | None:
+    """This goes by the interval that training measured on held-out events."""
+    lead = model.facts.lead_over_popularity
+    if not lead:
         return None
     mean, low, high = lead
-    _, live_low, _ = live.about.get("lead_over_popularity") or (0, 0, 0)
+    _, live_low, _ = live.marker.get("lead_over_popularity") or (0, 0, 0)
     # A loss that may be chance is enough where the live model is known to win.
     passed = not (high < 0 or mean < 0 < live_low)
     objection = f"The new model is worse than popularity, by {-mean:.4f} in NDCG on held-out events."
@@ -155,7 +169,8 @@ def _beats_popularity(proposal: Proposal) -> Check | None:
 
 def _familiar(role: str, update: Update) -> Check | None:
     """The live model misses every unknown id, so a candidate would win the contest on any such extract."""
-    if not (found := novelty(update.live.interactions, update.added, role)):
+    found = novelty(update.live.interactions, update.added, role)
+    if not found:
         return None
     objection = (
         f"Of the new events' {role}, {found.known:,} are known and {found.unknown:,} are unknown, where this "
@@ -169,14 +184,20 @@ def _familiar(role: str, update: Update) -> Check | None:
 def _own_events(update: Update) -> Check | None:
     """A scrambled extract would win a contest on its own newest events, so it is caught first."""
     log = update.live.interactions
-    if not (found := affinity(log, update.added)) or not (usual := usual_affinity(log)) or usual.low <= 0.5:
+    found = affinity(log, update.added)
+    if not found:
+        return None
+    usual = usual_affinity(log)
+    if not usual or usual.low <= 0.5:
         return None
     objection = (
         f"The new events do not look like their users' own. An item suits the user who took it better than "
         f"another user {found.mean:.0%} of the time, where chance is 50% and the log's own newest events "
         f"give {usual.mean:.0%}. Check the extract; if tastes really changed, train afresh."
     )
-    passed = found.high >= (0.5 + usual.mean) / 2 or found.low > 0.5 + (usual.mean - 0.5) / 5
+    may_be_usual = found.high >= (0.5 + usual.mean) / 2
+    beats_chance = found.low > 0.5 + (usual.mean - 0.5) / 5
+    passed = may_be_usual or beats_chance
     return Check("own_events", passed, found._asdict() | {"usual": usual.mean}, objection)
 
 
@@ -192,13 +213,13 @@ def _no_worse(update: Update) -> Check | None:
     if newest.all() or len(np.unique(added.users[asked])) < FEWEST_USERS:
         return None
     log = combine(live.interactions, added.take(~newest)).whole
-    about: dict[str, Any] = {"allow_repeats": live.training.allow_repeats, "seed": live.seed}
-    holdout = Holdout.build(log, added.take(asked), max_users=most_validation_users(log), **about)
+    repeats, most = live.training.allow_repeats, most_validation_users(log)
+    holdout = Holdout.build(log, added.take(asked), allow_repeats=repeats, max_users=most, seed=live.seed)
     # A user whose items are all unknown is a miss for both models, and tells nothing.
     if np.count_nonzero(np.diff(holdout.targets.indptr)) < FEWEST_USERS:
         return None
-    scorers = update.learned(log).scores, _as_served(live, log)
-    new, old = (rank_full(scorer, holdout, k).per_user[f"ndcg@{k}"] for scorer in scorers)
+    new = rank_full(update.learned(log).scores, holdout, k).per_user[f"ndcg@{k}"]
+    old = rank_full(_as_served(live, log), holdout, k).per_user[f"ndcg@{k}"]
     # Without a margin, one honest night in forty would be refused by chance.
     passed = paired_difference(new, LEAST_NDCG * old).high >= 0
     found = {"candidate": float(new.mean()), "live": float(old.mean()), "users": len(holdout)}
@@ -212,7 +233,8 @@ def _no_worse(update: Update) -> Check | None:
 def _as_served(live: Estimator, log: Interactions) -> Scorer:
     """The live model in a longer log's row numbers. New items come last."""
     known = live.interactions
-    rows, columns = known.user_ids.get_indexer(log.user_ids), log.all_item_ids.get_indexer(known.all_item_ids)
+    rows = known.user_ids.get_indexer(log.user_ids)
+    columns = log.all_item_ids.get_indexer(known.all_item_ids)
 
     def scores(users: Ints) -> Floats:
         wide = np.full((len(users), len(log.all_item_ids)), UNKNOWN_ITEM, np.float32)
@@ -230,6 +252,8 @@ def _keeps_what_it_knew(update: Update) -> Check | None:
     log, rng = update.live.interactions, np.random.default_rng(update.live.seed)
     histories = log.histories
     users = np.sort(rng.permutation(np.flatnonzero(histories.lengths > 1))[:RECALLED_USERS])
+    if len(users) < 2:
+        return None
     hidden = histories.items[histories.indptr[users] + rng.integers(histories.lengths[users])]
     items = np.column_stack([hidden, rng.integers(len(log.item_ids), size=(len(users), RIVALS))])
     place = pd.Index(users).get_indexer(log.users)
@@ -239,11 +263,13 @@ def _keeps_what_it_knew(update: Update) -> Check | None:
     def lead_over_chance(model: Estimator) -> Floats:
         own = model.interactions
         asked = KnownUsers(model.fitted.scorer, rest.numbered_like(own).histories)
-        rows, columns = own.user_ids.get_indexer(log.user_ids[users]), own.item_ids.get_indexer(log.item_ids)
+        rows = own.user_ids.get_indexer(log.user_ids[users])
+        columns = own.item_ids.get_indexer(log.item_ids)
         scores = asked.pair_scores(rows, columns[items])
         return np.nan_to_num(np.sign(scores[:, :1] - scores[:, 1:]), nan=-1).mean(1) / 2
 
-    if len(users) < 2 or paired_difference(old := lead_over_chance(update.live), 0 * old).low <= 0:
+    old = lead_over_chance(update.live)
+    if paired_difference(old, np.zeros_like(old)).low <= 0:
         return None  # A model that does no better than chance has nothing to lose.
     new = lead_over_chance(update.result)
     found = {"candidate": 0.5 + float(new.mean()), "live": 0.5 + float(old.mean()), "users": len(users)}
@@ -252,21 +278,3 @@ def _keeps_what_it_knew(update: Update) -> Check | None:
         f"{found['candidate']:.0%} of the time, against {found['live']:.0%}."
     )
     return Check("keeps_what_it_knew", paired_difference(new, LEAST_RECALL * old).high >= 0, found, objection)
-
-
-def _of_update(check: Callable[[Update], Check | None]) -> Callable[[Proposal], Check | None]:
-    return lambda proposal: check(proposal.update) if proposal.update and len(proposal.update.added) else None
-
-
-CHECKS: Sequence[Callable[[Proposal], Check | None]] = (
-    lambda proposal: same_data(proposal.folder, proposal.model.interactions.sketch, proposal.model.facts.run),
-    _varied_scores,
-    partial(_coverage, "users"),
-    partial(_coverage, "items"),
-    _beats_popularity,
-    _of_update(partial(_familiar, "users")),
-    _of_update(partial(_familiar, "items")),
-    _of_update(_own_events),
-    _of_update(_no_worse),
-    _of_update(_keeps_what_it_knew),
-)

@@ -34,15 +34,17 @@ def manifest(folder: Path, old: dict[str, Any], number: int) -> dict[str, Any]:
         own_manifest = json.loads((folder / Path(old["previous"]).name / "run.json").read_bytes())
         previous = state(old["previous"], own_manifest["format"], own_manifest["sha256"])
     # The line may have been drawn at the log's end. The request came no later than this file was written.
-    latest, erased = (folder / "run.json").stat().st_mtime + DAY, old.get("forgotten", {})
+    latest = (folder / "run.json").stat().st_mtime + DAY
+    erased = old.get("forgotten", {})
     lines = {user: [max(latest, as_seconds(end or 0) or 0)] for user, end in erased.get("until", {}).items()}
     forgotten = {"by_salt": {erased["salt"]: lines} if lines else {}}
+    facts = _facts(folder, old["state"])
     return {
         "current": state(old["state"], number, old["sha256"]),
         "previous": previous,
         "shop": {"rules": old.get("rules", {}), "forgotten": forgotten, "dates": {}},
-        "runs": list(filter(None, [_facts(folder, old["state"]).get("run")])),
-        "changed_in": _facts(folder, old["state"]).get("update_export", {}).get("way"),
+        "runs": [facts["run"]] if facts.get("run") else [],
+        "changed_in": facts.get("update_export", {}).get("way"),
     }
 
 
@@ -67,14 +69,19 @@ def export_folders(folder: Path, adopted: dict[str, Any]) -> tuple[list[Path], b
     facts: dict[str, Any] = {}
     with suppress(OSError, ValueError, KeyError, TypeError):
         facts = _facts(folder, json.loads((folder / "run.json").read_bytes())["state"])
-    records, found = list(filter(None, [adopted, facts.get("export"), facts.get("update_export")])), []
-    for record in (record for record in records if "way" in record):
+    records = [record for record in (adopted, facts.get("export"), facts.get("update_export")) if record]
+    found, had_folder = [], False
+    for record in records:
+        same_inode = folder.stat().st_ino == record.get("inode")
+        had_folder |= "way" in record or not same_inode
+        if "way" not in record:
+            continue
         base = (folder.resolve() / record["way"]).resolve()
         back = hashlib.sha256(os.fsencode(os.path.relpath(folder.resolve(), base))).hexdigest()
         # Any two will do: the export folder may be gone, the run renamed, or the two copied together.
-        if (back == record.get("back")) + (folder.stat().st_ino == record.get("inode")) + base.is_dir() >= 2:
+        if sum([back == record.get("back"), same_inode, base.is_dir()]) >= 2:
             found.append(base)
-    return found, not found and any("way" in r or r.get("inode") != folder.stat().st_ino for r in records)
+    return found, had_folder and not found
 
 
 def _facts(folder: Path, state: str) -> dict[str, Any]:
@@ -110,9 +117,8 @@ def barred_items(version: Path) -> tuple[str, ...]:
     with suppress(tf.errors.OpError, RuntimeError, ValueError):
         variables = tf.train.load_checkpoint(str(version / "variables" / "variables"))
         kinds = variables.get_variable_to_dtype_map()
-        arrays = [
-            variables.get_tensor(n) for n in kinds if n[:6] == "arrays" and kinds[n] in (tf.string, tf.bool)
-        ]
+        names = [name for name in kinds if name.startswith("arrays") and kinds[name] in (tf.string, tf.bool)]
+        arrays = [variables.get_tensor(name) for name in names]
         (ids,) = (array for array in arrays if array.dtype != bool)
         (eligible,) = (array for array in arrays if array.shape == ids[:-1].shape)
         return tuple(item.decode() for item in ids[:-1][~eligible])

@@ -21,12 +21,11 @@ from ncf_tf.networks.compiling import SMALL_LOG, tune_xla
 from ncf_tf.progress import logger
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import gate
+from ncf_tf.runs.destinations import SAVED_MODELS, Destinations
 from ncf_tf.runs.exports import ExportFolder
 from ncf_tf.runs.folder import REFUSED, UNFINISHED
-from ncf_tf.runs.places import DEFAULT, Places
-from ncf_tf.runs.publishing import Target
 from ncf_tf.runs.results import BOARD
-from ncf_tf.runs.run import Run
+from ncf_tf.runs.run import Job, Run
 from ncf_tf.training import board
 from ncf_tf.training.checkpoints import Checkpoints
 from ncf_tf.training.devices import describe_devices
@@ -36,6 +35,8 @@ from ncf_tf.training.memory import require_memory
 
 
 class Trained(NamedTuple):
+    """How a training ended."""
+
     metrics: dict[str, Any]
     folder: Path
     """Where the model was saved."""
@@ -53,7 +54,18 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
 ) -> Trained | None:
-    """Return None on every worker but the chief, which alone tests and writes."""
+    """Train and test the candidates, let the best learn every row, and save and publish it.
+
+    Args:
+        run: Where to save and publish.
+        log, split: The events, and how to set the test rows aside.
+        candidates, plan: The models, and how to compare them.
+        rules: Keywords of `Recommender.set_rules`.
+        resume, overwrite: What to do with an interrupted or a finished run that is there already.
+
+    Returns:
+        None on every worker but the chief, which alone tests and writes.
+    """
     strategy = default_strategy()
     tune_xla(quick_to_compile=len(log) <= SMALL_LOG)
     chief, seed = is_chief(strategy), plan.seeds[0]
@@ -66,10 +78,7 @@ def train(
         rows, test = data.split(log, split, seed=seed, allow_repeats=candidates[0].training.allow_repeats)
         for candidate in candidates:
             require_memory(candidate.model, candidate.training, log)
-        job = {"data": log.fingerprint(), "seed": seed, "test rows": test.fingerprint(), "split": rows.split}
-        job |= {"trials": plan.trials, "models": [candidate.model.name for candidate in candidates]}
-        job["item features"] = log.features and zlib.crc32(log.features.matrix.data)
-        job |= {key: value for candidate in candidates for key, value in _settings(candidate).items()}
+        job = _describe_job(log, rows, test, candidates, plan)
         require_same(strategy, job | {"seeds": plan.seeds})
         with _workspace(run.folder, job, resume, overwrite) if chief else nullcontext():
             logger.info("Training on %s", describe_devices(strategy))
@@ -84,34 +93,63 @@ def train(
             return _finish(run, best) if chief else None
 
 
+def _describe_job(
+    log: Interactions, rows: Interactions, test: Interactions, candidates: Sequence[Estimator], plan: Plan
+) -> dict[str, Any]:
+    """All that must be the same on every worker, and when the job is resumed."""
+    job = {
+        "data": log.fingerprint(),
+        "seed": plan.seeds[0],
+        "test rows": test.fingerprint(),
+        "split": rows.split,
+        "trials": plan.trials,
+        "models": [candidate.model.name for candidate in candidates],
+        "item features": log.features and zlib.crc32(log.features.matrix.data),
+    }
+    for candidate in candidates:
+        job |= _settings(candidate)
+    return job
+
+
 def _shop(run: Run, log: Interactions, candidates: Sequence[Estimator], rules: Mapping[str, Any]) -> Shop:
     """All that will hold for the new model. What would be refused is refused now, and not after training."""
-    shop, places = Shop(catalogue=log.catalogue).merged(run.shop(log), len(log)), Places(run.folder)
-    for base in {run.export_dir or places.choose(each.model.name, log.sketch) for each in candidates}:
-        folder = ExportFolder(Target(base, run.keep).base)
-        gate.require(gate.same_data(folder, log.sketch), run.force)
+    shop = Shop(catalogue=log.catalogue).merged(run.shop(log), len(log))
+    destinations = Destinations(run.folder)
+    if run.export_dir:
+        folders = [ExportFolder(run.export_dir)]
+    else:
+        chosen = [destinations.choose(candidate.model.name, log.sketch) for candidate in candidates]
+        folders = list({folder.base: folder for folder in chosen}.values())
+    for folder in folders:
+        folder.check_writable(run.keep)
+        if folder.live:
+            gate.require([gate.same_data(folder.live, log.sketch)], run.force)
         shop = shop.merged(folder.shop(log.sketch, None, shop.rules, run.force), len(log))
-        # Trying another model on the same data opens a new folder, which must not bring anyone back.
-        for other in map(ExportFolder, () if folder.live or run.export_dir else sorted(DEFAULT.glob("*/"))):
-            if other.live and other.live.holds(log.sketch):
+    # Trying another model on the same data opens a new folder, which must not bring anyone back.
+    if not run.export_dir and not all(folder.live for folder in folders):
+        for other in map(ExportFolder, sorted(SAVED_MODELS.glob("*/"))):
+            if other.serves(log.sketch):
                 known = other.shop(log.sketch, None, shop.rules, run.force)
                 shop = shop.merged(known if known.rules else replace(known, catalogue=None), len(log))
     return shop.asked(under_catalogue(log, shop.catalogue), **rules)
 
 
 def _finish(run: Run, best: Estimator) -> Trained:
+    """Publish the model. One that is refused is still saved, but never over a run that was there."""
     # The run may have changed before its lock was taken.
     best = best.under(run.shop(best.interactions))
-    target = run.target(best)
+    exports = run.export_folder(best)
     try:
-        return Trained(best.summary(), run.folder, run.change("train", best, target).versions[0])
+        result = run.change(Job("train", best, exports, adopts_folder=True, starts_over=True))
     except RefusedError as refusal:
-        apart = Run(run.folder / REFUSED) if run_folder.is_run(run.folder) else run
+        is_retrain = run_folder.is_run(run.folder)
+        keeper = Run(run.folder / REFUSED) if is_retrain else run
         files.discard(run.folder / REFUSED)
-        apart.change("save", best, None)
-        if apart is run:
-            Places(run.folder).add(target.base, is_own=True)
-        return Trained(best.summary(), apart.folder, refusal)
+        keeper.change(Job("save", best, starts_over=True))
+        if not is_retrain:
+            Destinations(run.folder).add([exports.base], adopt_last=True)
+        return Trained(best.summary(), keeper.folder, refusal)
+    return Trained(best.summary(), run.folder, result.versions[0])
 
 
 @contextmanager
@@ -142,6 +180,7 @@ def _workspace(out: Path, job: Mapping[str, Any], resume: bool, overwrite: bool)
 
 
 def _resume(work: Path, job: dict[str, Any]) -> None:
+    """Check that the interrupted job is this one, and clear away what it left half written."""
     again = "start again with --overwrite, without --resume."
     try:
         started = json.loads((work / "job.json").read_bytes())

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 from helpers import clubs, command, log_of
 from killing import killed_at
+from runs.shop import marker, versions
 
 import ncf_tf
 from ncf_tf.data.erasure import Forgotten
-from ncf_tf.runs.exports import Version, versions
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
@@ -80,7 +80,7 @@ def test_no_trace_is_left_and_old_events_stay_out(here):
     assert traces(here) == []
 
 
-@pytest.mark.parametrize("point", ["runs.folder.sweep", "serving.export.save", "runs.publishing._remove"])
+@pytest.mark.parametrize("point", ["runs.folder.sweep", "serving.export.save", "runs.exports._remove"])
 def test_a_killed_job_leaves_a_live_version_and_is_finished_by_running_it_again(here, point):
     assert killed_at(f"ncf_tf.{point}", 1, *FORGET) == -9
     assert (versions(here / "served")[-1] / "saved_model.pb").exists() and ncf_tf.Recommender.load("run")
@@ -98,7 +98,7 @@ def test_another_runs_live_model_stays_live_without_the_user(here, stub_exports)
     other.save("other")
     other.export("served")
     assert command(*FORGET) == 0 and traces(here) == []
-    assert [Version(path).about["model"] for path in versions(here / "served")] == ["ease"]
+    assert [marker(path)["model"] for path in versions(here / "served")] == ["ease"]
     assert command("export", "other", "--export-dir", "served") == 0
     assert USER not in ncf_tf.Recommender.load("other").interactions.user_ids
 

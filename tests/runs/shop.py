@@ -9,10 +9,10 @@ import pandas as pd
 from helpers import command
 
 import ncf_tf
-from ncf_tf.runs.exports import Version, versions
 
 START, DAY, DAYS = 1_700_000_000, 86_400, 30
 QUICK = ["--model", "item-knn", "--baselines", "popularity"]
+MARKER, SKETCH = Path("assets.extra/ncf_tf.json"), Path("assets.extra/ncf_tf_data.npz")
 
 
 def events(first=0, days=DAYS, users=200, items=100, each_day=100, seed=0):
@@ -52,13 +52,28 @@ def record_answers(ranker, folder):
     (folder / "answers.json").write_text(json.dumps(answers))
 
 
+def versions(base):
+    """Oldest first."""
+    return sorted(Path(base).glob("[0-9]*"), key=lambda path: int(path.name))
+
+
+def marker(version):
+    return json.loads(Path(version, MARKER).read_text())
+
+
+def sketch(version):
+    """The hashes of a version's ids and events."""
+    with np.load(Path(version, SKETCH)) as arrays:
+        return {name: array.tolist() for name, array in arrays.items()}
+
+
 def served(base="saved_models/item-knn"):
-    return json.loads((versions(Path(base))[-1] / "answers.json").read_text())
+    return json.loads((versions(base)[-1] / "answers.json").read_text())
 
 
 def holds(folder, user):
     """Whether any version in an export folder, or any state in a run, has the user."""
-    in_versions = (zlib.crc32(user.encode()) in Version(path).sketch.users for path in versions(Path(folder)))
+    in_versions = (zlib.crc32(user.encode()) in sketch(path)["users"] for path in versions(folder))
     in_states = (user in set(pd.read_parquet(path)["id"]) for path in Path(folder).rglob("users.parquet"))
     in_text = (f"'{user}'" in path.read_text() for path in Path(folder).rglob("metrics.json"))
     return any(in_versions) or any(in_states) or any(in_text)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from helpers import clubs
+from runs.shop import MARKER, SKETCH, marker, versions
 
 import ncf_tf
 from ncf_tf import RefusedError, load
@@ -15,8 +16,6 @@ from ncf_tf.data import sketch
 from ncf_tf.data.sketch import Sketch
 from ncf_tf.evaluation.fallback import lead_over_popularity
 from ncf_tf.evaluation.validation import ValidationSplit
-from ncf_tf.runs.exports import MARKER, SKETCH, Version, versions
-from ncf_tf.runs.exports import SHOP as FACTS
 
 pytestmark = pytest.mark.usefixtures("stub_exports")
 
@@ -135,13 +134,13 @@ def test_the_rule_holds_in_python():
     export(BOOKS)
     with pytest.raises(RefusedError, match="other data"):
         model.export(BASE)
-    marker = Version(model.export(BASE, force=True)).about
-    assert marker["run"] == model.facts.run and len(marker["lead_over_popularity"]) == 3
+    found = marker(model.export(BASE, force=True))
+    assert found["run"] == model.facts.run and len(found["lead_over_popularity"]) == 3
 
 
 def test_damaged_rules_in_a_folder_are_not_passed_over():
     export(SHOP)
-    (BASE / "1" / FACTS).write_text("{")
+    (BASE / "1/assets.extra/ncf_tf_shop.json").write_text("{")
     with pytest.raises(RefusedError, match="damaged"):
         export(SHOP)
     assert export(SHOP, force=True) == "2"

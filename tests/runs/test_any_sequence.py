@@ -10,11 +10,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from helpers import command
-from runs.shop import catalogue, events, holds, saved, served
+from runs.shop import catalogue, events, holds, saved, served, versions
 
 import ncf_tf
 from ncf_tf import Recommender, Run, files
-from ncf_tf.runs.exports import versions
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs", "quick_exports")
 
@@ -204,7 +203,7 @@ class World:
         for name, folder in self.folders.items():
             assert set(served(name)["items"]) == set(ITEMS["item_id"]) - folder.facts.barred
             assert served(name)["events"] == learned(folder)
-            assert not list(Path(name).glob(f"{files.PARTIAL}*")) and versions(Path(name))
+            assert not list(Path(name).glob(f"{files.PARTIAL}*")) and versions(name)
         for name, run in self.runs.items():
             model = Recommender.load(name)
             assert len(model.interactions) == learned(run)

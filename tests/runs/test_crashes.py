@@ -12,9 +12,9 @@ import pytest
 import tensorflow as tf
 from helpers import clubs, command, same_weights
 from killing import killed_at
+from runs.shop import marker, versions
 
 from ncf_tf import Recommender, RunError, files
-from ncf_tf.runs.exports import Version, versions
 
 SMALL = ["--factors", 4, "--layers", 1, "--epochs", 3, "--learning-rate", 0.02, "--baselines", "popularity"]
 EPOCH = "ncf_tf.training.loop.Stage._epoch"
@@ -49,7 +49,7 @@ UPDATE = ["update", "run", "--data", "new.csv", "--export-dir", "served"]
 
 def assert_whole(model, checked):
     assert same_weights(Recommender.load("run"), model)
-    for version in set(versions(Path("served"))) - checked:
+    for version in set(versions("served")) - checked:
         reply = tf.saved_model.load(str(version)).signatures["serving_default"](user_id=tf.constant(["u1"]))
         assert reply["source"] == "model" and (version / "assets.extra/tf_serving_warmup_requests").exists()
         checked.add(version)
@@ -124,11 +124,11 @@ def test_a_job_that_stops_at_any_write_is_finished_by_the_next(
     monkeypatch.setattr(files, "rename", failing)
     for stop in count(1):
         monkeypatch.chdir(shutil.copytree("../start", f"../{stop}"))
-        before, budget[0] = versions(Path("served")), stop
+        before, budget[0] = versions("served"), stop
         if command(*arguments) == 0:
             break
         budget[0] = -1000
-        if not killed and versions(Path("served")) == before:
+        if not killed and versions("served") == before:
             assert Path("run/run.json").read_bytes() == Path("../start/run/run.json").read_bytes()
         assert command(*arguments) == 0
         model = Recommender.load("run")
@@ -136,7 +136,7 @@ def test_a_job_that_stops_at_any_write_is_finished_by_the_next(
             len(model.interactions) == json.loads(Path("run/metrics.json").read_text())["data"]["rows_read"]
         )
         assert len(model.interactions) == events
-        assert Version(versions(Path("served"))[-1]).about["revision"] == model.facts.revision
+        assert marker(versions("served")[-1])["revision"] == model.facts.revision
         assert len(list(Path("run").glob("state-*"))) == (2 if job == "update" else 1)
     assert stop > 6
 

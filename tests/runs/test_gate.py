@@ -14,8 +14,7 @@ from runs.shop import catalogue, events, saved, train
 import ncf_tf
 from ncf_tf import Recommender, RefusedError, Run, load
 from ncf_tf.models import MODELS
-from ncf_tf.runs import gate
-from ncf_tf.runs.exports import ExportFolder
+from ncf_tf.runs.gate import Update
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs", "quick_exports")
 
@@ -53,29 +52,31 @@ def model(request):
     return fit(request.param, SHOP)
 
 
-def checks(model, extract=None, learned=None):
-    update = None if extract is None else gate.Update(model, *model.extended(load(extract), None), {})
-    if learned:
-        update.learned = learned
-    return gate.judge(gate.Proposal(model, ExportFolder(Path("served")), update))
+@pytest.fixture
+def run(model):
+    """The model's run, which has yet to publish."""
+    copy.copy(model).save("run")
+    return Run("run")
 
 
-def refusal(*arguments):
+def refusal(change, argument):
+    """The name of the check that refuses it."""
     with pytest.raises(RefusedError) as caught:
-        checks(*arguments)
+        change(argument)
     return caught.value.checks[-1].name
 
 
 @pytest.mark.parametrize("day", ["a usual day", "a sale"])
-def test_an_honest_day_passes_every_check(model, day):
-    assert {*BROKEN, "no_worse", "keeps_what_it_knew"} == {check.name for check in checks(model, HONEST[day])}
+def test_an_honest_day_passes_every_check(run, day):
+    checks = run.update(HONEST[day]).checks
+    assert {check.name for check in checks} == {*BROKEN, "no_worse", "keeps_what_it_knew"}
 
 
-def test_a_broken_extract_is_refused(model):
-    assert [refusal(model, extract) for extract in BROKEN.values()] == list(BROKEN)
+def test_a_broken_extract_is_refused(run):
+    assert [refusal(run.update, extract) for extract in BROKEN.values()] == list(BROKEN)
 
 
-def test_a_broken_candidate_is_refused(model):
+def test_a_broken_candidate_is_refused(model, run, monkeypatch):
     class Backwards:
         """The model's own scorer, with the worst items first."""
 
@@ -86,7 +87,7 @@ def test_a_broken_candidate_is_refused(model):
             found = getattr(self.scorer, name)
             return (lambda *query: -found(*query)) if name in ("scores", "scores_of") else found
 
-    def learned(log):
+    def learned(_, log):
         broken = copy.copy(model)
         broken.fitted = copy.copy(model.fitted.carried_over(log, model.context()))
         kind = type(broken.fitted)
@@ -94,8 +95,9 @@ def test_a_broken_candidate_is_refused(model):
         vars(broken.fitted).pop("scorer", None)
         return broken
 
-    assert refusal(model, NIGHT, learned) == "no_worse"
-    assert refusal(model, NIGHT[:6], learned) == "keeps_what_it_knew"
+    monkeypatch.setattr(Update, "learned", learned)
+    assert refusal(run.update, NIGHT) == "no_worse"
+    assert refusal(run.update, NIGHT[:6]) == "keeps_what_it_knew"
 
 
 def test_an_unfit_model_does_not_replace_a_live_one(model):
@@ -103,7 +105,7 @@ def test_an_unfit_model_does_not_replace_a_live_one(model):
         Recommender(ncf_tf.Popularity()).fit(load(live)).export("served", force=True)
         candidate = copy.copy(model)
         vars(candidate).update(changes)
-        return refusal(candidate)
+        return refusal(candidate.export, "served")
 
     def tripled(column):
         return pd.concat([SHOP, *(SHOP.assign(**{column: SHOP[column] + mark}) for mark in "ab")])

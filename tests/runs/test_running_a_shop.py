@@ -13,7 +13,6 @@ from runs.shop import catalogue, contents, events, holds, saved, served, size, t
 
 import ncf_tf
 from ncf_tf import Recommender, Run, files
-from ncf_tf.fitting.estimator import Estimator
 from ncf_tf.serving import export
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
@@ -225,7 +224,7 @@ def test_an_interrupted_retrain_blocks_nothing(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Estimator, "search", interrupt)
+        patch.setattr(Recommender, "search", interrupt)
         assert train("--overwrite") == 130 and Path("run/unfinished").exists()
     assert (exclude("SKU7"), command(*UPDATE), command("rollback", "run")) == (0, 0, 0)
     assert command("forget", "run", "--user", "C26") == 0 and not Path("run/unfinished").exists()

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import clubs, command, same_weights
+from runs.shop import sketch
 
 from ncf_tf import GMF, Recommender, load
 from ncf_tf.data.splitting import newest_rows
-from ncf_tf.runs.exports import Version
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
@@ -115,7 +115,7 @@ def test_respelled_ids_are_refused_and_if_forced_can_be_rolled_back(contents, ca
     assert "sku-i1" in Recommender.load("run").interactions.item_ids
     assert command("rollback", "run") == 0
     assert same_weights(Recommender.load("run"), live) and len(list(Path("run").glob("state-*"))) == 1
-    assert Version(Path("elsewhere/2")).sketch.digest() == Version(Path("served/1")).sketch.digest()
+    assert sketch("elsewhere/2") == sketch("served/1")
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert (metrics["data"]["interactions"], metrics["updates"]) == (3200, []) and metrics["test"]
     assert command("rollback", "run") == 2

@@ -1,10 +1,12 @@
+"""The measures behind the gate's checks of new events."""
+
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import clubs
+from helpers import clubs, log_of
 
 from ncf_tf import load
-from ncf_tf.evaluation.novelty import novelty
+from ncf_tf.runs.drift import affinity, novelty, usual_affinity
 
 EVENTS = clubs(users=300, items=120).sort_values("timestamp", ignore_index=True)
 OLD, NEW = EVENTS[:2100], EVENTS[2100:]
@@ -67,3 +69,35 @@ def test_no_true_week_of_a_grocer_is_unusual(real_data):
     weeks = (log.times - log.times.min()) // (7 * 24 * 3600)
     for week in np.unique(weeks)[4:]:
         assert unusual_novelty(log.take(weeks < week), log.take(weeks == week)) is None
+
+
+LONGER = clubs(users=400, items=120).sort_values("timestamp", ignore_index=True)
+LOG, LATER = load(LONGER[:2700]), LONGER[2700:]
+
+
+def test_users_who_each_buy_their_own_item_again_beat_every_rival_but_themselves():
+    pairs = [(f"u{n}", f"i{n}") for n in range(10)]
+    log = log_of(pairs * 2, time=range(20))
+    assert affinity(log, log_of(pairs, time=20)).mean == pytest.approx((9 + 0.5) / 10)
+
+
+def test_true_events_are_like_the_logs_own_even_in_a_sale():
+    rng = np.random.default_rng(0)
+    sale = pd.concat(
+        [LATER, *(LATER.assign(item_id=rng.choice(LOG.item_ids[:10], len(LATER))) for _ in range(2))]
+    )
+    usual = usual_affinity(LOG).mean
+    assert usual > 0.8
+    assert [affinity(LOG, load(each)).mean for each in (LATER, sale)] == pytest.approx([usual] * 2, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_items_dealt_at_random_are_at_chance(seed):
+    found = affinity(
+        LOG, load(LATER.assign(item_id=np.random.default_rng(seed).permutation(LATER["item_id"])))
+    )
+    assert found.low < 0.5 < found.high < 0.6
+
+
+def test_a_handful_of_events_says_nothing():
+    assert affinity(LOG, load(LATER[:5])) is None
