@@ -12,27 +12,27 @@ from typing import Annotated
 import typer
 
 import ncf_tf
-from ncf_tf.cli import inference, inspection, training
-from ncf_tf.cli.config import Configurable
-from ncf_tf.cli.options import with_groups
-from ncf_tf.cli.printing import plain
+from ncf_tf.cli import commands, training
+from ncf_tf.cli.output import plain
+from ncf_tf.cli.parsing import Configurable, with_groups
 from ncf_tf.progress import console, logger
 
-MISTAKE = 2
+MISTAKE, REFUSED = 2, 3
+"""Exit statuses."""
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 COMMANDS = (
-    inspection.inspect,
+    commands.inspect,
     training.train,
     training.compare,
-    inference.evaluate,
-    inference.recommend,
-    inference.similar,
-    inference.embeddings,
-    inference.export,
-    training.update,
-    training.rollback,
-    training.forget,
+    commands.evaluate,
+    commands.recommend,
+    commands.similar,
+    commands.embeddings,
+    commands.export,
+    commands.update,
+    commands.rollback,
+    commands.forget,
 )
 for command in COMMANDS:
     app.command(cls=Configurable)(with_groups(command))
@@ -54,11 +54,14 @@ def _root(
 
 
 class _Notes(logging.Handler):
+    """Prints the library's log messages on standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         console.print(plain(record.getMessage()))
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run one command, by default that of `sys.argv`, and exit with its status."""
     logger.handlers, logger.propagate = [_Notes()], False
     logger.setLevel(logging.INFO)
     # TensorFlow's imports and traces make millions of objects, which the collector would keep visiting,
@@ -73,10 +76,10 @@ def main(arguments: list[str] | None = None) -> None:
             _flush_output()
     except ncf_tf.RefusedError as refusal:
         console.print(f"Not published: {plain(refusal)}")
-        sys.exit(training.REJECTED)
+        sys.exit(REFUSED)
     except (ncf_tf.NcfError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        remedy = ". Free some space, or send the output elsewhere." * full
+        remedy = ". Free some space, or send the output elsewhere." if full else ""
         console.print(f"Error: {plain(error)}{remedy}")
         sys.exit(MISTAKE)
 

@@ -1,49 +1,44 @@
-"""The command that shows how a file would be read."""
+"""What `inspect` says of a log: how each column was understood, and how the log would be split."""
 
 import shlex
 from dataclasses import fields
-from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+import numpy as np
+import pandas as pd
 
-from ncf_tf.cli import printing
+from ncf_tf.arrays import Ints
 from ncf_tf.cli.options import Reading, Selection
+from ncf_tf.data import Catalogue, Interactions, cells, check_trainable, split
+from ncf_tf.data.dates import as_seconds
+from ncf_tf.data.interactions import summary_lines
 from ncf_tf.errors import DataError
 
-if TYPE_CHECKING:
-    from ncf_tf.data import Interactions
-
-_SHOWN = 5
-_SWITCHED_OFF = {"day_first": "--month-first", "dislikes": "--no-dislikes", "quotes": "--no-quotes"}
+SHOWN, RATINGS_SHOWN = 5, 11
+SWITCHED_OFF = {"day_first": "--month-first", "dislikes": "--no-dislikes", "quotes": "--no-quotes"}
 
 
-def inspect(
-    files: Annotated[
-        list[str], typer.Argument(help="Anything that train's --data takes.", show_default=False)
-    ],
-    reading: Reading,
-    selection: Selection,
-) -> None:
-    """Show how a file would be read, what its events mean, and the command that trains on it."""
-    from ncf_tf.data.interactions import summary_lines
-
-    least = {"min_user_events": selection.min_user_events, "min_item_events": selection.min_item_events}
-    log = reading.load(files, test=selection.test_data, **least)
+def describe(files: list[str], reading: Reading, selection: Selection) -> list[str]:
+    """Read the files as `train` would, and return the lines to print."""
+    log = reading.load(files, **selection.keywords())
     kept = log.for_training()
-    lines = [*summary_lines(log.summary()), "", *_columns(kept), *_catalogue(kept), "", *_heaviest(kept), ""]
+    lines = [*summary_lines(log.summary()), "", *_columns(kept), ""]
+    if kept.catalogue:
+        lines += [*_catalogue(kept.catalogue), ""]
+    lines += [
+        _heaviest("users", kept.user_ids, kept.users),
+        _heaviest("items", kept.item_ids, kept.items),
+        "",
+    ]
     try:
         lines += [_split(log), "", "Next:", f"  {_train_command(files, reading, selection)}"]
     except DataError as error:
         lines.append(f"Not ready for training: {error}")
-    for line in lines:
-        typer.echo(printing.plain(line))
+    return lines
 
 
-def _columns(log: "Interactions") -> list[str]:
+def _columns(log: Interactions) -> list[str]:
     """Each role's column, with values as they were understood."""
-    import numpy as np
-
-    spread = np.linspace(0, len(log) - 1, _SHOWN).astype(int)
+    spread = np.linspace(0, len(log) - 1, SHOWN).astype(int)
     samples = {"user": log.user_ids[log.users[spread]], "item": log.item_ids[log.items[spread]]}
     samples["title"] = [log.titles[item] for item in samples["item"] if item in log.titles][:3]
     shown = {role: ", ".join(map(repr, dict.fromkeys(values))) for role, values in samples.items()}
@@ -51,71 +46,60 @@ def _columns(log: "Interactions") -> list[str]:
         shown["time"] = f"{_moment(log.times.min())} to {_moment(log.times.max())}"
     if log.ratings is not None:
         values, counts = np.unique(log.ratings, return_counts=True)
-        each = ", ".join(f"{value:g} ({count:,})" for value, count in zip(values[:11], counts, strict=False))
-        shown["rating"] = each if len(values) <= 11 else f"{values[0]:g} to {values[-1]:g}"
+        if len(values) > RATINGS_SHOWN:
+            shown["rating"] = f"{values[0]:g} to {values[-1]:g}"
+        else:
+            shown["rating"] = ", ".join(f"{v:g} ({count:,})" for v, count in zip(values, counts, strict=True))
+    shown["event"] = "the types are listed above"
     names, positions = log.origin.reading["names"], log.origin.reading["positions"]
     labels = {role: names.get(role) or f"column {at + 1}" for role, at in positions.items()}
     width = max(map(len, labels.values()))
-    shown["event"] = "the types are listed above"
     return [f"{role:8}{label:{width}}  {shown.get(role) or 'empty'}" for role, label in labels.items()]
 
 
-def _catalogue(log: "Interactions") -> list[str]:
-    """Each of its columns, with its kind and values as they were understood."""
-
-    from ncf_tf.data import cells
-
-    if not (catalogue := log.catalogue):
-        return []
-    lines, width = (
-        ["", f"Catalogue, by {catalogue.id_column!r}; --kind COLUMN=KIND changes a kind:"],
-        max(map(len, ["", *catalogue.kinds])),
-    )
+def _catalogue(catalogue: Catalogue) -> list[str]:
+    """Each of its columns, with its kind and values."""
+    lines = [f"Catalogue, by {catalogue.id_column!r}; --kind COLUMN=KIND changes a kind:"]
+    width = max(map(len, catalogue.kinds), default=0)
     for name, kind in catalogue.kinds.items():
-        form, filled = catalogue.format(name), catalogue.cells[name][catalogue.cells[name] != ""]
-        if kind == "ignore" or not len(filled):
-            shown = ""
-        elif kind == "vector":
-            start = ", ".join(f"{number:.2f}" for number in cells.unpacked(filled[:1])[0, :3])
-            shown = f"{form.unit} numbers, such as {start}, ... at length 1"
-        elif kind in ("number", "launch date"):
-            spelled, found = "{:g}".format if kind == "number" else _moment, catalogue.numbers[name]
-            shown = f"{spelled(found.min())} to {spelled(found.max())} {form.unit}"
-        else:
-            counts = catalogue.values(name, ancestors=True).value_counts()
-            shown = ", ".join(
-                f"{str(value)[:40]!r} ({count:,})" for value, count in counts.iloc[:_SHOWN].items()
-            )
-            shown += f", and {len(counts) - _SHOWN:,} more" * (len(counts) > _SHOWN)
-        lines.append(f"  {name:{width}}  {kind:11}  {shown}".rstrip())
+        lines.append(f"  {name:{width}}  {kind:11}  {_values(catalogue, name)}".rstrip())
     return lines
+
+
+def _values(catalogue: Catalogue, name: str) -> str:
+    """A column's values, as they were understood."""
+    kind, column, unit = catalogue.kinds[name], catalogue.cells[name], catalogue.format(name).unit
+    filled = column[column != ""]
+    if kind == "ignore" or not len(filled):
+        return ""
+    if kind == "vector":
+        start = ", ".join(f"{number:.2f}" for number in cells.unpacked(filled[:1])[0, :3])
+        return f"{unit} numbers, such as {start}, ... at length 1"
+    if kind in ("number", "launch date"):
+        numbers = catalogue.numbers[name]
+        as_text = "{:g}".format if kind == "number" else _moment
+        return f"{as_text(numbers.min())} to {as_text(numbers.max())} {unit}"
+    counts = catalogue.values(name, ancestors=True).value_counts()
+    shown = [f"{str(value)[:40]!r} ({count:,})" for value, count in counts.iloc[:SHOWN].items()]
+    if len(counts) > SHOWN:
+        shown.append(f"and {len(counts) - SHOWN:,} more")
+    return ", ".join(shown)
 
 
 def _moment(time: float) -> str:
     """A Unix time in seconds or finer as a date, and any other number as it is."""
-    import numpy as np
-
-    from ncf_tf.data.dates import as_seconds
-
     seconds = as_seconds(time)
     return f"{time:.15g}" if seconds is None else str(np.datetime64(int(seconds), "s")).replace("T", " ")
 
 
-def _heaviest(log: "Interactions") -> list[str]:
-    import numpy as np
-
-    lines = []
-    for role, ids, rows in (("users", log.user_ids, log.users), ("items", log.item_ids, log.items)):
-        counts = np.bincount(rows)
-        top = np.argsort(-counts, kind="stable")[:_SHOWN]
-        listed = ", ".join(f"{ids[row]!r} ({counts[row]:,})" for row in top)
-        lines.append(f"Heaviest {role}, by rows: {listed}")
-    return lines
+def _heaviest(role: str, ids: pd.Index, rows: Ints) -> str:
+    counts = np.bincount(rows)
+    top = np.argsort(-counts, kind="stable")[:SHOWN]
+    listed = ", ".join(f"{ids[row]!r} ({counts[row]:,})" for row in top)
+    return f"Heaviest {role}, by rows: {listed}"
 
 
-def _split(log: "Interactions") -> str:
-    from ncf_tf.data import check_trainable, split
-
+def _split(log: Interactions) -> str:
     train, test = split(log)
     check_trainable(train)
     how = "the given test set" if log.given_test else train.split
@@ -123,14 +107,15 @@ def _split(log: "Interactions") -> str:
     return f"Split: {how}. {len(train):,} rows to learn from; {len(test):,} to test on{since}."
 
 
-def _train_command(files: list[str], *groups: Any) -> str:
+def _train_command(files: list[str], *groups: Reading | Selection) -> str:
+    """The command that trains on the files, with the options that were given here."""
     words = ["ncf-tf", "train", *(word for file in files for word in ("--data", file))]
     for group in groups:
         for field in fields(group):
             value, option = getattr(group, field.name), f"--{field.name.replace('_', '-')}"
             if isinstance(value, bool):
-                words.append(option if value else _SWITCHED_OFF[field.name])
-            elif value != field.default:
+                words.append(option if value else SWITCHED_OFF[field.name])
+            elif value != getattr(type(group), field.name).default:
                 for one in value if isinstance(value, list) else [value]:
                     words += [option, str(one)]
     return shlex.join(words)

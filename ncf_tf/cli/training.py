@@ -1,8 +1,8 @@
-"""The commands that train."""
+"""The commands that make a run: `train` and `compare`."""
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -10,59 +10,54 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
+import ncf_tf
 from ncf_tf.backend import import_tensorflow
-from ncf_tf.cli import printing
-from ncf_tf.cli.config import Config
 from ncf_tf.cli.options import (
+    CONFIG,
     Learning,
     Publishing,
     Reading,
-    Run,
     Saving,
-    Source,
+    StoredRules,
     Testing,
-    given,
+    TrainingData,
     names,
-    one_or_all,
 )
-from ncf_tf.cli.rules import StoredRules
+from ncf_tf.cli.output import log_summary, print_paths, print_results
 from ncf_tf.errors import RefusedError, SettingsError
 from ncf_tf.progress import logger
 
 if TYPE_CHECKING:
-    from ncf_tf.api.recommender import Recommender
-    from ncf_tf.models import Model
-    from ncf_tf.runs.run import Outcome
+    from ncf_tf.runs.training import Trained
 
-REJECTED = 3
+
+@dataclass
+class TrainOptions:
+    """The groups of options that both commands take."""
+
+    source: TrainingData
+    reading: Reading
+    learning: Learning
+    testing: Testing
+    saving: Saving
+    publishing: Publishing
+    rules: StoredRules
 
 
 def train(
-    source: Source,
-    reading: Reading,
-    learning: Learning,
-    testing: Testing,
-    saving: Saving,
-    publishing: Publishing,
-    rules: StoredRules,
+    options: TrainOptions,
     model: Annotated[
         str,
         typer.Option(help="blend, gmf, mlp, neumf, dmf, history, a baseline such as ease, or module:Class."),
     ] = "neumf",
-    config: Config = None,
+    config: Path | None = CONFIG,
 ) -> None:
     """Read data, train a model, test it against baselines, save the run and export it."""
-    _run([model], source, reading, learning, testing, saving, publishing, rules)
+    _train([model], options)
 
 
 def compare(
-    source: Source,
-    reading: Reading,
-    learning: Learning,
-    testing: Testing,
-    saving: Saving,
-    publishing: Publishing,
-    rules: StoredRules,
+    options: TrainOptions,
     models: Annotated[
         str | None, typer.Option(metavar="NAMES", help="Only these, with commas between.")
     ] = None,
@@ -72,113 +67,21 @@ def compare(
     trials: Annotated[
         int, typer.Option(min=0, help="Tune the best model this many times. Needs Optuna.")
     ] = 0,
-    config: Config = None,
+    config: Path | None = CONFIG,
 ) -> None:
     """Train every model on one split, then save and export the best on validation."""
-    chosen = names(models) if models else None
-    _run(
-        chosen, source, reading, learning, testing, saving, publishing, rules, minutes=minutes, trials=trials
-    )
+    _train(names(models) if models else None, options, minutes=minutes, trials=trials)
 
 
-def update(
-    run: Run,
-    reading: Reading,
-    publishing: Publishing,
-    rules: StoredRules,
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="New events; known ones are skipped. Repeatable.")
-    ] = None,
-    epochs: Annotated[
-        int | None, typer.Option(min=1, help="By default a share of what training took.")
-    ] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="By default the run's.")] = None,
-    batch_size: Annotated[int | None, typer.Option(help="By default the run's.")] = None,
-    config: Config = None,
-) -> None:
-    """Give a run new events or items, and publish it only if it is no worse. A refusal exits with 3."""
-    if not (data or reading.items):
-        raise SettingsError("Give new events with --data, or new and changed items with --items.")
-    if not data:
-        for_items = (
-            "items",
-            "items_id_col",
-            "items_encoding",
-            "kind",
-            "item_col",
-            "encoding",
-            "quotes",
-            "decimal",
-            "day_first",
-        )
-        reading.refuse([f.name for f in fields(reading) if f.name not in for_items], "there is no --data")
-    options, writer = reading.keywords(), publishing.run(run)
-    try:
-        outcome = writer.update(
-            one_or_all(data) if data else None,
-            options.pop("items", None),
-            rules=rules.keywords(reading.encoding),
-            reading=options,
-            **given({"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}),
-        )
-    except RefusedError as refusal:
-        printing.checks(refusal.checks)
-        typer.echo("The run and the live version are as they were.")
-        raise
-    except KeyboardInterrupt:
-        logger.info("Stopped. The run is whole; repeat the command to update it.")
-        raise
-    if not outcome.versions:
-        typer.echo("There are no new events, items or rules, so nothing changed.")
-    _show(outcome)
-
-
-def rollback(run: Run, publishing: Publishing) -> None:
-    """Undo the last change of the model, and publish the earlier one. Rules, stock and erasures stay."""
-    outcome = publishing.run(run).rollback()
-    typer.echo("The run has its earlier model again, with today's rules, catalogue and erasures.")
-    _show(outcome)
-
-
-def forget(
-    run: Run,
-    publishing: Publishing,
-    user: Annotated[list[str], typer.Option(metavar="ID", help="A user. Repeatable.", show_default=False)],
-) -> None:
-    """Erase users from a run and from all its exports. If it is interrupted, run it again."""
-    outcome = publishing.run(run).forget(user)
-    _show(outcome)
-    typer.echo(f"Erased from: {', '.join(map(str, [run, *outcome.cleaned]))}")
-    typer.echo(
-        "What remains: their influence on shared weights, until you retrain, and salted hashes of each id, "
-        "which keep their old events out. Your logs, other runs and any other export folder are untouched; "
-        "name such a folder with --export-dir."
-    )
-
-
-def _show(outcome: "Outcome") -> None:
-    printing.checks(outcome.checks)
-    for version in outcome.versions:
-        typer.echo(f"Export:  {version}")
-
-
-def _run(
-    models: Sequence[str] | None,
-    source: Source,
-    reading: Reading,
-    learning: Learning,
-    testing: Testing,
-    saving: Saving,
-    publishing: Publishing,
-    rules: StoredRules,
-    **budget: Any,
-) -> None:
+def _train(models: Sequence[str] | None, options: TrainOptions, **budget: Any) -> None:
+    """With no `models`, train all that there are. `budget` is for the `Plan`."""
+    source, learning, testing, saving = options.source, options.learning, options.testing, options.saving
     if saving.resume and not saving.out:
         raise SettingsError("--resume needs --out, the folder of the interrupted run.")
-    least = {"min_user_events": source.min_user_events, "min_item_events": source.min_item_events}
-    log = reading.load(source.data or ["demo"], test=source.test_data, **least)
-    log = log.for_papers() if learning.preset else log
-    printing.data_summary(log)
+    log = options.reading.load(source.data or ["demo"], **source.keywords())
+    if learning.preset:
+        log = log.for_papers()
+    log_summary(log)
     import_tensorflow()
     from ncf_tf.fitting.experiment import Plan
     from ncf_tf.models import NETWORKS, Blend
@@ -196,59 +99,69 @@ def _run(
         **budget,
     )
     out = saving.out or _new_folder(candidates[0].model.name if len(candidates) == 1 else "compare")
-    writer, asked = publishing.run(out), rules.keywords(reading.encoding)
+    run = options.publishing.run(out)
+    rules = options.rules.keywords(options.reading.encoding)
     try:
-        outcome = job.train(writer, log, split, candidates, plan, asked, saving.resume, saving.overwrite)
+        trained = job.train(run, log, split, candidates, plan, rules, saving.resume, saving.overwrite)
     except KeyboardInterrupt:
         logger.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
         raise
-    if outcome:
-        printing.results(outcome.metrics)
-        if isinstance(outcome.version, Path):
-            printing.places(out, outcome.version)
-            return
-        printing.places(outcome.folder, None)
-        words = ["ncf-tf", "export", outcome.folder, "--force"]
-        words += ["--export-dir", publishing.export_dir] * bool(publishing.export_dir)
-        kept = "" if outcome.folder == out else f"The run in {out} is as it was. "
-        raise RefusedError(f"{outcome.version} {kept}The new model is kept: {shlex.join(map(str, words))}")
+    if trained:
+        _report(trained, run)
 
 
-def _recommenders(models: Sequence[str], preset: str | None, settings: dict[str, Any]) -> list["Recommender"]:
+def _report(trained: "Trained", run: "ncf_tf.Run") -> None:
+    """Print the results. If the model was refused, raise that, with the command that publishes it anyway."""
+    print_results(trained.metrics)
+    if isinstance(trained.version, Path):
+        print_paths(trained.folder, trained.version)
+        return
+    print_paths(trained.folder, None)
+    words = ["ncf-tf", "export", str(trained.folder), "--force"]
+    if run.export_dir:
+        words += ["--export-dir", str(run.export_dir)]
+    untouched = "" if trained.folder == run.folder else f"The run in {run.folder} is as it was. "
+    raise RefusedError(f"{trained.version} {untouched}The new model is kept: {shlex.join(words)}")
+
+
+def _recommenders(
+    models: Sequence[str], preset: str | None, settings: dict[str, Any]
+) -> list["ncf_tf.Recommender"]:
     """Each model takes the settings that it has a use for. One that none takes is an error."""
-    from ncf_tf.api.recommender import Recommender
     from ncf_tf.models import model_class
 
-    kinds, found, unused = [model_class(name) for name in models], [], dict(settings)
+    kinds = [model_class(name) for name in models]
     if settings.get("members"):
-        members = [model_class(one)() if ":" in one else one.lower() for one in names(settings["members"])]
+        members = [model_class(name)() if ":" in name else name for name in names(settings["members"])]
         settings = settings | {"members": members}
+    all_losses = {loss for kind in kinds for loss in _losses(kind)}
+    recommenders, known = [], set[str]()
     for kind in kinds:
         own = {key: value for key, value in settings.items() if key in kind.model_fields}
         # Models have different losses, so one that is given to several applies to those that have it.
-        if own.get("loss") in set().union(*map(_losses, kinds)) - _losses(kind):
+        if own.get("loss") in all_losses - _losses(kind):
             del own["loss"]
         model = kind(**own)
         training = {key: value for key, value in settings.items() if key in model.training_settings}
-        if len(kinds) > 1 and (idle := settings.keys() - own.keys() - training.keys()):
-            logger.info("%s is trained without %s, which it does not have.", kind.name, ", ".join(idle))
-        unused = {key: value for key, value in unused.items() if key not in own | training}
-        found.append(Recommender(model, preset, **training))
-    for key in unused:
-        known = {
-            name for each in found for name in (*type(each.model).model_fields, *each.model.training_settings)
-        }
+        left_out = settings.keys() - own.keys() - training.keys()
+        if left_out and len(kinds) > 1:
+            logger.info("%s is trained without %s, which it does not have.", kind.name, ", ".join(left_out))
+        recommenders.append(ncf_tf.Recommender(model, preset, **training))
+        known.update(kind.model_fields, model.training_settings)
+    if unknown := [key for key in settings if key not in known]:
         raise SettingsError(
-            f"There is no setting {key!r} for {' or '.join(models)}, only {', '.join(sorted(known))}."
+            f"There is no setting {unknown[0]!r} for {' or '.join(models)}, only {', '.join(sorted(known))}."
         )
-    return found
+    return recommenders
 
 
-def _losses(kind: type["Model"]) -> set[str]:
+def _losses(kind: type["ncf_tf.Model"]) -> set[str]:
+    """The names that the model's `loss` may have."""
     return set(get_args(kind.model_fields["loss"].annotation)) if "loss" in kind.model_fields else set()
 
 
 def _new_folder(name: str) -> Path:
+    """An unused folder under runs/, named by the time."""
     stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
     folders = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
     return next(folder for folder in folders if not folder.exists())

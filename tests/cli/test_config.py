@@ -25,7 +25,7 @@ recency = false
 def run(monkeypatch):
     """Return the options that `compare` is given."""
     calls = []
-    monkeypatch.setattr(training, "_run", lambda *groups, **_: calls.append(groups))
+    monkeypatch.setattr(training, "_train", lambda models, options, **_: calls.append((models, options)))
     Path("run.toml").write_text(FILE)
 
     def run(*typed):
@@ -42,9 +42,10 @@ def test_a_file_gives_what_typing_gives(run):
 
 
 def test_typed_options_win_and_leave_a_tables_other_entries(run):
-    *_, learning, testing, _, _, _ = run("-k", 7, "--pretrain", "--set", "patience=9", "--config=run.toml")
-    assert testing.k == [7] and learning.pretrain
-    assert (learning.settings()["patience"], learning.settings()["recency"]) == ("9", "False")
+    _, options = run("-k", 7, "--pretrain", "--set", "patience=9", "--config=run.toml")
+    settings = options.learning.settings()
+    assert options.testing.k == [7] and settings["pretrain"]
+    assert (settings["patience"], settings["recency"]) == ("9", "False")
 
 
 def test_the_manuals_file_gives_the_manuals_command(run):

@@ -11,7 +11,6 @@ from helpers import clubs, command, same_weights
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ncf_tf
-from ncf_tf.cli.training import _recommenders
 from ncf_tf.evaluation import Assessment
 
 SCRIPT = Path(__file__).parents[2] / "scripts/train.py"
@@ -112,12 +111,17 @@ def test_compare_keeps_the_best_on_validation_and_tunes_it(capsys):
     assert "Kept history" in capsys.readouterr().out
 
 
-def test_a_setting_applies_to_the_models_that_have_it():
-    settings = {"loss": "squared", "learning_rate": 0.5}
-    gmf, dmf = _recommenders(["gmf", "dmf"], None, settings)
-    assert (gmf.model.loss, dmf.model.loss, gmf.training.learning_rate) == ("binary", "squared", 0.5)
-    with pytest.raises(ncf_tf.SettingsError, match="loss cannot be"):
-        _recommenders(["gmf"], None, settings)
+def test_a_setting_applies_to_the_models_that_have_it(monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ncf_tf.Recommender, "search", interrupt)
+    options = ["--loss", "squared", "--learning-rate", 0.5, "--out", "run"]
+    assert command("compare", "--models", "gmf", *options) == 2
+    assert "loss cannot be" in capsys.readouterr().err
+    assert command("compare", "--models", "gmf,dmf", *options) == 130
+    job = json.loads(Path("run/unfinished/job.json").read_text())
+    assert (job["gmf loss"], job["dmf loss"], job["gmf learning_rate"]) == ("binary", "squared", 0.5)
 
 
 def test_a_time_budget_ends_a_stage_with_its_epoch():

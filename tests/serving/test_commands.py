@@ -2,7 +2,6 @@
 
 import errno
 import io
-import json
 import shlex
 import shutil
 import signal
@@ -12,12 +11,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from runs.shop import marker
 from serving import manual
 from serving.exports import LOG, USERS
 
-from ncf_tf.cli import app, inference
+from ncf_tf import Recommender
+from ncf_tf.cli.app import main
 from ncf_tf.progress import logger
-from ncf_tf.runs.exports import MARKER
 
 RUN = "runs/demo"
 
@@ -32,7 +32,7 @@ def saved(serve, tmp_path_factory):
 @pytest.fixture(scope="module")
 def open_once():
     """Tracing the signatures is most of a command's time."""
-    return cache(inference.open_run)
+    return cache(Recommender.load)
 
 
 @pytest.fixture
@@ -43,14 +43,14 @@ def model(serve):
 @pytest.fixture
 def command(saved, open_once, tmp_path, monkeypatch, capsys):
     shutil.copytree(saved, tmp_path / RUN)
-    monkeypatch.setattr(inference, "open_run", lambda run: open_once(saved if run == Path(RUN) else run))
+    monkeypatch.setattr(Recommender, "load", lambda run: open_once(saved if run == Path(RUN) else run))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     for name in ("handlers", "propagate", "level"):
         monkeypatch.setattr(logger, name, getattr(logger, name))
 
     def run(line, status=0):
         with pytest.raises(SystemExit) as ended:
-            app.main(shlex.split(line))
+            main(shlex.split(line))
         printed = capsys.readouterr()
         assert ended.value.code == status, printed.err
         return printed
@@ -135,7 +135,7 @@ def test_the_manuals_commands(command, model):
     pd.testing.assert_frame_equal(lists, model.recommend(USERS, deny=["i0"]))
     version = Path(printed[-1].out.strip())
     assert version == Path("saved_models/neumf/1")
-    assert json.loads((version / MARKER).read_text())["model"] == "gmf"
+    assert marker(version)["model"] == "gmf"
 
 
 @pytest.mark.parametrize(
