@@ -128,7 +128,7 @@ def test_a_bad_destination_is_refused(quick, tmp_path):
         quick.export(tmp_path, keep=0)
 
 
-@pytest.mark.parametrize("weight", ["item_embedding/embeddings", "gmf/bias"])
+@pytest.mark.parametrize("weight", ["gmf_item/embeddings", "h/bias"])
 def test_weights_that_are_not_finite_are_refused(weight, tmp_path):
     model = untrained("gmf")
     broken = model.scorer.net.weights[weight]
