@@ -1,4 +1,9 @@
-"""Interactions, what they mean, and how they are split. Nothing here imports TensorFlow."""
+"""Interactions, what they mean, and how they are split. Nothing here imports TensorFlow.
+
+Start at `interactions`. Its events become likes in `feedback`, and each user's items in `histories`;
+`splitting` holds some out, and `combining` adds later ones. What is known of items is the `catalogue`, from
+which come `features` for models and `rules` for lists.
+"""
 
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.combining import combine, scorable, with_catalogue

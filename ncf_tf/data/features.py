@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints, blocks
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.cells import unpacked
 
 WORD = r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{2,}"
 """Chinese and Japanese have no spaces, so there each character counts as a word."""
-LONGEST_TEXT, FULL_WEIGHT_WORDS, TEXTS_AT_ONCE = 500, 8, 10_000
+LONGEST_TEXT = 500
+FULL_WEIGHT_WORDS = 8
+"""More words share the weight of this many. A long description would otherwise drown the categories."""
 BANDS = 8
 LONGEST_VECTOR = 64
 """A longer one is projected on its main directions, so that it costs about what a description does."""
@@ -22,6 +24,8 @@ LONGEST_VECTOR = 64
 
 @dataclass(frozen=True, eq=False)
 class ItemFeatures:
+    """What items are like, so that the dot product of two rows is their similarity."""
+
     matrix: sparse.csr_array
     """[items, features], float32. A row has length 1, or is empty. Only vectors have negative entries."""
     names: pd.Index
@@ -37,14 +41,19 @@ class _Terms(NamedTuple):
     names: pd.Index
     weights: Floats
 
+    def keys(self, all_names: pd.Index) -> Ints:
+        """One number for each item and term, so that a term counts once however often an item has it."""
+        return self.items * np.int64(len(all_names)) + all_names.get_indexer(self.names)[self.codes]
+
 
 def item_features(
     ids: pd.Index, catalogue: Catalogue | None, titles: Mapping[str, str]
 ) -> ItemFeatures | None:
     """All of an item's terms count as much as each of its vectors. None if nothing tells any items apart."""
     terms, names = _tf_idf(list(_terms(ids, catalogue, titles)), len(ids))
-    kinds = catalogue.kinds if catalogue else {}
-    vectors = [_vectors(catalogue.cells[n], ids) for n in kinds if catalogue and kinds[n] == "vector"]
+    vectors = (
+        [_vectors(catalogue.cells[name], ids) for name in catalogue.of_kind("vector")] if catalogue else []
+    )
     matrix = _of_length_one(sparse.hstack([terms, *vectors], "csr")) if vectors else terms
     return ItemFeatures(matrix.astype(np.float32).sorted_indices(), names) if matrix.nnz else None
 
@@ -54,9 +63,7 @@ def _tf_idf(found: list[_Terms], n_items: int) -> tuple[sparse.csr_array, pd.Ind
     names = pd.Index([], dtype="str").append([part.names for part in found]).unique().sort_values()
     if not len(names):
         return sparse.csr_array((n_items, 0)), names
-    keys = np.concatenate(
-        [p.items * np.int64(len(names)) + names.get_indexer(p.names)[p.codes] for p in found]
-    )
+    keys = np.concatenate([part.keys(names) for part in found])
     keys, first = np.unique(keys, return_index=True)
     items, codes = np.divmod(keys, len(names))
     holders = np.bincount(codes, minlength=len(names))
@@ -92,10 +99,9 @@ def _terms(ids: pd.Index, catalogue: Catalogue | None, titles: Mapping[str, str]
 
 
 def _words(texts: pd.Series, ids: pd.Index) -> Iterator[_Terms]:
-    for start in range(0, len(texts), TEXTS_AT_ONCE):
-        block = texts.iloc[start : start + TEXTS_AT_ONCE]
+    for rows in blocks(len(texts), cost=LONGEST_TEXT):
+        block = texts.iloc[rows]
         words = block.str.slice(0, LONGEST_TEXT).str.lower().str.findall(WORD)
-        # A long description would otherwise drown the item's categories.
         counts = words.map(len).to_numpy(int)
         weights = np.sqrt(FULL_WEIGHT_WORDS / np.maximum(counts, FULL_WEIGHT_WORDS))
         codes, names = pd.factorize(np.array([word for each in words for word in each], object))

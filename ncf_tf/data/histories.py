@@ -1,18 +1,23 @@
-"""Each user's distinct items: what models and baselines learn from."""
+"""Each user's distinct items, which is what models learn from, and the sorting that gathers them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from ncf_tf.arrays import Floats, Ints
-from ncf_tf.data.ordering import order_within, run_starts
-from ncf_tf.data.strengths import pair_strengths
+from ncf_tf.data.feedback import pair_strengths
 
 
 @dataclass(frozen=True, eq=False)
 class Histories:
-    """Distinct user-item pairs as compressed rows, with each user's items in ascending order."""
+    """Distinct user-item pairs as compressed rows, with each user's items in ascending order.
+
+    Example:
+        >>> histories = ncf_tf.load("demo").histories
+        >>> first_users_items = histories.items[histories.indptr[0] : histories.indptr[1]]
+    """
 
     n_items: int
     indptr: Ints
@@ -22,10 +27,7 @@ class Histories:
     strengths: Floats
     """[pairs], float32 in (0, 1]. For ratings, the rating over the highest rating."""
     ages: Floats | None
-    """[pairs], float32: how many of the user's items are newer, the mean of that among ties.
-
-    None when the log has no times.
-    """
+    """[pairs], float32: how many of the user's items are newer, or the mean among ties. It needs times."""
     times: Floats | None
     """[pairs], float64: when the pair last occurred."""
     counts: Ints
@@ -92,13 +94,53 @@ def merge_repeats(
 
 
 def with_ages(histories: Histories) -> Histories:
-    """A step of its own, so that copies of the events are freed before this sort."""
+    """Fill in `ages`. It is a step of its own, so that copies of the events are freed before this sort."""
     if histories.times is None:
         return histories
-    users, times, indptr = histories.users, histories.times, histories.indptr
+    users, times = histories.users, histories.times
     order = order_within(users, times)
     ties = run_starts(users, times[order])
     sizes = np.diff(ties, append=len(users))
+    age_of_tie = (histories.indptr[1:][users[ties]] - ties - (sizes + 1) / 2).astype(np.float32)
     ages = np.empty(len(users), np.float32)
-    ages[order] = np.repeat((indptr[1:][users[ties]] - ties - (sizes + 1) / 2).astype(np.float32), sizes)
+    ages[order] = np.repeat(age_of_tie, sizes)
     return replace(histories, ages=ages)
+
+
+def event_order(users: Ints, items: Ints, values: Sequence[Floats]) -> Ints:
+    """Return the positions that sort events by user, then item, then each of `values`."""
+    pairs = _pack(users, items)
+    order = np.arange(len(pairs)) if (pairs[1:] >= pairs[:-1]).all() else np.argsort(pairs)
+    pairs = pairs[order]
+    # Only repeated pairs need the slow sort on several keys.
+    same = pairs[1:] == pairs[:-1]
+    if values and same.any():
+        repeated = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        events = order[repeated]
+        keys = [column[events] for column in reversed(values)]
+        order[repeated] = events[np.lexsort([*keys, pairs[repeated]])]
+    return order
+
+
+def order_within(groups: Ints, values: Floats) -> Ints:
+    """Return the positions that sort by group, then by value. Ties come in no stated order."""
+    ranks = np.empty(len(values), np.int32)
+    ranks[np.argsort(values)] = np.arange(len(values), dtype=np.int32)
+    return np.argsort(_pack(groups, ranks))
+
+
+def run_starts(*columns: Ints | Floats) -> Ints:
+    """Return the positions at which any of the columns differs from the row before."""
+    changes = np.zeros(len(columns[0]), bool)
+    changes[:1] = True
+    for column in columns:
+        changes[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(changes)
+
+
+def _pack(major: Ints, minor: Ints) -> Ints:
+    """Two keys in one integer, which NumPy sorts fastest."""
+    packed = major.astype(np.int64)
+    packed <<= 32
+    packed |= minor
+    return packed

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,16 +15,13 @@ from scipy import sparse
 from ncf_tf.arrays import NONE, Bools, Floats, Ints
 from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.features import ItemFeatures, item_features
-from ncf_tf.data.histories import Histories, merge_repeats, with_ages
-from ncf_tf.data.meaning import NO_OPINION, Scale, describe_rule, find_likes, find_scale
-from ncf_tf.data.ordering import event_order, run_starts
+from ncf_tf.data.feedback import NO_OPINION, Scale, describe_rule, describe_types, find_likes, find_scale
+from ncf_tf.data.histories import Histories, event_order, merge_repeats, run_starts, with_ages
+from ncf_tf.data.ids import among, compact
 from ncf_tf.data.sketch import Sketch
-from ncf_tf.data.titles import EventTitles
-from ncf_tf.data.vocabulary import compact
 from ncf_tf.errors import DataError
 
 SplitName = Literal["time", "leave-one-out", "random"]
-_IDS_SHOWN, _TYPES_SHOWN = 3, 200
 
 
 @dataclass(frozen=True)
@@ -44,10 +41,53 @@ class Origin:
     held_out: bool = False
     """Whether a split has taken rows away."""
 
+    def option(self, name: str) -> Any:
+        """What `load` was told for this option, or None."""
+        return self.reading.get("options", {}).get(name)
+
+
+class EventTitles(NamedTuple):
+    """The title that each event gives its item. Models read titles, so a split must divide them too."""
+
+    texts: pd.Index
+    """Sorted."""
+    codes: Ints
+    """[events]: places in `texts`; -1 where the item's title does not depend on the rows."""
+
+    def commonest(self, item_ids: pd.Index, items: Ints) -> dict[str, str]:
+        """Each item's most frequent title; of equals, the first in the alphabet."""
+        keep = (self.codes >= 0) & np.asarray(self.texts != "")[self.codes]
+        keys = items[keep].astype(np.int64) * len(self.texts) + self.codes[keep]
+        pairs, counts = np.unique(keys, return_counts=True)
+        # The later of two entries wins in a dict, so the best come last.
+        item, title = np.divmod(pairs[np.argsort(-counts, kind="stable")[::-1]], len(self.texts))
+        return dict(zip(item_ids[item].tolist(), self.texts[title].tolist(), strict=True))
+
+    def of(self, events: np.ndarray) -> "EventTitles | None":
+        """Only the titles of the chosen events, or None if that leaves none."""
+        codes = np.where(events, self.codes, -1)
+        return EventTitles(self.texts, codes) if (codes >= 0).any() else None
+
+    def where_they_differ(self, items: Ints) -> "EventTitles | None":
+        """Only the titles of items that have more than one."""
+        any_title = np.zeros(items.max() + 1, self.codes.dtype)
+        any_title[items] = self.codes
+        return self.of(np.isin(items, items[any_title[items] != self.codes]))
+
 
 @dataclass(frozen=True, eq=False)
 class Interactions:
-    """Events, repeats included. The vocabularies are sorted and hold only ids that occur in an event."""
+    """Events, repeats included: event e is by `user_ids[users[e]]`, for `item_ids[items[e]]`.
+
+    `ncf_tf.load` makes one. It never changes, so each method returns a new one. The vocabularies are sorted
+    and hold only ids that occur in an event. Models learn from `histories`.
+
+    Example:
+        >>> log = ncf_tf.load("demo")
+        >>> good = log.take(log.ratings >= 4)
+        >>> good.to_frame().columns.tolist()
+        ['user_id', 'item_id', 'time', 'rating']
+    """
 
     user_ids: pd.Index
     item_ids: pd.Index
@@ -72,7 +112,7 @@ class Interactions:
     dislikes: bool = False
     """Whether an event can be a dislike. If not, every one is a like, as in the papers."""
     opinions: Ints | None = None
-    """int8: what each row says by itself, as `meaning` lists."""
+    """int8: what each row says by itself, as `feedback` lists."""
     fixed_scale: Scale | None = None
     """The scale of the log that these events follow. A few ratings cannot show their own."""
     min_events: tuple[int, int] = (1, 1)
@@ -93,91 +133,35 @@ class Interactions:
         fields = {name: getattr(self, name) for name in ("times", "ratings", "weights", "opinions")}
         return {name: column for name, column in fields.items() if column is not None}
 
-    @cached_property
-    def cold_ids(self) -> pd.Index:
-        """The catalogue's items that have no event."""
-        listed = self.item_ids if self.catalogue is None else self.catalogue.ids
-        return listed[self.item_ids.get_indexer(listed) < 0]
-
-    @cached_property
-    def all_item_ids(self) -> pd.Index:
-        """What can be recommended: `item_ids`, which models learn, and then `cold_ids`."""
-        return self.item_ids.append(self.cold_ids) if len(self.cold_ids) else self.item_ids
-
-    @property
-    def cold_status(self) -> Ints:
-        """For each of `cold_ids`, whether it is a launch, as `Catalogue.status` says."""
-        return self.catalogue.status(self.cold_ids, self.times, len(self)) if self.catalogue else NONE
-
-    @cached_property
-    def features(self) -> ItemFeatures | None:
-        """A row for each of `all_item_ids`, from the catalogue and the titles."""
-        return item_features(self.all_item_ids, self.catalogue, self.titles)
-
-    @cached_property
-    def sketch(self) -> Sketch:
-        """Enough of it to tell whether another log comes from the same source."""
-        return Sketch.of(self.user_ids.tolist(), self.item_ids.tolist(), self.users, self.items, self.times)
-
-    def has_items_of(self, other: "Interactions") -> bool:
-        """Whether the two say the same of their items, in the catalogue and the titles."""
-        ours, theirs = self.catalogue, other.catalogue
-        return (ours is theirs or (ours is not None and ours.same_as(theirs))) and self.titles == other.titles
-
-    def labels(self, items: Iterable[str]) -> dict[str, str]:
-        """What to show a person for each item that has any: its title, or else its categories."""
-        found = {
-            item: self.titles.get(item) or (self.catalogue and self.catalogue.label(item)) for item in items
-        }
-        return {item: label for item, label in found.items() if label}
+    def to_frame(self) -> pd.DataFrame:
+        """One row an event: user_id, item_id and, where there are any, time, rating, weight and opinion."""
+        ids = {"user_id": self.user_ids[self.users], "item_id": self.item_ids[self.items]}
+        return pd.DataFrame(ids | {name.removesuffix("s"): column for name, column in self.values.items()})
 
     def order(self) -> Ints:
         """Event numbers by user, item, time, rating and weight: an order that ignores the file's."""
         return event_order(self.users, self.items, list(self.values.values()))
 
-    def take(self, keep: Bools | Ints) -> "Interactions":
-        """The chosen events, with vocabularies of their own."""
-        user_ids, users = compact(self.user_ids, self.users[keep])
-        item_ids, items = compact(self.item_ids, self.items[keep])
-        values = {name: column[keep] for name, column in self.values.items()}
-        if self.event_titles:
-            texts, codes = self.event_titles
-            own, contested = (
-                EventTitles(texts, codes[keep]),
-                set(self.item_ids[np.unique(self.items[codes >= 0])]),
-            )
-            titles = {item: text for item, text in self.titles.items() if item not in contested}
-            values |= {"event_titles": own, "titles": titles | own.commonest(item_ids, items)}
-        return replace(
-            self,
-            user_ids=user_ids,
-            item_ids=item_ids,
-            users=users,
-            items=items,
-            origin=replace(self.origin, rows_read=len(users), rows_dropped={}),
-            given_test=None,
-            **values,
+    # Likes and dislikes
+
+    @cached_property
+    def histories(self) -> Histories:
+        """The likes, with repeats merged. A user or an item with only dislikes has an empty row or column."""
+        rows: Any = self._sorting()
+        if not self.liked.all():
+            rows = self.liked if isinstance(rows, slice) else rows[self.liked[rows]]
+        merged = merge_repeats(
+            self.users[rows],
+            self.items[rows],
+            shape=(len(self.user_ids), len(self.item_ids)),
+            quantities=self.scale.amounts if self.dislikes and self.scale else self.quantities,
+            **{name: column[rows] for name, column in self.values.items() if name != "opinions"},
         )
+        return with_ages(merged)
 
-    def numbered_like(self, other: "Interactions") -> "Interactions":
-        """The same events in the row numbers of a log that has all their ids."""
-        users = other.user_ids.get_indexer(self.user_ids)[self.users].astype(np.int32)
-        items = other.item_ids.get_indexer(self.item_ids)[self.items].astype(np.int32)
-        renumbered = replace(self, user_ids=other.user_ids, item_ids=other.item_ids, users=users, items=items)
-        return renumbered.judged_like(other)
-
-    def drop(self, rows: Bools, reason: str) -> "Interactions":
-        """The other events. The summary counts these as dropped."""
-        if not rows.any():
-            return self
-        dropped = dict(Counter(self.origin.rows_dropped) + Counter({reason: int(rows.sum())}))
-        origin = replace(self.origin, rows_dropped=dropped)
-        return replace(self.take(~rows), origin=origin, given_test=self.given_test)
-
-    def _sorting(self) -> Ints | slice:
-        """Most logs are in order already, and a copy of a large one would set the peak of memory."""
-        order = self.order()
-        return slice(None) if (order[1:] > order[:-1]).all() else order
+    def release(self) -> None:
+        """Free the histories until they are next needed. They are as large as the events."""
+        vars(self).pop("histories", None)
 
     @cached_property
     def scale(self) -> Scale | None:
@@ -196,69 +180,103 @@ class Interactions:
             liked[rows] = find_likes(starts, self.scale, values.get("times"), values.get("ratings"), opinions)
         return liked
 
-    def pairs(self, events: Bools) -> sparse.csr_array:
-        """[users, items], bool: the pairs that have any of the chosen events."""
-        users, items = self.users[events], self.items[events]
-        shape = (len(self.user_ids), len(self.item_ids))
-        return sparse.csr_array((np.ones(len(users), bool), (users, items)), shape=shape)
-
     @cached_property
     def disliked(self) -> sparse.csr_array:
         """[users, items], bool: the pairs that are never recommended, even where repeats are allowed."""
         others = self.pairs(~self.liked)
         return others > self.pairs(self.liked) if others.nnz else others
 
+    def pairs(self, events: Bools) -> sparse.csr_array:
+        """[users, items], bool: the pairs that have any of the chosen events."""
+        users, items = self.users[events], self.items[events]
+        shape = (len(self.user_ids), len(self.item_ids))
+        return sparse.csr_array((np.ones(len(users), bool), (users, items)), shape=shape)
+
+    def _sorting(self) -> Ints | slice:
+        """Most logs are in order already, and a copy of a large one would set the peak of memory."""
+        order = self.order()
+        return slice(None) if (order[1:] > order[:-1]).all() else order
+
+    # Items
+
     @cached_property
-    def histories(self) -> Histories:
-        """The likes, with repeats merged. A user or an item with only dislikes has an empty row or column."""
-        rows: Any = self._sorting()
-        if not self.liked.all():
-            rows = self.liked if isinstance(rows, slice) else rows[self.liked[rows]]
-        merged = merge_repeats(
-            self.users[rows],
-            self.items[rows],
-            shape=(len(self.user_ids), len(self.item_ids)),
-            quantities=self.scale.amounts if self.dislikes and self.scale else self.quantities,
-            **{name: column[rows] for name, column in self.values.items() if name != "opinions"},
+    def cold_ids(self) -> pd.Index:
+        """The catalogue's items that have no event."""
+        listed = self.item_ids if self.catalogue is None else self.catalogue.ids
+        return listed[~among(listed, self.item_ids)]
+
+    @cached_property
+    def all_item_ids(self) -> pd.Index:
+        """What can be recommended: `item_ids`, which models learn, and then `cold_ids`."""
+        return self.item_ids.append(self.cold_ids) if len(self.cold_ids) else self.item_ids
+
+    @property
+    def cold_status(self) -> Ints:
+        """For each of `cold_ids`, whether it is a launch, as `Catalogue.status` says."""
+        return self.catalogue.status(self.cold_ids, self.times, len(self)) if self.catalogue else NONE
+
+    @cached_property
+    def features(self) -> ItemFeatures | None:
+        """A row for each of `all_item_ids`, from the catalogue and the titles."""
+        return item_features(self.all_item_ids, self.catalogue, self.titles)
+
+    def has_items_of(self, other: "Interactions") -> bool:
+        """Whether the two say the same of their items, in the catalogue and the titles."""
+        ours, theirs = self.catalogue, other.catalogue
+        return (ours is theirs or (ours is not None and ours.same_as(theirs))) and self.titles == other.titles
+
+    def labels(self, items: Iterable[str]) -> dict[str, str]:
+        """What to show a person for each item that has any: its title, or else its categories."""
+        labels = {}
+        for item in items:
+            if label := self.titles.get(item) or (self.catalogue and self.catalogue.label(item)):
+                labels[item] = label
+        return labels
+
+    # Other logs made from this one
+
+    def take(self, keep: Bools | Ints) -> "Interactions":
+        """The events that a mask or a list of event numbers chooses, with vocabularies of their own."""
+        user_ids, users = compact(self.user_ids, self.users[keep])
+        item_ids, items = compact(self.item_ids, self.items[keep])
+        titles, event_titles = self.titles, self.event_titles
+        if event_titles:
+            retitled = set(self.item_ids[np.unique(self.items[event_titles.codes >= 0])])
+            event_titles = EventTitles(event_titles.texts, event_titles.codes[keep])
+            unchanged = {item: text for item, text in titles.items() if item not in retitled}
+            titles = unchanged | event_titles.commonest(item_ids, items)
+        return replace(
+            self,
+            user_ids=user_ids,
+            item_ids=item_ids,
+            users=users,
+            items=items,
+            origin=replace(self.origin, rows_read=len(users), rows_dropped={}),
+            titles=titles,
+            event_titles=event_titles,
+            given_test=None,
+            **{name: column[keep] for name, column in self.values.items()},
         )
-        return with_ages(merged)
 
-    def judged_like(self, other: "Interactions") -> "Interactions":
-        """These events, under the rule and on the rating scale of the log that they follow."""
-        if not other.dislikes:
-            return self._without_dislikes()
-        return replace(self, dislikes=True, fixed_scale=other.scale)
-
-    def with_fixed_scale(self) -> "Interactions":
-        """The same events, on a rating scale that no added or erased event can move."""
-        return self if self.fixed_scale == self.scale else replace(self, fixed_scale=self.scale)
-
-    def for_papers(self) -> "Interactions":
-        """The log under the papers' protocol, where every rating counts, unless `load` was told otherwise."""
-        asked = self._asked("dislikes") or self._asked("min_rating") is not None
-        return self if asked else self._without_dislikes()
-
-    def _without_dislikes(self) -> "Interactions":
-        if not self.dislikes:
+    def drop(self, rows: Bools, reason: str) -> "Interactions":
+        """The other events. The summary counts these as dropped."""
+        if not rows.any():
             return self
-        against = np.zeros(len(self), bool)
-        for column in (self.ratings, self.opinions):
-            against |= False if column is None else column < 0
-        return replace(self.drop(against, "a dislike or a return"), dislikes=False, opinions=None)
-
-    def _asked(self, option: str) -> Any:
-        return self.origin.reading.get("options", {}).get(option)
+        dropped = dict(Counter(self.origin.rows_dropped) + Counter({reason: int(rows.sum())}))
+        origin = replace(self.origin, rows_dropped=dropped)
+        return replace(self.take(~rows), origin=origin, given_test=self.given_test)
 
     def for_training(self) -> "Interactions":
         """The events that a model may learn from: no given test set, and no user or item that is too rare."""
         if self.given_test is None and self.min_events == (1, 1):
             return self
-        log, before = replace(self, given_test=None, min_events=(1, 1)), -1
+        fewest_of_user, fewest_of_item = self.min_events
+        log, before = replace(self, given_test=None, min_events=(1, 1)), None
         # Dropping a rare item can make a user rare, and the reverse, so repeat until neither happens.
-        while before != (before := len(log)):
-            for role, least in zip(("user", "item"), self.min_events, strict=True):
-                rows = log.users if role == "user" else log.items
-                log = log.drop((np.bincount(rows) < least)[rows], f"below --min-{role}-events")
+        while log is not before:
+            before = log
+            log = log.drop((np.bincount(log.users) < fewest_of_user)[log.users], "below --min-user-events")
+            log = log.drop((np.bincount(log.items) < fewest_of_item)[log.items], "below --min-item-events")
         if len(self) and not len(log):
             raise DataError(
                 f"Every row of {self.origin.name} that could be learned from was dropped. "
@@ -266,9 +284,38 @@ class Interactions:
             )
         return log
 
-    def release(self) -> None:
-        """Free the histories until they are next needed. They are as large as the events."""
-        vars(self).pop("histories", None)
+    def for_papers(self) -> "Interactions":
+        """The log under the papers' protocol, where every rating counts, unless `load` was told otherwise."""
+        asked = self.origin.option("dislikes") or self.origin.option("min_rating") is not None
+        return self if asked else self._without_dislikes()
+
+    def judged_like(self, other: "Interactions") -> "Interactions":
+        """These events, under the rule and on the rating scale of the log that they follow."""
+        if not other.dislikes:
+            return self._without_dislikes()
+        return replace(self, dislikes=True, fixed_scale=other.scale)
+
+    def numbered_like(self, other: "Interactions") -> "Interactions":
+        """The same events in the row numbers of a log that has all their ids."""
+        users = other.user_ids.get_indexer(self.user_ids)[self.users].astype(np.int32)
+        items = other.item_ids.get_indexer(self.item_ids)[self.items].astype(np.int32)
+        renumbered = replace(self, user_ids=other.user_ids, item_ids=other.item_ids, users=users, items=items)
+        return renumbered.judged_like(other)
+
+    def with_fixed_scale(self) -> "Interactions":
+        """The same events, on a rating scale that no added or erased event can move."""
+        return self if self.fixed_scale == self.scale else replace(self, fixed_scale=self.scale)
+
+    def _without_dislikes(self) -> "Interactions":
+        if not self.dislikes:
+            return self
+        against = np.zeros(len(self), bool)
+        for column in (self.ratings, self.opinions):
+            if column is not None:
+                against |= column < 0
+        return replace(self.drop(against, "a dislike or a return"), dislikes=False, opinions=None)
+
+    # Descriptions
 
     def summary(self) -> dict[str, Any]:
         """What became of the rows: rows_read = rows_dropped + rows_merged + interactions.
@@ -278,7 +325,7 @@ class Interactions:
         log = self.for_training()
         likes, pairs = int(log.liked.sum()), log.pairs(log.liked).nnz
         unlearned = Counter({"disliked or returned, so never learned as a like": len(log) - likes})
-        users, items = (", ".join(map(repr, ids[:_IDS_SHOWN])) for ids in (log.user_ids, log.item_ids))
+        users, items = (", ".join(map(repr, ids[:3])) for ids in (log.user_ids, log.item_ids))
         return {
             "name": log.origin.name,
             "synthetic": log.origin.synthetic,
@@ -292,24 +339,12 @@ class Interactions:
             "new_items": len(log.cold_ids),
             "notes": [
                 *log.origin.notes,
-                *_describe_types(log.origin.event_types),
-                *describe_rule(log.dislikes, log.scale, log._asked("min_rating")),
-                *log._describe_catalogue(),
+                *describe_types(log.origin.event_types),
+                *describe_rule(log.dislikes, log.scale, log.origin.option("min_rating")),
+                *(log.catalogue.describe(len(log.item_ids), len(log.cold_ids)) if log.catalogue else ()),
                 f"Users are like {users}. Items are like {items}.",
             ],
         }
-
-    def _describe_catalogue(self) -> list[str]:
-        if self.catalogue is None:
-            return []
-        listed, cold = len(self.catalogue.ids), len(self.cold_ids)
-        columns = ", ".join(f"{name} ({kind})" for name, kind in self.catalogue.kinds.items()) or "none"
-        lacks = len(self.item_ids) - (listed - cold)
-        lacking = f", and lacks {lacks:,} of the log's" if lacks else ""
-        return [
-            f"The catalogue has {listed:,} items, {cold:,} of them with no event{lacking}.",
-            f"Its columns: {columns}.",
-        ]
 
     def fingerprint(self) -> str:
         """A SHA-256 of the events and any given test set. Row order, origin and items' data do not count."""
@@ -322,19 +357,10 @@ class Interactions:
             digest.update(column[order].astype("<f8").data)
         return digest.hexdigest()
 
-    def to_frame(self) -> pd.DataFrame:
-        """One row an event: user_id, item_id and, where there are any, time, rating, weight and opinion."""
-        ids = {"user_id": self.user_ids[self.users], "item_id": self.item_ids[self.items]}
-        return pd.DataFrame(ids | {name.removesuffix("s"): column for name, column in self.values.items()})
-
-
-def _describe_types(types: Mapping[str, list[Any]]) -> list[str]:
-    ranked = sorted(types.items(), key=lambda pair: -pair[1][0])
-    listed = ", ".join(f"{name!r} ({count:,}, {meaning})" for name, (count, meaning) in ranked[:_TYPES_SHOWN])
-    listed += f", and {len(ranked) - _TYPES_SHOWN:,} more" * (len(ranked) > _TYPES_SHOWN)
-    return [f"Event types: {listed}. --event-weight NAME=W changes that: 0 is neither, -1 a dislike."] * bool(
-        types
-    )
+    @cached_property
+    def sketch(self) -> Sketch:
+        """Enough of it to tell whether another log comes from the same source."""
+        return Sketch.of(self.user_ids.tolist(), self.item_ids.tolist(), self.users, self.items, self.times)
 
 
 def summary_lines(data: Mapping[str, Any]) -> list[str]:

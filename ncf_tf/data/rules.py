@@ -1,8 +1,12 @@
-"""A shop's rules for every list: what is never shown, and how much of one kind a list may hold."""
+"""A shop's rules for every list: what is never shown, and how much of one kind a list may hold.
+
+Serving sees a rule only as an array: the mask `Rules.eligible`, or the table `Rules.groups`. A new kind of
+rule is a field of `Rules` that narrows one of the two. `Rules.of` takes it from the user, `__str__` names it,
+and `entries` and `from_entries` let a `Shop` date and merge it.
+"""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +14,9 @@ import pandas as pd
 from pydantic import PositiveInt
 
 from ncf_tf.arrays import Bools, Ints
-from ncf_tf.data.catalogue import Catalogue
-from ncf_tf.data.conditions import Condition, fold, folded, having, meeting, refuse_leaks
-from ncf_tf.data.ids import as_ids
+from ncf_tf.data.catalogue import Catalogue, did_you_mean
+from ncf_tf.data.conditions import Condition, Facet, fold, folded, is_comparison
+from ncf_tf.data.ids import abridged, as_ids
 from ncf_tf.data.interactions import Interactions
 from ncf_tf.data.numerals import MISSING
 from ncf_tf.errors import SettingsError
@@ -20,10 +24,13 @@ from ncf_tf.settings import Settings
 
 Where = Mapping[str, Any]
 """By column, one value or several. On numbers and dates they may be comparisons, such as "<20"."""
-LONGEST_VALUE, MOST_GROUPS = 100, 64
+_LONGEST_TAG = 100
+_MOST_GROUPS = 64
 
 
 class Groups(NamedTuple):
+    """The caps of `max_per`. A group is the items that share one value in one column."""
+
     of_items: Ints
     """[items, G]: each item's groups, padded with group 0, which has no cap."""
     caps: Ints
@@ -31,7 +38,12 @@ class Groups(NamedTuple):
 
 
 class Rules(Settings):
-    """Columns and values match in any letter case."""
+    """What every list must keep to. Columns and values match in any letter case.
+
+    Example:
+        >>> rules = Rules.of(log, exclude=["tags=adult"], where={"price": "<20"}, max_per={"brand": 2})
+        >>> on_offer = log.all_item_ids[rules.eligible(log)]
+    """
 
     exclude: tuple[str, ...] = ()
     """Ids, or conditions such as COLUMN=VALUE. Those that are unknown now apply once such an item arrives."""
@@ -54,19 +66,82 @@ class Rules(Settings):
                 raise SettingsError(f"{name} takes a dict by column, not a {type(given).__name__}.")
         wanted: dict[str, Any] = {}
         for name, values in (where or {}).items():
-            column = _catalogue(log).column(str(name))
-            wanted.setdefault(column, []).extend(_known_values(_catalogue(log), column, values))
-        caps = {_catalogue(log).column(str(name)): cap for name, cap in (max_per or {}).items()}
+            facet = _facet(log, name)
+            wanted.setdefault(facet.column, []).extend(_known_values(facet, values))
+        caps = {_facet(log, name).column: cap for name, cap in (max_per or {}).items()}
         entries = dict.fromkeys(filter(None, as_ids(exclude, log.all_item_ids)))
         rules = cls(exclude=tuple(entries), where=wanted, max_per=caps)
-        rules.groups(log)
+        rules.groups(log)  # It refuses a cap that cannot be kept.
         return rules
 
+    def eligible(self, log: Interactions) -> Bools:
+        """For each of `log.all_item_ids`, whether a list may hold it."""
+        ids = log.all_item_ids
+        eligible = ~ids.isin(self.exclude)
+        if log.catalogue:
+            eligible &= ~ids.isin(log.catalogue.ids[self.excluded_by_value(log.catalogue)])
+        for column, values in self.where.items():
+            facet = _facet(log, column)
+            eligible &= ids.isin(facet.catalogue.ids[facet.within(values)])
+        return eligible
+
+    def excluded_by_value(self, catalogue: Catalogue) -> Bools:
+        """For each of the catalogue's items, whether it meets an entry such as COLUMN=VALUE."""
+        excluded = np.zeros(len(catalogue.ids), bool)
+        for column, conditions in _by_column(self.exclude, catalogue).items():
+            facet = Facet(catalogue, column)
+            excluded |= facet.having(each.value for each in conditions if each.sign == "=")
+            for condition in conditions:
+                if condition.sign != "=":
+                    excluded |= facet.meeting(condition, strict=True)
+        return excluded
+
+    def groups(self, log: Interactions) -> Groups | None:
+        """None if nothing is capped. An item with no value in a column is in none of its groups."""
+        no_cap = np.iinfo(np.int32).max
+        memberships, caps = [], [no_cap]
+        for column, cap in self.max_per.items():
+            values = folded(_values(log, column))
+            codes, distinct = pd.factorize(values)
+            memberships.append(pd.Series(codes + len(caps), values.index))
+            caps += [min(cap, no_cap)] * len(distinct)
+        if len(caps) == 1:
+            return None
+        groups = pd.concat(memberships)
+        places = groups.groupby(level=0).cumcount()
+        if places.max() >= _MOST_GROUPS:
+            raise SettingsError(f"--max-per cannot apply where an item has over {_MOST_GROUPS} values.")
+        table = np.zeros((len(log.all_item_ids), places.max() + 1), np.int32)
+        table[groups.index, places] = groups
+        return Groups(table, np.array(caps, np.int32))
+
+    def check(self, log: Interactions) -> None:
+        """Raise a `SettingsError` unless every rule can be kept, and some item is left."""
+        columns = [*self.where, *self.max_per]
+        # Where ids look like conditions, such an entry may be an item that has yet to arrive.
+        if not log.all_item_ids.str.contains("[<>=]").any():
+            columns += [condition.column for condition in map(Condition.of, self.exclude) if condition]
+        known = set(map(fold, log.catalogue.columns if log.catalogue else ()))
+        if lacking := [column for column in columns if fold(column) not in known]:
+            raise SettingsError(
+                f"A rule is about {lacking[0]!r}, and the catalogue has no such column to test it on. "
+                "Give a catalogue that has it with --items, give other rules of that kind, or say --no-rules."
+            )
+        self.groups(log)
+        eligible = self.eligible(log)
+        if not eligible.any():
+            raise SettingsError(f"The rules ({self}) leave no item to recommend.")
+        unwanted = list(self.exclude)
+        for column, values in self.where.items():
+            unwanted += [f"{column}={value[2:]}" for value in values if value.startswith("!=")]
+        _refuse_leaks(unwanted, log, ~eligible)
+
     def entries(self) -> dict[str, Any]:
-        """Each single rule, under a key that says what it is about."""
+        """Each single rule, under a key that says what it is about, such as "where brand"."""
         found: dict[str, Any] = {f"exclude {entry}": entry for entry in self.exclude}
         for kind in ("where", "max_per"):
-            found |= {f"{kind} {rule[0].lower()}": rule for rule in getattr(self, kind).items()}
+            for column, value in getattr(self, kind).items():
+                found[f"{kind} {column.lower()}"] = (column, value)
         return found
 
     @classmethod
@@ -80,101 +155,46 @@ class Rules(Settings):
         return bool(self.exclude or self.where or self.max_per)
 
     def __str__(self) -> str:
-        parts = [f"{len(self.exclude):,} excluded"] * bool(self.exclude)
-        parts += [
-            f"only {column}{', '.join(map(_signed, values)).replace(', =', ' or ')}"
-            for column, values in self.where.items()
-        ]
-        return (
-            "; ".join(parts + [f"at most {cap} per {name}" for name, cap in self.max_per.items()]) or "none"
-        )
+        parts = [f"{len(self.exclude):,} excluded"] if self.exclude else []
+        for column, values in self.where.items():
+            wanted = ", ".join(map(_signed, values)).replace(", =", " or ")
+            parts.append(f"only {column}{wanted}")
+        parts += [f"at most {cap} per {column}" for column, cap in self.max_per.items()]
+        return "; ".join(parts) or "none"
 
     def changes(self, before: "Rules", log: Interactions) -> list[str]:
         """Sentences on what holds now, and on what no longer does."""
-        eligible, dropped = self.eligible(log), sorted(before.entries().keys() - self.entries().keys())
-        lines = [f"Rules: {self}. They leave {eligible.sum():,} of {len(eligible):,} items."] * bool(self)
-        more = f", and {len(dropped) - 3:,} more" * (len(dropped) > 3)
-        return lines + [f"Rules dropped: {', '.join(dropped[:3])}{more}."] * bool(dropped)
-
-    def eligible(self, log: Interactions) -> Bools:
-        """For each of `log.all_item_ids`, whether a list may hold it."""
-        ids = log.all_item_ids
-        eligible = ~ids.isin(self.exclude)
-        if log.catalogue:
-            eligible &= ~ids.isin(log.catalogue.ids[self.excluded_by_value(log.catalogue)])
-        for column, values in self.where.items():
-            catalogue = _catalogue(log)
-            eligible &= ids.isin(catalogue.ids[_within(catalogue, catalogue.column(column), values)])
-        return eligible
-
-    def excluded_by_value(self, catalogue: Catalogue) -> Bools:
-        """For each of the catalogue's items, whether it meets an entry such as COLUMN=VALUE."""
-        excluded = np.zeros(len(catalogue.ids), bool)
-        for column, conditions in _by_column(self.exclude, catalogue).items():
-            excluded |= having(catalogue, column, (each.value for each in conditions if each.sign == "="))
-            for condition in (each for each in conditions if each.sign != "="):
-                excluded |= meeting(catalogue, condition, strict=True)
-        return excluded
-
-    def check(self, log: Interactions) -> None:
-        """Raise a `SettingsError` unless every rule can be kept, and some item is left."""
-        ids, known = log.all_item_ids, set(map(fold, log.catalogue.columns if log.catalogue else ()))
-        columns = [*self.where, *self.max_per]
-        # Where ids look like conditions, such an entry may be an item that has yet to arrive.
-        if not ids.str.contains("[<>=]").any():
-            columns += [condition.column for condition in map(Condition.of, self.exclude) if condition]
-        if lacking := [column for column in columns if fold(column) not in known]:
-            raise SettingsError(
-                f"A rule is about {lacking[0]!r}, and the catalogue has no such column to test it on. "
-                "Give a catalogue that has it with --items, give other rules of that kind, or say --no-rules."
-            )
-        self.groups(log)
-        if not (eligible := self.eligible(log)).any():
-            raise SettingsError(f"The rules ({self}) leave no item to recommend.")
-        unwanted = [f"{name}={v[2:]}" for name, values in self.where.items() for v in values if v[:2] == "!="]
-        _refuse_leaks([*self.exclude, *unwanted], log, ~eligible)
-
-    def groups(self, log: Interactions) -> Groups | None:
-        """An item with no value in a column is in none of its groups."""
-        items, groups, caps = [], [], [np.iinfo(np.int32).max]
-        for column, cap in self.max_per.items():
-            values = folded(_values(log, column))
-            codes, distinct = pd.factorize(values)
-            items.append(values.index.to_numpy())
-            groups.append(codes + len(caps))
-            caps += [min(cap, caps[0])] * len(distinct)
-        if len(caps) == 1:
-            return None
-        rows = pd.Series(np.concatenate(items))
-        places = rows.groupby(rows).cumcount().to_numpy()
-        if places.max() >= MOST_GROUPS:
-            raise SettingsError(f"--max-per cannot apply where an item has over {MOST_GROUPS} values.")
-        table = np.zeros((len(log.all_item_ids), places.max() + 1), np.int32)
-        table[rows, places] = np.concatenate(groups)
-        return Groups(table, np.array(caps, np.int32))
+        lines = []
+        if self:
+            eligible = self.eligible(log)
+            lines.append(f"Rules: {self}. They leave {eligible.sum():,} of {len(eligible):,} items.")
+        if dropped := sorted(before.entries().keys() - self.entries().keys()):
+            lines.append(f"Rules dropped: {abridged(dropped, 3)}.")
+        return lines
 
 
 def tags(log: Interactions) -> pd.Series:
     """Every COLUMN=VALUE that may stand for items in a request, by row of `log.all_item_ids`."""
     found = [pd.Series([], pd.Index([], dtype=int), "str")]
-    for name in log.catalogue.columns if log.catalogue else ():
-        if log.catalogue and log.catalogue.kinds[name] != "title":
-            values = _values(log, name, ancestors=True)
-            found.append(f"{name}=" + values[values.str.len() <= LONGEST_VALUE])
+    if log.catalogue:
+        for column in log.catalogue.of_kind("category", "list", "number", "text", "launch date", "date"):
+            values = _values(log, column, ancestors=True)
+            written = f"{column}=" + values[values.str.len() <= _LONGEST_TAG]
             # The graph can only lower a request's letters, which is not always the same as folding them.
-            found.append(folded(found[-1][~found[-1].str.isascii()]))
+            found += [written, folded(written[~written.str.isascii()])]
     return pd.concat(found)
 
 
 def for_request(entries: list[str], log: Interactions, deny: bool) -> list[str]:
     """A filter as a request can carry it: what no tag stands for is spelled out as ids."""
-    if log.catalogue is None or not (asked := _by_column(entries, log.catalogue)):
+    if log.catalogue is None or not (by_column := _by_column(entries, log.catalogue)):
         return entries
     named = ~Rules(exclude=tuple(entries)).eligible(log)
     if deny:
         _refuse_leaks(entries, log, named)
-    found, plain = tags(log), [str(each).lower() for conditions in asked.values() for each in conditions]
-    tagged = found[found.str.isascii() & found.str.lower().isin(plain)]
+    asked = [str(condition).lower() for conditions in by_column.values() for condition in conditions]
+    every_tag = tags(log)
+    tagged = every_tag[every_tag.str.isascii() & every_tag.str.lower().isin(asked)]
     named[tagged.index] = False
     return [*entries, *tagged.unique(), *log.all_item_ids[named]]
 
@@ -184,15 +204,15 @@ def unmatched(entries: Iterable[str], log: Interactions) -> list[str]:
     unknown = [entry for entry in as_ids(entries, log.all_item_ids) if entry not in log.all_item_ids]
     if not (catalogue := log.catalogue):
         return unknown
-    known = {
-        name: set(folded(catalogue.values(name, ancestors=True))) for name in _by_column(unknown, catalogue)
-    }
+    facets = {column: Facet(catalogue, column) for column in catalogue.columns}
 
     def is_met(entry: str) -> bool:
-        for column, (condition,) in _by_column([entry], catalogue).items():
-            is_plain = condition.sign == "=" and fold(condition.value) in known[column]
-            if is_plain or (condition.sign == "=" and re.fullmatch(r"[^\W\d][\w-]*", condition.value)):
-                return is_plain or condition.value.lower() in ("true", "false", "yes", "no", *MISSING)
+        for column, ((_, sign, value),) in _by_column([entry], catalogue).items():
+            # A list may have thousands of entries, so plain words are only looked up.
+            if sign == "=" and fold(value) in facets[column].known:
+                return True
+            if sign == "=" and re.fullmatch(r"[^\W\d][\w-]*", value):
+                return value.lower() in ("true", "false", "yes", "no", *MISSING)
             return bool(Rules(exclude=(entry,)).excluded_by_value(catalogue).any())
         return False
 
@@ -214,52 +234,37 @@ def _refuse_leaks(entries: Iterable[str], log: Interactions, barred: Bools) -> N
     if catalogue := log.catalogue:
         excluded = catalogue.ids.isin(log.all_item_ids[barred])
         for column, conditions in _by_column(entries, catalogue).items():
-            refuse_leaks(catalogue, column, (each.value for each in conditions if each.sign == "="), excluded)
+            values = [each.value for each in conditions if each.sign == "="]
+            Facet(catalogue, column).refuse_leaks(values, excluded)
 
 
-def _within(catalogue: Catalogue, column: str, values: Sequence[str]) -> Bools:
-    """The items that have any of the plain values, and meet all the comparisons."""
-    signed = [value for value in values if _is_comparison(value)]
-    # A value such as "<18" may be a category's name.
-    signed = [value for value in signed if not having(catalogue, column, [value]).any()]
-    plain = [value for value in values if value not in signed]
-    within = having(catalogue, column, plain) if plain else np.ones(len(catalogue.ids), bool)
-    for value in signed:
-        if not (condition := Condition.of(f"{column}{value}")):
-            raise SettingsError(f"{column}{value} needs a number or a date to compare with.")
-        within &= meeting(catalogue, condition)
-    return within
-
-
-def _catalogue(log: Interactions) -> Catalogue:
+def _facet(log: Interactions, name: object) -> Facet:
     if log.catalogue is None:
         raise SettingsError(
             "--where and --max-per need a catalogue. Give one to train or update, with --items."
         )
-    return log.catalogue
+    return Facet(log.catalogue, log.catalogue.column(str(name)))
 
 
-def _values(log: Interactions, column: str, ancestors: bool = False) -> pd.Series:
-    catalogue = _catalogue(log)
-    values = catalogue.values(catalogue.column(column), ancestors)
-    return values.set_axis(log.all_item_ids.get_indexer(catalogue.ids)[values.index])
+def _values(log: Interactions, name: str, ancestors: bool = False) -> pd.Series:
+    """A column's values, by row of `log.all_item_ids`."""
+    facet = _facet(log, name)
+    values = facet.catalogue.values(facet.column, ancestors)
+    return values.set_axis(log.all_item_ids.get_indexer(facet.catalogue.ids)[values.index])
 
 
-def _known_values(catalogue: Catalogue, column: str, asked: Any) -> list[str]:
-    several = isinstance(asked, Iterable) and not isinstance(asked, str)
-    texts = as_ids([str(one) if isinstance(one, bool) else one for one in (asked if several else [asked])])
+def _known_values(facet: Facet, asked: Any) -> list[str]:
+    """One value or several as text. One that no item has is refused, as a likely slip."""
+    if isinstance(asked, str) or not isinstance(asked, Iterable):
+        asked = [asked]
+    texts = as_ids([str(each) if isinstance(each, bool) else each for each in asked])
     values = [value.strip() for text in texts for value in text.split("|")]
-    known = set(folded(catalogue.values(column, ancestors=True)))
     for value in values:
-        if fold(value) not in known and not _within(catalogue, column, [value]).any():
-            hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(fold(value), known, 1))
-            raise SettingsError(f"No item has {column}{_signed(value)}.{hint}")
-    return [fold(value) if fold(value) in known else value for value in values]
-
-
-def _is_comparison(value: str) -> bool:
-    return value.startswith(("<", ">", "!="))
+        if fold(value) not in facet.known and not facet.within([value]).any():
+            hint = did_you_mean(fold(value), facet.known)
+            raise SettingsError(f"No item has {facet.column}{_signed(value)}.{hint}")
+    return [fold(value) if fold(value) in facet.known else value for value in values]
 
 
 def _signed(value: str) -> str:
-    return value if _is_comparison(value) else f"={value}"
+    return value if is_comparison(value) else f"={value}"

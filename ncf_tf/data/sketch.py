@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints, rows_per_block
 
 SAMPLED_EVENTS = 10_000
-FEWEST_EVENTS = 10
+_FEWEST_EVENTS = 10
 """A smaller sample says nothing."""
 SOME, MOST, NEARLY_ALL = 0.25, 0.5, 0.9
 
-_BLOCK = 1 << 20
+_BLOCK = rows_per_block(cost=4)
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -38,9 +38,11 @@ class Sketch:
     def of(
         cls, user_ids: Iterable[str], item_ids: Iterable[str], users: Ints, items: Ints, times: Floats | None
     ) -> "Sketch":
+        """The sketch of events that point into these ids."""
         user_hashes, item_hashes = checksums(user_ids), checksums(item_ids)
         times = np.broadcast_to(0.0, len(users)) if times is None else times
-        rate, pairs, when = min(1, SAMPLED_EVENTS / len(users)), [], []
+        rate = min(1, SAMPLED_EVENTS / len(users))
+        pairs, when = [], []
         for start in range(0, len(users), _BLOCK):
             block = slice(start, start + _BLOCK)
             keys = user_hashes[users[block]].astype(np.uint64) << 32 | item_hashes[items[block]]
@@ -48,8 +50,14 @@ class Sketch:
             sampled = keys <= rate * 2.0**64
             pairs.append(keys[sampled])
             when.append(times[block][sampled])
-        sample, period = (np.concatenate(pairs), np.concatenate(when)), np.array([times.min(), times.max()])
-        return cls(np.unique(user_hashes), np.unique(item_hashes), *sample, period, rate)
+        return cls(
+            users=np.unique(user_hashes),
+            items=np.unique(item_hashes),
+            pairs=np.concatenate(pairs),
+            times=np.concatenate(when),
+            period=np.array([times.min(), times.max()]),
+            rate=rate,
+        )
 
     @classmethod
     def read(cls, path: Path) -> "Sketch":
@@ -70,16 +78,15 @@ class Sketch:
         Shared ids do not show it, as any two logs may number theirs from 1. Shared events do.
         """
         a, b = self._thinned(other.rate), other._thinned(self.rate)
-        start, end = max(a.period[0], b.period[0]), min(a.period[1], b.period[1])
         spans = np.ptp(a.period), np.ptp(b.period)
-        if min(len(a.pairs), len(b.pairs)) and _shared(a.pairs, b.pairs) >= (
-            NEARLY_ALL if all(spans) else MOST
-        ):
+        enough = NEARLY_ALL if all(spans) else MOST
+        if len(a.pairs) and len(b.pairs) and _shared(a.pairs, b.pairs) >= enough:
             return True
         if not all(spans):
             return False
+        start, end = max(a.period[0], b.period[0]), min(a.period[1], b.period[1])
         ours, theirs = a._events(start, end), b._events(start, end)
-        if min(len(ours), len(theirs)) >= FEWEST_EVENTS:
+        if min(len(ours), len(theirs)) >= _FEWEST_EVENTS:
             return _shared(ours, theirs) >= MOST
         # One takes up about where the other ends, so only the catalogue can be compared.
         return bool(start - end <= max(spans)) and _shared(a.items, b.items) >= SOME
@@ -94,6 +101,7 @@ class Sketch:
 
 
 def checksums(ids: Iterable[str]) -> Ints:
+    """A CRC-32 for each id."""
     return np.fromiter((zlib.crc32(name.encode()) for name in ids), np.uint32)
 
 

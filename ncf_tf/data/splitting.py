@@ -1,4 +1,8 @@
-"""Divide a log into rows to learn from and rows to be tested on."""
+"""Divide a log into rows to learn from and rows to be tested on.
+
+`leave-one-out` is the protocol of the NCF paper (section 4.1): each user's latest item is the test, and the
+rest is for training. `time` makes one cut across all users, so that no model learns from the future.
+"""
 
 from dataclasses import replace
 from typing import get_args
@@ -7,11 +11,11 @@ import numpy as np
 
 from ncf_tf.arrays import Bools, Floats
 from ncf_tf.data.combining import scorable
+from ncf_tf.data.histories import order_within, run_starts
 from ncf_tf.data.interactions import Interactions, SplitName
-from ncf_tf.data.ordering import order_within, run_starts
 from ncf_tf.errors import DataError, SettingsError
 
-TIME_SHARE = 0.1
+_TIME_SHARE = 0.1
 _RANDOM_SHARE = 0.2
 
 
@@ -20,11 +24,18 @@ def split(
 ) -> tuple[Interactions, Interactions]:
     """Return (train, test), each with vocabularies of its own.
 
-    `time` holds out about the last 10% of events, `leave-one-out` each user's latest item, and `random`
-    about 20% of each user's items. The default is `log.split`. A given test set is used instead.
-    The split pays no heed to ratings, and rare users and items are then dropped from `train` alone.
+    The split pays no heed to ratings, and rare users and items are then dropped from `train` alone. If the
+    log was loaded with a test set, that is used instead.
 
-    >>> train, test = ncf_tf.split(ncf_tf.load("demo"), "leave-one-out", seed=1)
+    Args:
+        log: The events to divide.
+        how: `time` holds out about the last 10% of events, `leave-one-out` each user's latest item, and
+            `random` about 20% of each user's items. The default is `log.split`.
+        seed: For the random choice, and for ties in time.
+        allow_repeats: Whether a user's later event for an item may be tested while an earlier one is learned.
+
+    Example:
+        >>> train, test = ncf_tf.split(ncf_tf.load("demo"), "leave-one-out", seed=1)
     """
     if how is not None and how not in get_args(SplitName):
         raise SettingsError(f"--split cannot be {how!r}. Choose one of {', '.join(get_args(SplitName))}.")
@@ -36,7 +47,79 @@ def split(
     held = _after_cut(log) if how == "time" else _per_user(log, how, seed, allow_repeats)
     log = replace(log, split=how)
     train = replace(log, origin=replace(log.origin, held_out=True)).take(~held).for_training()
-    return train, replace(log.take(held), min_events=(1, 1)).judged_like(train)
+    test = replace(log.take(held), min_events=(1, 1)).judged_like(train)
+    return train, test
+
+
+def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool) -> Bools:
+    """Which events are held out: each user's latest item, or a random share. One always stays for training.
+
+    A unit goes to one side whole. It is all events of a pair or, where repeats count, those at one time.
+    """
+    order = log.order()
+    users, items = log.users[order], log.items[order]
+    times = None if log.times is None else log.times[order]
+    starts = (
+        run_starts(users, items, times) if allow_repeats and times is not None else run_starts(users, items)
+    )
+    sizes = np.diff(starts, append=len(order))
+    owners = users[starts]
+    units_per_user = np.bincount(owners, minlength=len(log.user_ids))
+    if not (units_per_user > 1).any():
+        raise DataError(
+            f"No user of {log.origin.name} has two items, so none can be held out. "
+            "Check --user-col and --item-col, or give a test set with --test-data."
+        )
+
+    # Each unit draws a number, and a user's lowest are held out.
+    draws = np.random.default_rng(seed).random(len(starts))
+    if how == "leave-one-out" and times is not None:
+        unit_times = times[starts + sizes - 1]
+        latest_of_user = np.maximum.reduceat(unit_times, run_starts(owners))
+        draws += unit_times < latest_of_user[owners]  # So only the latest have a chance.
+    wanted = np.maximum(1, np.rint(units_per_user * _RANDOM_SHARE)) if how == "random" else 1
+    wanted = np.minimum(wanted, units_per_user - 1).astype(np.int64)
+
+    first_unit = np.cumsum(units_per_user) - units_per_user
+    chosen = np.empty(len(starts), bool)
+    chosen[order_within(owners, draws)] = np.arange(len(starts)) < (first_unit + wanted)[owners]
+    held = np.empty(len(order), bool)
+    held[order] = np.repeat(chosen, sizes)
+    return held
+
+
+def _after_cut(log: Interactions) -> Bools:
+    """Which events are held out: all after one moment."""
+    if log.times is None:
+        raise DataError(
+            f"{log.origin.name} has no times, so it cannot be split by time. "
+            "Name a column with --time-col, or use --split random."
+        )
+    if not times_differ(log.times):
+        raise DataError(
+            f"Every event of {log.origin.name} has the same time, so it cannot be split by time. "
+            "Use --split random."
+        )
+    # The events at the boundary go, all together, to whichever side leaves the share nearer its aim.
+    boundary = np.quantile(log.times, 1 - _TIME_SHARE, method="higher")
+    cuts = [held for held in (log.times >= boundary, log.times > boundary) if held.any() and not held.all()]
+    return min(cuts, key=lambda held: abs(held.mean() - _TIME_SHARE))
+
+
+def newest_rows(log: Interactions, share: float, seed: int, whole_users: bool = True) -> Bools:
+    """About this share of the events: the newest or, where times do not tell, a random choice."""
+    if log.times is None or not times_differ(log.times):
+        # Whole users, or a model would learn most of each basket that it is scored on.
+        units = log.users if whole_users else np.arange(len(log))
+        count = int(units.max()) + 1
+        return np.random.default_rng(seed).permutation(count)[units] < count * share
+    cut = np.quantile(log.times, 1 - share, method="higher")
+    return log.times >= cut if cut > log.times.min() else log.times > cut
+
+
+def times_differ(times: Floats | None) -> bool:
+    """Whether the times put the events in any order."""
+    return times is not None and bool((times != times[:1]).any())
 
 
 def check_trainable(log: Interactions) -> None:
@@ -55,64 +138,3 @@ def check_trainable(log: Interactions) -> None:
         raise DataError(f"{name} has no user with two items to learn from. {advice}")
     if lengths[lengths > 0].min() == len(log.item_ids):
         raise DataError(f"{name} has every item for every user, so there is nothing to learn. {advice}")
-
-
-def times_differ(times: Floats | None) -> bool:
-    """Whether the times put the events in any order."""
-    return times is not None and bool((times != times[:1]).any())
-
-
-def newest_rows(log: Interactions, share: float, seed: int, whole_users: bool = True) -> Bools:
-    """About this share of the events: the newest or, where times do not tell, a random choice."""
-    if log.times is None or not times_differ(log.times):
-        # Whole users, or a model would learn most of each basket that it is scored on.
-        units = log.users if whole_users else np.arange(len(log))
-        count = int(units.max()) + 1
-        return np.random.default_rng(seed).permutation(count)[units] < count * share
-    cut = np.quantile(log.times, 1 - share, method="higher")
-    return log.times >= cut if cut > log.times.min() else log.times > cut
-
-
-def _after_cut(log: Interactions) -> Bools:
-    if log.times is None:
-        raise DataError(
-            f"{log.origin.name} has no times, so it cannot be split by time. "
-            "Name a column with --time-col, or use --split random."
-        )
-    if not times_differ(log.times):
-        raise DataError(
-            f"Every event of {log.origin.name} has the same time, so it cannot be split by time. "
-            "Use --split random."
-        )
-    # The events at the boundary go, all together, to whichever side leaves the share nearer its aim.
-    boundary = np.quantile(log.times, 1 - TIME_SHARE, method="higher")
-    cuts = [held for held in (log.times >= boundary, log.times > boundary) if held.any() and not held.all()]
-    return min(cuts, key=lambda held: abs(held.mean() - TIME_SHARE))
-
-
-def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool) -> Bools:
-    """Hold out whole units: all events of a pair or, where repeats count, those of a pair at one time."""
-    order = log.order()
-    users = log.users[order]
-    times = None if log.times is None else log.times[order]
-    starts = run_starts(users, log.items[order], *([times] if allow_repeats and times is not None else []))
-    sizes = np.diff(starts, append=len(order))
-    owners = users[starts]
-    units = np.bincount(owners, minlength=len(log.user_ids))
-    if not (units > 1).any():
-        raise DataError(
-            f"No user of {log.origin.name} has two items, so none can be held out. "
-            "Check --user-col and --item-col, or give a test set with --test-data."
-        )
-
-    lots = np.random.default_rng(seed).random(len(starts))
-    if how == "leave-one-out" and times is not None:
-        latest = times[starts + sizes - 1]
-        lots += latest < np.maximum.reduceat(latest, run_starts(owners))[owners]
-    wanted = np.maximum(1, np.rint(units * _RANDOM_SHARE)) if how == "random" else 1
-    ends = np.cumsum(units) - units + np.minimum(wanted, units - 1).astype(np.int64)
-    chosen = np.empty(len(starts), bool)
-    chosen[order_within(owners, lots)] = np.arange(len(starts)) < ends[owners]
-    held = np.empty(len(order), bool)
-    held[order] = np.repeat(chosen, sizes)
-    return held

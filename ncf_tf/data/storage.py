@@ -11,24 +11,29 @@ import pyarrow.parquet as pq
 
 from ncf_tf.data.catalogue import LISTED, Catalogue
 from ncf_tf.data.cells import Format
+from ncf_tf.data.feedback import Scale
 from ncf_tf.data.interactions import Interactions, Origin
-from ncf_tf.data.meaning import Scale
 from ncf_tf.errors import RunError
 
 _ABOUT = "interactions.json"
 
 
 def write_interactions(log: Interactions, folder: str | Path) -> None:
-    """Write everything but `given_test`."""
+    """Write everything but `given_test`.
+
+    Args:
+        log: The events, with their ids, titles and catalogue.
+        folder: It is made if need be.
+
+    Example:
+        >>> write_interactions(log, "events")
+        >>> log = read_interactions("events")
+    """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    tables: dict[str, dict[str, Any]] = {
-        "events": {"users": log.users, "items": log.items, **log.values},
-        "users": {"id": pa.array(log.user_ids)},
-        "items": {"id": pa.array(log.item_ids)},
-    }
-    for name, columns in tables.items():
-        _write(folder, name, columns)
+    _write(folder, "events", {"users": log.users, "items": log.items, **log.values})
+    _write(folder, "users", {"id": pa.array(log.user_ids)})
+    _write(folder, "items", {"id": pa.array(log.item_ids)})
     about = {
         "origin": asdict(log.origin),
         "split": log.split,
@@ -44,7 +49,7 @@ def write_interactions(log: Interactions, folder: str | Path) -> None:
 
 
 def read_interactions(folder: str | Path) -> Interactions:
-    """Read what `write_interactions` wrote."""
+    """Read what `write_interactions` wrote in `folder`. A missing or damaged file is a `RunError`."""
     folder = Path(folder)
     try:
         about = json.loads((folder / _ABOUT).read_text(encoding="utf-8"))

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from ncf_tf.arrays import Ints
+from ncf_tf.data.dates import DAY
+from ncf_tf.data.ids import sort_ids
 from ncf_tf.data.interactions import Interactions, Origin
-from ncf_tf.data.vocabulary import sort_ids
 from ncf_tf.errors import SettingsError
 
 _GENRES = ("Jazz", "Mystery", "Cooking", "Space", "Garden", "History", "Travel", "Fantasy", "Sport", "Poetry")
@@ -13,7 +13,7 @@ _ADJECTIVES = ("Quiet", "Golden", "Last", "Hidden", "Little", "Northern", "Restl
 _NOUNS = ("Harbour", "Letter", "Season", "Road", "Window")
 _FEWEST_IN_A_GENRE = 8
 _START = 1_704_067_200  # 2024-01-01
-_YEAR = 365 * 86_400
+_YEAR = 365 * DAY
 _STRAY_SHARE = 0.1
 _DRIFTING_SHARE = 0.5
 
@@ -23,6 +23,13 @@ def demo(seed: int = 0, users: int = 1000, items: int = 400, events: int = 30_00
 
     Item n belongs to genre n % 10, and low numbers are the popular ones. Each user favours one genre, and
     half of the users move to another during the year. A small catalogue has fewer genres.
+
+    Args:
+        seed: The same seed gives the same log.
+        users, items, events: Its size.
+
+    Example:
+        >>> log = demo(users=400, items=600, events=6000)
     """
     if min(users, items, events) < 1:
         raise SettingsError(f"users, items and events must be at least 1, not {users}, {items} and {events}.")
@@ -42,8 +49,8 @@ def demo(seed: int = 0, users: int = 1000, items: int = 400, events: int = 30_00
     item = genre + genres * (shelf * rng.random(events) ** 1.6).astype(np.int32)
     ratings = np.clip(np.rint(rng.normal(np.where(genre == taste, 4.2, 2.5), 0.7)), 1, 5)
 
-    user_ids, user_rows = _named("u", users, user)
-    item_ids, item_rows = _named("i", items, item)
+    user_ids, user_rows = sort_ids("u" + pd.RangeIndex(users).astype("str"), user)
+    item_ids, item_rows = sort_ids("i" + pd.RangeIndex(items).astype("str"), item)
     log = Interactions(
         user_ids=user_ids,
         item_ids=item_ids,
@@ -56,10 +63,6 @@ def demo(seed: int = 0, users: int = 1000, items: int = 400, events: int = 30_00
         titles={f"i{number}": _title(number, genres) for number in np.unique(item).tolist()},
     )
     return log.take(log.order())
-
-
-def _named(prefix: str, count: int, rows: Ints) -> tuple[pd.Index, Ints]:
-    return sort_ids(prefix + pd.RangeIndex(count).astype("str"), rows)
 
 
 def _title(number: int, genres: int) -> str:
