@@ -1,4 +1,4 @@
-"""Turn a source into Interactions."""
+"""Turn a source into `Interactions`: its events, then any test set, catalogue and titles."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -11,25 +11,36 @@ from scipy import sparse
 
 from ncf_tf.data import Catalogue, Interactions, as_ids, demo
 from ncf_tf.data.catalogue import LISTED
-from ncf_tf.data.combining import join
+from ncf_tf.data.combining import join, spelled_like
+from ncf_tf.data.ids import respelled
 from ncf_tf.data.numerals import DecimalMark
 from ncf_tf.errors import DataError, NoEventsError, SettingsError
-from ncf_tf.reading import movielens
-from ncf_tf.reading.catalogues import read_catalogue, read_titles
-from ncf_tf.reading.columns import choose_columns, find_column, names_among
+from ncf_tf.reading.catalogues import read_catalogue
+from ncf_tf.reading.columns import choose_columns
 from ncf_tf.reading.events import read_events
-from ncf_tf.reading.lists import read_negatives
-from ncf_tf.reading.options import Column, Layout, ReadOptions
-from ncf_tf.reading.shapes import as_events, as_order_lines, users_first
-from ncf_tf.reading.tables import Table, locate, open_frame, open_sparse, open_table, parts_of
-from ncf_tf.reading.tables.files import beside
+from ncf_tf.reading.files import File, beside, locate, parts_of
+from ncf_tf.reading.formats import open_frame, open_sparse, open_table
+from ncf_tf.reading.items import read_titles
+from ncf_tf.reading.options import Column, Layout, ReadOptions, names_among
+from ncf_tf.reading.sources import (
+    FILM_FILES,
+    NCF_NEGATIVES,
+    NCF_TEST,
+    NCF_TRAIN,
+    POSITIONS_IN_PAPERS,
+    as_events,
+    as_order_lines,
+    fetch_movielens,
+    is_movielens,
+    read_negatives,
+    users_first,
+)
+from ncf_tf.reading.tables import Table
 
 Source: TypeAlias = str | Path | pd.DataFrame | sparse.sparray | sparse.spmatrix
 
 CATALOGUE_OPTIONS = ("items_id", "items_encoding", "kinds")
 _SHARED_OPTIONS = ("item", "encoding", "quotes", "decimal", "day_first")
-_CLASSIC_COLUMNS = {"user": 0, "item": 1, "rating": 2, "time": 3}
-_NCF_TRAIN, _NCF_TEST, _NCF_NEGATIVES = ".train.rating", ".test.rating", ".test.negative"
 
 
 def load(
@@ -86,34 +97,49 @@ def load(
         time_format: A `strptime` pattern, "unix" for Unix times in mixed units, or "number".
         like: An earlier log from the same source. How it was read holds where this call and file are silent.
 
-    >>> log = ncf_tf.load("orders.csv", user="customer", event_weights={"purchase": 4})
+    Example:
+        >>> log = ncf_tf.load("orders.csv", user="customer", event_weights={"purchase": 4})
     """
-    given = {name: value for name, value in locals().items() if name in ReadOptions.model_fields}
-    asked = {"user": user, "item": item, "time": time, "rating": rating, "event": event}
-    given["columns"] = {role: column for role, column in asked.items() if column is not None}
-    given["event_weights"] = {str(name): weight for name, weight in (event_weights or {}).items()}
-    given["kinds"] = kinds or {}
     if items is None and (kinds or items_id or items_encoding):
         raise SettingsError("--kind, --items-id-col and --items-encoding need --items.")
-    given["missing_ids"] = None if missing_ids is None else as_ids(missing_ids)
     if min(min_user_events, min_item_events) < 1:
         raise SettingsError("--min-user-events and --min-item-events must be at least 1.")
     if like and dislikes not in (None, like.dislikes):
         raise SettingsError("--dislikes and --no-dislikes cannot change for a later file. Train afresh.")
-    options = _after(ReadOptions(**given), like)
-    if isinstance(source, str | Path) and not _path(source).is_file() and _path(source, _NCF_TRAIN).exists():
-        test = _path(source, _NCF_TEST) if test is None else test
-        log = read_log(_path(source, _NCF_TRAIN), options)
+    columns = {"user": user, "item": item, "time": time, "rating": rating, "event": event}
+    options = ReadOptions(
+        columns={role: column for role, column in columns.items() if column is not None},
+        event_weights={str(name): weight for name, weight in (event_weights or {}).items()},
+        min_rating=min_rating,
+        dislikes=dislikes,
+        unrated=unrated,  # type: ignore[arg-type]
+        layout=layout,
+        item_separator=item_separator,
+        missing_ids=None if missing_ids is None else as_ids(missing_ids),
+        quotes=quotes,
+        encoding=encoding,
+        day_first=day_first,
+        time_format=time_format,
+        decimal=decimal,
+        items_id=items_id,
+        items_encoding=items_encoding,
+        kinds=kinds or {},  # type: ignore[arg-type]
+    ).after(like)
+
+    if isinstance(source, str | Path) and not _path(source).is_file() and _path(source, NCF_TRAIN).exists():
+        test = _path(source, NCF_TEST) if test is None else test
+        log = _read_one(_path(source, NCF_TRAIN), options)
         log = replace(log, origin=replace(log.origin, name=Path(source).name))
     else:
-        log = _read_parts(source if isinstance(source, list | tuple) else [source], options)
+        log = _read_all(source if isinstance(source, list | tuple) else [source], options)
     if like:
         fresh = {item: text for item, text in log.titles.items() if item not in like.titles}
         log = replace(log.judged_like(like), titles=fresh, event_titles=None)
-    given_test = None if test is None else _read_parts([test], _after(options, log), as_test=True)
+    given_test = None if test is None else _read_all([test], options.after(log).changed(is_test=True))
     log = replace(log, given_test=given_test, min_events=(int(min_user_events), int(min_item_events)))
+
     if items is not None:
-        catalogue = _catalogue(items, _after(options, log), like or replace(log, catalogue=None))
+        catalogue = _catalogue(items, options.after(log), like or replace(log, catalogue=None))
         if not like and not log.item_ids.isin(catalogue.ids).any():
             raise DataError(
                 f"The catalogue has none of the log's items. Its ids are like {catalogue.ids[0]!r}, and the "
@@ -126,103 +152,140 @@ def load(
 
 
 def load_catalogue(items: str | Path | pd.DataFrame, like: Interactions, **reading: Any) -> Catalogue:
-    """Read items that add to the catalogue of `like`, or change it. `reading` holds keywords of `load`."""
+    """Read items that add to a log's catalogue, or change it.
+
+    Args:
+        items: A table with a column of item ids. It may list only some items, and only some columns.
+        like: The log. Its ids and its catalogue's columns say how the table is read.
+        reading: Keywords of `load`. Those that are not about a catalogue are passed over.
+
+    Example:
+        >>> log = ncf_tf.data.with_catalogue(log, load_catalogue("stock.csv", like=log))
+    """
     options = {name: reading[name] for name in reading.keys() & {*CATALOGUE_OPTIONS, *_SHARED_OPTIONS}}
     columns = {"item": item} if (item := options.pop("item", None)) else {}
-    return _catalogue(items, _after(ReadOptions(columns=columns, **options), like), like)
+    return _catalogue(items, ReadOptions(columns=columns, **options).after(like), like)
 
 
-def _catalogue(items: str | Path | pd.DataFrame, options: ReadOptions, log: Interactions) -> Catalogue:
-    if not isinstance(items, str | Path | pd.DataFrame):
-        raise DataError(f"items is a path or a DataFrame, not a {type(items).__name__}.")
-    file = items if isinstance(items, pd.DataFrame) else locate(_path(items), movielens.TITLE_FILES.values())
+def read_pairs(
+    source: str | Path | pd.DataFrame, log: Interactions, encoding: str | None = None
+) -> dict[str, list[str]]:
+    """Each user's items, spelled as in `log`, from a table such as the lists that were sent last week."""
+    if isinstance(source, pd.DataFrame) and source.empty:
+        return {}
+    options = ReadOptions(
+        columns=dict.fromkeys(("time", "rating", "event"), "none"),
+        missing_ids=[],
+        encoding=encoding,
+        before={"names": log.origin.reading.get("names", {})},
+    )
     try:
-        found = read_catalogue(
-            file, options.changed(encoding=options.items_encoding or options.encoding), log
-        )
-    except DataError as error:
-        raise DataError(str(error).replace("--encoding", "--items-encoding")) from None
-    garbled = (cells.str.contains("[ÂÃ][\x80-\xbf]").any() for _, cells in found.cells.items())
-    if options.encoding and not options.items_encoding and any(garbled):
-        raise DataError(f"The catalogue is garbled as {options.encoding}. Say --items-encoding utf-8.")
+        pairs = spelled_like(log, _read_one(source, options))
+    except NoEventsError:
+        return {}
+    users, items = _as_meant(pairs.user_ids, log.user_ids), _as_meant(pairs.item_ids, log.all_item_ids)
+    found: dict[str, list[str]] = {}
+    for user, item in zip(users[pairs.users].tolist(), items[pairs.items].tolist(), strict=True):
+        found.setdefault(user, []).append(item)
     return found
 
 
-def _after(options: ReadOptions, log: Interactions | None) -> ReadOptions:
-    return options.after({**log.origin.reading, "dislikes": log.dislikes}) if log else options
+def _as_meant(ids: pd.Index, known: pd.Index) -> pd.Index:
+    """Our own CSV files put an apostrophe before an id that looks like a formula."""
+    bare = respelled(ids.str.removeprefix("'"), known)
+    return ids.where(ids.isin(known) | ~bare.isin(known), bare)
 
 
 def _path(source: str | Path, ending: str = "") -> Path:
     return Path(f"{source}{ending}").expanduser()
 
 
-def _read_parts(sources: Sequence[Source], options: ReadOptions, as_test: bool = False) -> Interactions:
-    """What the first one settles holds for the others."""
-    if not sources or not all(isinstance(each, Source) for each in sources):
+def _read_all(sources: Sequence[Source], options: ReadOptions) -> Interactions:
+    """One log from several sources. What the first one settles holds for the others."""
+    if not sources or not all(isinstance(source, Source) for source in sources):
         raise DataError("A source is a path, a DataFrame, a sparse matrix or a list of those.")
-    sources = [
-        p for each in sources for p in (parts_of(_path(each)) if isinstance(each, str | Path) else [each])
-    ]
-    parts: list[Interactions] = []
-    for source in sources if len(sources) > 1 else ():
+    parts: list[Source] = []
+    for source in sources:
+        parts += parts_of(_path(source)) if isinstance(source, str | Path) else [source]
+    if len(parts) == 1:
+        return _read_one(parts[0], options)
+    logs: list[Interactions] = []
+    for part in parts:
         with suppress(NoEventsError):
-            parts.append(read_log(source, _after(options, parts[0] if parts else None), as_test=as_test))
-    return join(parts) if parts else read_log(sources[0], options, as_test=as_test)
+            logs.append(_read_one(part, options.after(logs[0]) if logs else options))
+    # If no part has an event, the first says why.
+    return join(logs) if logs else _read_one(parts[0], options)
 
 
-def read_log(source: Source, options: ReadOptions, *, as_test: bool = False) -> Interactions:
+def _read_one(source: Source, options: ReadOptions) -> Interactions:
     if isinstance(source, pd.DataFrame):
-        pivoted = options.layout in ("matrix", "lists") and "user" not in options.columns
-        source = users_first(source) if pivoted else source
-        return _events(open_frame(source), options, as_test)
+        is_pivoted = options.layout in ("matrix", "lists") and "user" not in options.columns
+        return _read_table(open_frame(users_first(source) if is_pivoted else source), options)
     if not isinstance(source, str | Path):
-        return _events(open_sparse(source), options.changed(layout=None), as_test)
+        return _read_table(open_sparse(source), options.changed(layout=None))
     if str(source) == "demo" and not Path(source).is_file():
         made = demo()
-        log = _events(open_frame(made.to_frame(), made.origin.name), options, as_test)
+        log = _read_table(open_frame(made.to_frame(), made.origin.name), options)
         return replace(log, origin=replace(log.origin, synthetic=True), titles=made.titles)
-    if not _path(source).exists():
-        if str(source).lower().startswith("movielens/"):
-            table, films = movielens.fetch(str(source).lower().partition("/")[2].removesuffix("-ratings"))
-            log = _events(table, options, as_test, classic=True)
-            return replace(log, catalogue=read_catalogue(films, ReadOptions(), log))
-        hint = "" if as_test else " --data takes a file, demo, movielens/100k, or the prefix of NCF files."
-        raise DataError(f"There is no file {source}.{hint}")
-
-    file = locate(_path(source), movielens.TITLE_FILES)
-    table = open_table(
-        file, options, names_among({**options.before.get("names", {}), **options.columns}.values())
+    if _path(source).exists():
+        return _read_file(locate(source, FILM_FILES), options)
+    if str(source).lower().startswith("movielens/"):
+        ratings, films = fetch_movielens(str(source).lower().partition("/")[2].removesuffix("-ratings"))
+        log = _read_table(ratings, options, as_in_papers=True)
+        return replace(log, catalogue=read_catalogue(films, ReadOptions(), log))
+    hint = (
+        "" if options.is_test else " --data takes a file, demo, movielens/100k, or the prefix of NCF files."
     )
-    is_movielens = movielens.is_movielens(file, table)
-    log = _events(table, options, as_test, is_movielens or file.name.endswith((_NCF_TRAIN, _NCF_TEST)))
-    if is_movielens and (movies := beside(file, movielens.TITLE_FILES[file.name.lower()])).exists():
-        log = replace(log, catalogue=read_catalogue(movies, ReadOptions(encoding=options.encoding), log))
-    negatives = beside(file, file.name.removesuffix(_NCF_TEST) + _NCF_NEGATIVES)
+    raise DataError(f"There is no file {source}.{hint}")
+
+
+def _read_file(file: File, options: ReadOptions) -> Interactions:
+    """MovieLens brings its films along, and an NCF test set its negatives."""
+    table = open_table(file, options, names_among({**options.earlier_names, **options.columns}.values()))
+    has_films, is_ncf = is_movielens(file, table), file.name.endswith((NCF_TRAIN, NCF_TEST))
+    log = _read_table(table, options, as_in_papers=has_films or is_ncf)
+    if has_films and (films := beside(file, FILM_FILES[file.name.lower()])).exists():
+        log = replace(log, catalogue=read_catalogue(films, ReadOptions(encoding=options.encoding), log))
+    negatives = beside(file, file.name.removesuffix(NCF_TEST) + NCF_NEGATIVES)
     return replace(log, negatives=read_negatives(negatives)) if negatives.exists() else log
 
 
-def _events(table: Table, options: ReadOptions, as_test: bool, classic: bool = False) -> Interactions:
-    """`classic` is for the papers' data sets, which keep the papers' protocol."""
-    asked, table = options.columns, as_order_lines(table)
-    if options.missing_ids is None and (classic or table.numbered or options.layout == "matrix"):
-        # Here 0 is the first user or item, however busy.
-        options = options.changed(missing_ids=[])
+def _read_table(table: Table, options: ReadOptions, as_in_papers: bool = False) -> Interactions:
+    """The papers' data sets keep the papers' protocol: every rating is a like, and one is left out."""
+    table = as_order_lines(table)
+    if options.missing_ids is None and (as_in_papers or table.numbered or options.layout == "matrix"):
+        options = options.changed(missing_ids=[])  # Here 0 is the first user or item, however busy.
+    asked = options.columns
     if options.layout in ("matrix", "lists"):
-        table, asked = as_events(table, options), {role: c for role, c in asked.items() if role == "rating"}
-    if as_test:
-        # A test set needs only users and items.
-        absent = [role for role in asked if find_column(table, role, asked[role]) is None]
-        asked = {**asked, **{role: "none" for role in absent if role not in ("user", "item")}}
-    roles = choose_columns(table, asked, _CLASSIC_COLUMNS if classic else {}, options.before)
-    if as_test:
-        options = options.changed(
-            min_rating=options.min_rating if "rating" in roles else None,
-            unrated=options.unrated if "rating" in roles else None,
-            event_weights=options.event_weights if "event" in roles else {},
-        )
-    usual = options.before.get("dislikes", not classic or options.min_rating is not None)
-    log = read_events(table, roles, options, usual if options.dislikes is None else options.dislikes)
-    return replace(log.take(log.order()), origin=log.origin, split="leave-one-out" if classic else log.split)
+        table = as_events(table, options)
+        asked = {"rating": asked["rating"]} if "rating" in asked else {}
+    roles = choose_columns(table, options.changed(columns=asked), POSITIONS_IN_PAPERS if as_in_papers else {})
+    if options.is_test and "rating" not in roles:
+        options = options.changed(min_rating=None, unrated=None)
+    if options.is_test and "event" not in roles:
+        options = options.changed(event_weights={})
+    dislikes = options.dislikes
+    if dislikes is None:
+        dislikes = options.before.get("dislikes", not as_in_papers or options.min_rating is not None)
+    log = read_events(table, roles, options, dislikes)
+    split = "leave-one-out" if as_in_papers else log.split
+    return replace(log.take(log.order()), origin=log.origin, split=split)
+
+
+def _catalogue(items: str | Path | pd.DataFrame, options: ReadOptions, log: Interactions) -> Catalogue:
+    """A catalogue has the log's encoding, unless it is given its own."""
+    if not isinstance(items, str | Path | pd.DataFrame):
+        raise DataError(f"items is a path or a DataFrame, not a {type(items).__name__}.")
+    source = items if isinstance(items, pd.DataFrame) else locate(items, FILM_FILES.values())
+    encoding = options.items_encoding or options.encoding
+    try:
+        catalogue = read_catalogue(source, options.changed(encoding=encoding), log)
+    except DataError as error:
+        raise DataError(str(error).replace("--encoding", "--items-encoding")) from None
+    garbled = (cells.str.contains("[ÂÃ][\x80-\xbf]").any() for _, cells in catalogue.cells.items())
+    if options.encoding and not options.items_encoding and any(garbled):
+        raise DataError(f"The catalogue is garbled as {options.encoding}. Say --items-encoding utf-8.")
+    return catalogue
 
 
 def _titled(
@@ -233,14 +296,16 @@ def _titled(
     if isinstance(source, Mapping):
         given = dict(zip(as_ids(list(source)), map(str, source.values()), strict=True))
     elif source is not None:
-        given = read_titles(
-            source if isinstance(source, pd.DataFrame) else locate(_path(source)), options, log
-        )
+        given = read_titles(source if isinstance(source, pd.DataFrame) else locate(str(source)), options, log)
     items = log.all_item_ids.tolist()
     if source is not None and not any(item in given for item in items):
         note = f"None of the titles is for an item of the log, whose ids are like {items[0]!r}."
         log = replace(log, origin=replace(log.origin, notes=(*log.origin.notes, note)))
-    given = {**(log.catalogue.titles if log.catalogue else {}), **given}
-    titles, own = {**log.titles, **given}, log.event_titles
-    own = own and own.of(~log.item_ids.isin(list(given))[log.items])
-    return replace(log, titles={item: titles[item] for item in items if item in titles}, event_titles=own)
+    if log.catalogue:
+        given = log.catalogue.titles | given
+    titles = {**log.titles, **given}
+    return replace(
+        log,
+        titles={item: titles[item] for item in items if item in titles},
+        event_titles=log.event_titles and log.event_titles.of(~log.item_ids.isin(list(given))[log.items]),
+    )

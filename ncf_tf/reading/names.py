@@ -1,4 +1,4 @@
-"""The names that logs usually give their columns and their types of event."""
+"""The names that columns and types of event usually have. Each pattern is for a `plain` name."""
 
 import re
 import unicodedata
@@ -59,21 +59,29 @@ MAYBE_NUMBERS = f"{FLAGS}|{_REVIEWS}|{_VERDICTS}|{_TALLIES}|score|weight"
 # For each role, patterns from the surest to the least sure. The first that matches any column decides.
 PATTERNS = {
     "user": (
-        *(f"{_USERS}{ID}|id{_USERS}|uid", _USERS, f"{_USERS}(name|email)", f"{_OTHER_USERS}{ID}?"),
-        *(f"(userpseudo|anonymous|fullvisitor|cookie){ID}", "(billing|contact)?email(address)?", SESSIONS),
+        f"{_USERS}{ID}|id{_USERS}|uid",
+        _USERS,
+        f"{_USERS}(name|email)",
+        f"{_OTHER_USERS}{ID}?",
+        f"(userpseudo|anonymous|fullvisitor|cookie){ID}",
+        "(billing|contact)?email(address)?",
+        SESSIONS,
     ),
     "item": (
-        *(
-            f"{_ITEMS}{ID}|id{_ITEMS}|iid",
-            f"((line)?{_ITEMS}?sku|asin|isbn|isbn13|ean|upc){ID}?",
-            f"{_OTHER_ITEMS}{ID}",
-        ),
-        *(f"(?!stock|content){_ITEMS}", f"(line)?{_ITEMS}(name|title)"),
-        *(f"(?!location|place){_OTHER_ITEMS}(name)?|title", f"{_ITEMS}s"),
+        f"{_ITEMS}{ID}|id{_ITEMS}|iid",
+        f"((line)?{_ITEMS}?sku|asin|isbn|isbn13|ean|upc){ID}?",
+        f"{_OTHER_ITEMS}{ID}",
+        f"(?!stock|content){_ITEMS}",
+        f"(line)?{_ITEMS}(name|title)",
+        f"(?!location|place){_OTHER_ITEMS}(name)?|title",
+        f"{_ITEMS}s",
     ),
     "time": (
-        *(f"{_DEEDS}?(timestamp|datetime|ts|epoch)(utc|ms)?", "unix(review)?time"),
-        *(f"{_DEEDS}?date(utc)?|date(of)?{_DEEDS}|{_DEEDS}(at|on)|created", CLOCKS, POSITIONS),
+        f"{_DEEDS}?(timestamp|datetime|ts|epoch)(utc|ms)?",
+        "unix(review)?time",
+        f"{_DEEDS}?date(utc)?|date(of)?{_DEEDS}|{_DEEDS}(at|on)|created",
+        CLOCKS,
+        POSITIONS,
     ),
     "rating": (_RATINGS, _REVIEWS, _CLICKS, _QUANTITIES, FLAGS, "score", _VERDICTS, _TALLIES, "weight"),
     "event": (
@@ -125,6 +133,7 @@ def kind_of(word: str) -> str:
 
 @lru_cache(maxsize=4096)
 def is_named(name: str, pattern: str) -> bool:
+    """Whether the `plain` name fits the pattern as a whole."""
     return len(name) < 100 and re.fullmatch(pattern, plain(name)) is not None
 
 

@@ -1,10 +1,11 @@
 """What the caller says about how to read a source. `load` explains each option."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from pydantic import field_validator
 
+from ncf_tf.data import Interactions
 from ncf_tf.data.numerals import DecimalMark
 from ncf_tf.settings import Settings
 
@@ -14,6 +15,8 @@ Layout = Literal["events", "matrix", "lists"]
 
 
 class ReadOptions(Settings):
+    """None leaves an option to be found out."""
+
     columns: Mapping[str, Column] = {}
     """By role: user, item, time, rating or event."""
     event_weights: Mapping[str, float] = {}
@@ -33,6 +36,8 @@ class ReadOptions(Settings):
     kinds: Mapping[str, Literal["category", "list", "text", "number", "date", "vector", "ignore"]] = {}
     before: Mapping[str, Any] = {}
     """The `Origin.reading` of an earlier file from the same source."""
+    is_test: bool = False
+    """A test set needs only users and items, so it may lack the other columns that were asked for."""
 
     @field_validator("encoding", "items_encoding")
     @classmethod
@@ -43,13 +48,28 @@ class ReadOptions(Settings):
             raise ValueError("usual ones are cp1252, latin-1 and utf-16") from None
         return encoding
 
-    def after(self, reading: Mapping[str, Any]) -> "ReadOptions":
-        """These options, with their gaps filled from an earlier file's."""
-        earlier = reading.get("options", {})
+    def after(self, log: Interactions | None) -> "ReadOptions":
+        """These options, with their gaps filled from how an earlier log was read."""
+        if not log:
+            return self
+        earlier = log.origin.reading.get("options", {})
         if earlier and "time_format" not in earlier:
             # A run of format 1 took digits and placeholders as they were written.
             earlier = {**earlier, "time_format": "number", "missing_ids": []}
-        gaps = {name: value for name, value in earlier.items() if getattr(self, name) in (None, {})}
-        return self.changed(
-            **gaps | {"columns": {**earlier.get("columns", {}), **self.columns}}, before=reading
-        )
+        filled = {name: value for name, value in earlier.items() if getattr(self, name) in (None, {})}
+        filled["columns"] = {**earlier.get("columns", {}), **self.columns}
+        return self.changed(**filled, before={**log.origin.reading, "dislikes": log.dislikes})
+
+    def for_later_files(self) -> dict[str, Any]:
+        """What a log keeps of them, for `after`."""
+        return self.model_dump(exclude={"before", "is_test", "kinds", "items_id"})
+
+    @property
+    def earlier_names(self) -> Mapping[str, str]:
+        """By role, what the earlier file called its column."""
+        return self.before.get("names", {})
+
+
+def names_among(asked: Iterable[Column | None]) -> list[str]:
+    """The columns that were asked for by name."""
+    return [text for text in map(str, asked) if text and not text.isdecimal() and text.lower() != "none"]
