@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from ncf_tf.reading import load
+from ncf_tf import load
 
 
 @pytest.fixture

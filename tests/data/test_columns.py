@@ -1,7 +1,6 @@
 import pytest
 
-from ncf_tf.errors import DataError, SettingsError
-from ncf_tf.reading import load
+from ncf_tf import DataError, SettingsError, load
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ncf_tf.data import combine, read_interactions, split, write_interactions
-from ncf_tf.errors import DataError, SettingsError
+from ncf_tf import DataError, SettingsError, load, split
+from ncf_tf.data import combine, read_interactions, write_interactions
 from ncf_tf.evaluation import Holdout, validation_holdout
-from ncf_tf.reading import load
 
 
 def pairs(log, matrix):

@@ -12,9 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from ncf_tf.errors import DataError
-from ncf_tf.reading import load
-from ncf_tf.reading.tables import table
+from ncf_tf import DataError, load
 
 CLEAN = """user_id,item_id,rating,date
 007,A1,4.5,2024-01-15 10:30:00
@@ -189,7 +187,7 @@ def test_a_missing_file(tmp_path):
 
 
 def test_too_many_rows_are_refused(saved, monkeypatch):
-    monkeypatch.setattr(table, "MAX_ROWS", 3)
+    monkeypatch.setattr("ncf_tf.reading.tables.MAX_ROWS", 3)
     for source in (saved(CLEAN), frame(), saved(frame().to_parquet(), "log.parquet")):
         with pytest.raises(DataError, match="more than 3 rows"):
             load(source)

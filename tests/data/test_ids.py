@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ncf_tf import DataError, load
 from ncf_tf.data import as_ids
-from ncf_tf.errors import DataError
-from ncf_tf.reading import load, read_ids
+from ncf_tf.reading import read_ids
 
 REAL = [(f"u{n % 10}", f"i{n % 7}") for n in range(20)]
 BASKETS = {"a": [1, 2], "b": [2, 3, 1], "c": [3]}

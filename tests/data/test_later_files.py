@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from ncf_tf.data import combine, read_interactions, split, write_interactions
-from ncf_tf.errors import DataError, NoEventsError
-from ncf_tf.reading import load
+from ncf_tf import DataError, load, split
+from ncf_tf.data import combine, read_interactions, write_interactions
+from ncf_tf.errors import NoEventsError
 
 FEB_3, MARCH_2 = 1_706_918_400, 1_709_337_600
 

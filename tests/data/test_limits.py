@@ -12,9 +12,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from ncf_tf.errors import DataError
-from ncf_tf.reading import load
-from ncf_tf.reading.tables import files, records
+from ncf_tf import DataError, load
 
 
 @pytest.mark.parametrize("separator", ",;\t| ")
@@ -35,7 +33,7 @@ def test_a_stray_quote_asks_whatever_the_separator(separator, closing, saved):
 
 @pytest.mark.parametrize("separator", ",;\t")
 def test_text_in_quotes_survives_any_block_boundary(separator, saved, events, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK", 150)
+    monkeypatch.setattr("ncf_tf.arrays.BLOCK", 150)
     rng, text = np.random.default_rng(0), io.StringIO()
     words = ["good", "cheap, fast, nice", '"so" he said', "\n", "\n\n", "é; 12"]
     rows = [(f"u{n:02}", f'i, "{n}"', " ".join(rng.choice(words, 5))) for n in range(60)]
@@ -45,7 +43,7 @@ def test_text_in_quotes_survives_any_block_boundary(separator, saved, events, mo
 
 @pytest.mark.parametrize("array", [False, True])
 def test_json_survives_any_block_boundary_but_not_a_cut(array, saved, monkeypatch):
-    monkeypatch.setattr(records, "BLOCK", 7)
+    monkeypatch.setattr("ncf_tf.arrays.BLOCK", 7)
     rows = [{"user": n, "item": "]}"} for n in range(20)]
     text = json.dumps(rows, indent=1) if array else "\n".join(map(json.dumps, rows))
     assert len(load(saved(text, "log.json"))) == 20

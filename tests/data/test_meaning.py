@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
+from ncf_tf import DataError, load
 from ncf_tf.data import check_trainable
-from ncf_tf.errors import DataError
-from ncf_tf.reading import load
 
 
 def test_every_row_is_accounted_for(saved):

@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from ncf_tf.errors import DataError
-from ncf_tf.reading import load
+from ncf_tf import DataError, load
 
 EVENTS = [("0", "1", 5), ("0", "3", 4), ("1", "0", 3), ("2", "1", 1), ("2", "2", 4)]
 PIVOT = pd.DataFrame(EVENTS, columns=["who", "what", "r"]).pivot(index="who", columns="what", values="r")

@@ -10,9 +10,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from ncf_tf.data import check_trainable, split
-from ncf_tf.errors import DataError
-from ncf_tf.reading import load
+from ncf_tf import DataError, load, split
+from ncf_tf.data import check_trainable
 
 RATINGS = "1\t10\t4\t900\n1\t11\t2\t950\n2\t10\t5\t800\n"
 EVENTS = [("1", "10", 900, 4), ("1", "11", 950, 2), ("2", "10", 800, 5)]

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ncf_tf.data import demo, split
-from ncf_tf.errors import DataError, SettingsError
+from ncf_tf import DataError, SettingsError, split
+from ncf_tf.data import demo
 
 ROWS = st.lists(
     st.tuples(st.sampled_from("abc"), st.sampled_from("vwxyz"), st.integers(0, 5), st.integers(2, 5)),

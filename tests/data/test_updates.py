@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from ncf_tf import DataError, RunError
 from ncf_tf.data import combine, demo, read_interactions, write_interactions
-from ncf_tf.errors import DataError, RunError
 
 
 def test_an_overlapping_extract_adds_only_what_is_new(logged, events):

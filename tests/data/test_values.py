@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ncf_tf import DataError, load
 from ncf_tf.data import as_ids
-from ncf_tf.errors import DataError
-from ncf_tf.reading import load, read_ids
+from ncf_tf.reading import read_ids
 
 MORNING = 1706693400  # 2024-01-31 09:30 UTC
 MIDNIGHT = MORNING - 34_200
