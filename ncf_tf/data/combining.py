@@ -187,9 +187,8 @@ def spelled_like(old: Interactions, new: Interactions) -> Interactions:
     def are_swapped(ids: pd.Index, own: pd.Index, other: pd.Index) -> bool:
         return len(ids) >= 10 and among(ids, other).mean() > 0.5 and among(ids, own).mean() < 0.1
 
-    if are_swapped(user_ids, old.user_ids, old.item_ids) and are_swapped(
-        item_ids, old.all_item_ids, old.user_ids
-    ):
+    users_are_items = are_swapped(user_ids, old.user_ids, old.item_ids)
+    if users_are_items and are_swapped(item_ids, old.all_item_ids, old.user_ids):
         raise DataError(
             f"The users of {new.origin.name} are the earlier items, and its items the earlier users. "
             "Name the columns with --user-col and --item-col."

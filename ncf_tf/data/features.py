@@ -51,9 +51,8 @@ def item_features(
 ) -> ItemFeatures | None:
     """All of an item's terms count as much as each of its vectors. None if nothing tells any items apart."""
     terms, names = _tf_idf(list(_terms(ids, catalogue, titles)), len(ids))
-    vectors = (
-        [_vectors(catalogue.cells[name], ids) for name in catalogue.of_kind("vector")] if catalogue else []
-    )
+    columns = [catalogue.cells[name] for name in catalogue.of_kind("vector")] if catalogue else []
+    vectors = [_vectors(cells, ids) for cells in columns]
     matrix = _of_length_one(sparse.hstack([terms, *vectors], "csr")) if vectors else terms
     return ItemFeatures(matrix.astype(np.float32).sorted_indices(), names) if matrix.nnz else None
 

@@ -59,9 +59,8 @@ def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool)
     order = log.order()
     users, items = log.users[order], log.items[order]
     times = None if log.times is None else log.times[order]
-    starts = (
-        run_starts(users, items, times) if allow_repeats and times is not None else run_starts(users, items)
-    )
+    unit = (users, items, times) if allow_repeats and times is not None else (users, items)
+    starts = run_starts(*unit)
     sizes = np.diff(starts, append=len(order))
     owners = users[starts]
     units_per_user = np.bincount(owners, minlength=len(log.user_ids))

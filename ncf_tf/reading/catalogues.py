@@ -111,9 +111,8 @@ def _parse(cells: pd.Series, kind: Kind, form: Format, options: ReadOptions) -> 
     before = options.before.get("day_first") if form.day_first is None else form.day_first
     if kind == "launch date":
         seconds, day_first = parse_date_cells(cells, options.day_first, before)
-        return _Column(
-            kind, form._replace(day_first=before if day_first is None else day_first), cells, seconds
-        )
+        form = form._replace(day_first=before if day_first is None else day_first)
+        return _Column(kind, form, cells, seconds)
     if kind == "date":
         form = form._replace(day_first=before if options.day_first is None else options.day_first)
     marks = cells.str.count(f"[|{form.separators}{re.escape(form.path)}]")

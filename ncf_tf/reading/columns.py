@@ -17,6 +17,7 @@ from ncf_tf.reading.tables import LAYOUTS, Table
 _REQUIRED = ("user", "item")
 _MOST_LISTED = 30
 _MOST_TYPES = 12
+_AGAINST = {"dislike", "return"}
 _SUSPECTS_AT_ONCE = 20
 _RATING = r"(10|[0-9])([.,][0-9]+)?([eE]\+0+)?|"
 _GRADE = r"(?i)(10|-?[0-9])([.,][0-9]0*)?|true|false|yes|no|y|n"
@@ -175,9 +176,7 @@ def _event_types(table: Table, named: list[int], free: Mapping[int, str]) -> lis
             meanings[at] = set(map(kind_of, types))
     likely = [at for at in meanings if is_named(free[at], usual.MAYBE_EVENTS)]
     liking = [at for at in meanings if "like" in meanings[at]]
-    against = [
-        at for at in meanings if meanings[at] & {"dislike", "return"} and at in named + likely + liking
-    ]
+    against = [at for at in sorted({*named, *likely, *liking}) if meanings.get(at, set()) & _AGAINST]
     against = against or [at for at in meanings if _is_flag(free[at], _cells(table, at))]
     if named:
         return named if set(named) & set(against) else named + against

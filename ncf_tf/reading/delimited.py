@@ -22,7 +22,8 @@ from ncf_tf.reading.tables import (
     SAMPLE_ROWS,
     Columns,
     Table,
-    check_size,
+    check_length,
+    check_width,
     find_top,
     header_score,
     text_columns,
@@ -46,11 +47,11 @@ def open_delimited(file: File, options: ReadOptions, wanted: Collection[str]) ->
     separator = max(_SEPARATORS, key=lambda separator: _merit(lines, separator, quotes, wanted))
     quotes = quotes and separator != "::"
     rows, line_ends = zip(*_rows("".join(lines), separator, quotes), strict=True)
-    check_size(file.name, 0, max(map(len, rows)))
+    check_width(file.name, max(map(len, rows)))
     header, sample, notes, start = find_top(file.name, rows, wanted, matrix=options.layout == "matrix")
     if isinstance(file, Path) and len(lines) == SAMPLE_ROWS:
         # Too low an estimate, so that only a file that is surely too long is refused unread.
-        check_size(file.name, file.stat().st_size // (4 * max(map(len, lines))), 0)
+        check_length(file.name, file.stat().st_size // (4 * max(map(len, lines))))
     top_line = lines[line_ends[start - 1 if header else start] - 1]
     spaced = separator == " " or f"{separator} " in top_line
     parser = _Parser(file.name, separator, len(header or sample[0]), quotes, spaced)
@@ -75,6 +76,7 @@ def open_delimited(file: File, options: ReadOptions, wanted: Collection[str]) ->
 
 def _open_lists(file: File, options: ReadOptions, lines: list[str]) -> Table:
     """A user and then any number of items on each line, as a row for each item."""
+    quotes = options.quotes is not False
     usual = [mark for mark in _SEPARATORS if sum(mark in line for line in lines) > len(lines) / 2]
     after_user = between_items = usual[0] if usual else " "
     # A tab, say, may follow the user, and another mark divide the items.
@@ -84,9 +86,7 @@ def _open_lists(file: File, options: ReadOptions, lines: list[str]) -> Table:
     def blocks(positions: Sequence[int]) -> Iterator[Columns]:
         with open_text(file, options.encoding) as stream:
             for text in line_blocks(file, stream):
-                parsed = _rows(
-                    text.replace(after_user, between_items), between_items, options.quotes is not False
-                )
+                parsed = _rows(text.replace(after_user, between_items), between_items, quotes)
                 rows = (row for row, _ in parsed if any(row) and not header_score(row[:2], ()))
                 pairs = [(row[0].rstrip(":"), item) for row in rows for item in row[1:] or [""]]
                 yield text_columns(pairs, positions)
@@ -179,11 +179,9 @@ class _Parser(NamedTuple):
         raise self._too_many_fields(text, above)
 
     def _too_many_fields(self, text: str, above: int) -> DataError:
-        rows = _rows(text, self.separator, self.quotes)
-        long = [
-            (row, end) for row, end in rows if len(row) > self.width + 1 or "".join(row[self.width :]).strip()
-        ]
-        row, end = long[0] if long else rows[-1]
+        for row, end in _rows(text, self.separator, self.quotes):  # noqa: B007
+            if len(row) > self.width + 1 or "".join(row[self.width :]).strip():
+                break
         remedy = _STRAY if '"' in text else LAYOUTS
         return DataError(
             f"Line {above + end:,} of {self.name} has more than {self.width} fields: "

@@ -92,9 +92,8 @@ def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, di
 def _feedback(rows: Rows, dislikes: bool) -> dict[str, Floats | Ints | None]:
     """Return each row's rating, weight and opinion."""
     weights, meanings, codes = _event_types(rows, dislikes)
-    opinions = np.select([meanings == "like", np.isin(meanings, ["dislike", "return"])], [LIKE, DISLIKE])[
-        codes
-    ]
+    is_against = np.isin(meanings, ["dislike", "return"])
+    opinions = np.select([meanings == "like", is_against], [LIKE, DISLIKE])[codes]
     ratings, least = _ratings(rows, opinions, dislikes), rows.options.min_rating
     if ratings is not None:
         if rows.is_named("rating", names.AMOUNTS):

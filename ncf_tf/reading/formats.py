@@ -39,7 +39,7 @@ from ncf_tf.reading.tables import (
     SAMPLE_ROWS,
     Columns,
     Table,
-    check_size,
+    check_width,
     find_top,
     header_score,
     text_columns,
@@ -123,9 +123,7 @@ def _open_parquet(file: File) -> Table:
             return cells.to_pandas(types_mapper=pd.ArrowDtype if pa.types.is_integer(cells.type) else None)
 
     header = [name.strip() for name in names]
-    return Table(
-        file.name, header, sample, lambda chosen: [{at: column(at) for at in chosen}], known_rows=rows
-    )
+    return Table(file.name, header, sample, lambda some: [{at: column(at) for at in some}], known_rows=rows)
 
 
 def _texts(cells: Iterable[Any]) -> list[str]:
@@ -136,7 +134,7 @@ def _open_json(file: File, encoding: str | None) -> Table:
     """Open JSON Lines, or one array of objects."""
     first = list(islice(_json_records(file, encoding), _RECORDS_AT_ONCE))
     header = list(dict.fromkeys(key for record in first for key in record))
-    check_size(file.name, 0, len(header))
+    check_width(file.name, len(header))
     if not header:
         raise DataError(f"{file.name} is empty, or holds no JSON objects.")
     sample = [[record.get(key, "") for key in header] for record in first[:SAMPLE_ROWS]]

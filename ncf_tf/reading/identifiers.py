@@ -115,11 +115,8 @@ def _drop_placeholders(rows: Rows, columns: Mapping[str, Coded]) -> None:
     asked = rows.options.missing_ids
     real_rows, suspects = rows.keep.copy(), []
     for role, column in columns.items():
-        odd = (
-            column.values.str.fullmatch(_PLACEHOLDER)
-            if asked is None
-            else column.values.isin(set(asked) - {""})
-        )
+        ids = column.values
+        odd = ids.str.fullmatch(_PLACEHOLDER) if asked is None else ids.isin(set(asked) - {""})
         real_rows &= ~column.rows(odd)
         suspects += [(role, code) for code in np.flatnonzero(odd).tolist()]
     # Ids that count from 0 are often in order of popularity. Both columns then begin with 0 and 1.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,7 +41,8 @@ class ItemTable:
             own = ReadOptions(encoding=films_encoding(source) or options.encoding, quotes=options.quotes)
             table = with_films_header(open_table(source, own, [*id_names, "id", "name"]))
         self.table, self.id_names = table, id_names
-        self.cells = pd.DataFrame({at: _texts(cells) for at, cells in table.read(check=_check_size).items()})
+        columns = table.read(check=partial(_check_size, columns=table.width))
+        self.cells = pd.DataFrame({at: _texts(cells) for at, cells in columns.items()})
 
     def id_column(self, known: pd.Index, ruled_out: Collection[int] = ()) -> int | None:
         """Which column holds the items, by its name and by the `known` ids. None if in doubt."""

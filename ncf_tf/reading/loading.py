@@ -233,10 +233,8 @@ def _read_one(source: Source, options: ReadOptions) -> Interactions:
         ratings, films = fetch_movielens(str(source).lower().partition("/")[2].removesuffix("-ratings"))
         log = _read_table(ratings, options, as_in_papers=True)
         return replace(log, catalogue=read_catalogue(films, ReadOptions(), log))
-    hint = (
-        "" if options.is_test else " --data takes a file, demo, movielens/100k, or the prefix of NCF files."
-    )
-    raise DataError(f"There is no file {source}.{hint}")
+    hint = " --data takes a file, demo, movielens/100k, or the prefix of NCF files."
+    raise DataError(f"There is no file {source}.{'' if options.is_test else hint}")
 
 
 def _read_file(file: File, options: ReadOptions) -> Interactions:

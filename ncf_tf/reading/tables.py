@@ -21,10 +21,13 @@ Columns = dict[int, pd.Series]
 """By position."""
 
 
-def check_size(name: str, rows: int, columns: int) -> None:
-    """Refuse a table that would fill the memory."""
+def check_width(name: str, columns: int) -> None:
+    """Refuse text whose first rows alone would fill the memory."""
     if columns > MAX_COLUMNS:
         raise DataError(f"{name} has more than {MAX_COLUMNS:,} columns. Give each event its own row.")
+
+
+def check_length(name: str, rows: int) -> None:
     if rows > MAX_ROWS:
         raise DataError(
             f"{name} has more than {MAX_ROWS:,} rows, the most that can be read. "
@@ -76,16 +79,16 @@ class Table:
         return found[0] if found else None
 
     def read(
-        self, positions: Sequence[int] = (), check: Callable[[str, int, int], None] = check_size
+        self, positions: Sequence[int] = (), check: Callable[[str, int], None] = check_length
     ) -> Columns:
-        """Fetch these columns, or else all. `check` is told the size so far, and may stop the reading."""
+        """Fetch these columns, or else all. `check` is told the rows so far, and may stop the reading."""
         positions = positions or range(self.width)
-        check(self.name, self.known_rows, len(positions))
+        check(self.name, self.known_rows)
         parts, rows = [], 0
         for block in self.blocks(positions):
             parts.append(block)
             rows += len(block[positions[0]])
-            check(self.name, rows, len(positions))
+            check(self.name, rows)
         parts = parts or [text_columns([], positions)]
         if len(parts) == 1:  # So a frame is not copied.
             return {at: parts[0][at].reset_index(drop=True) for at in positions}
@@ -120,9 +123,8 @@ def find_top(name: str, rows: Sequence[list[str]], wanted: Collection[str], matr
         top = ["", *top]  # R gives the column of row names no header.
     below = [(row + [""] * len(top))[: len(top)] for row in below]
     above = sum(map(any, rows[:first]))
-    notes = (
-        [f"Skipped {above} {'lines' if above > 1 else 'line'} above the table in {name}."] if above else []
-    )
+    lines = "lines" if above > 1 else "line"
+    notes = [f"Skipped {above} {lines} above the table in {name}."] if above else []
     if matrix or header_score(top, wanted) > 0 or _stands_out(top, below):
         return Top(top, below, notes, first + 1)
     return Top(None, [top, *below], notes, first)
