@@ -54,7 +54,7 @@ def recommend(
     """Recommend items to users, or to a visitor with a history."""
     from ncf_tf.cli.output import check_output, write_tables
     from ncf_tf.data.rules import unmatched
-    from ncf_tf.reading.pairs import read_pairs
+    from ncf_tf.reading.loading import read_pairs
 
     if everyone == bool(user or history):
         raise SettingsError("Say whom to recommend to: --user or --history, or else --all.")

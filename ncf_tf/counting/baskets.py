@@ -6,7 +6,7 @@ from scipy import sparse
 from ncf_tf.counting.cooccurrence import SHRINKAGE, products_in_blocks
 from ncf_tf.counting.weights import ItemWeights, largest, row_width
 from ncf_tf.data import Interactions
-from ncf_tf.data.ordering import run_starts
+from ncf_tf.data.histories import run_starts
 
 LARGEST_BASKET = 100
 """A larger one is a wholesaler's order or an import, and says little of any pair in it."""

@@ -5,8 +5,7 @@ from scipy import sparse
 
 from ncf_tf.arrays import in_threads
 from ncf_tf.counting.weights import ItemWeights, largest, row_blocks, row_width
-from ncf_tf.data.histories import Histories
-from ncf_tf.data.ordering import order_within, run_starts
+from ncf_tf.data.histories import Histories, order_within, run_starts
 
 WINDOW = 30
 MOST_FOLLOWERS = 100

@@ -16,7 +16,7 @@ from ncf_tf.data.shop import Shop
 from ncf_tf.errors import SettingsError, TrainingError
 from ncf_tf.models import Fitted, Model
 from ncf_tf.models.neural import FittedNetwork
-from ncf_tf.reading.pairs import read_pairs
+from ncf_tf.reading.loading import read_pairs
 from ncf_tf.serving import tables
 from ncf_tf.serving.embeddings import Embeddings
 from ncf_tf.serving.ranker import Ranker

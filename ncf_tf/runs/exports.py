@@ -15,9 +15,8 @@ import pyarrow as pa
 
 from ncf_tf import files
 from ncf_tf.arrays import NONE, Ints
-from ncf_tf.data.erasure import Forgotten
 from ncf_tf.data.rules import Rules
-from ncf_tf.data.shop import Shop
+from ncf_tf.data.shop import Forgotten, Shop
 from ncf_tf.data.sketch import Sketch
 from ncf_tf.data.storage import read_catalogue, write_catalogue
 from ncf_tf.errors import RefusedError, RunError

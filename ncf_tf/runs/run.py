@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from ncf_tf import files
 from ncf_tf.data import Interactions, as_ids
-from ncf_tf.data.erasure import Forgotten
-from ncf_tf.data.shop import Shop
+from ncf_tf.data.shop import Forgotten, Shop
 from ncf_tf.errors import DataError, NcfError, RunError, SettingsError
 from ncf_tf.fitting.estimator import Estimator, Events, Items
 from ncf_tf.fitting.inference import Ids

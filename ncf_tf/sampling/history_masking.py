@@ -7,7 +7,7 @@ import numpy as np
 from ncf_tf import constants
 from ncf_tf.arrays import NONE, Bools, Floats, Ints, row_entries
 from ncf_tf.data import Histories, Interactions
-from ncf_tf.data.ordering import run_starts
+from ncf_tf.data.histories import run_starts
 
 NEGLIGIBLE = 2.0**-6
 

@@ -12,7 +12,7 @@ from helpers import clubs, command, log_of
 from killing import killed_at
 
 import ncf_tf
-from ncf_tf.data.erasure import Forgotten
+from ncf_tf.data.shop import Forgotten
 from ncf_tf.runs.exports import Version, versions
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
