@@ -8,7 +8,7 @@ from ncf_tf.backend import import_tensorflow
 from ncf_tf.errors import DataError, NcfError, RefusedError, RunError, SettingsError, TrainingError
 
 if TYPE_CHECKING:
-    from ncf_tf.comparison import compare
+    from ncf_tf.comparison import compare, evaluate
     from ncf_tf.data import Interactions, split
     from ncf_tf.models import Model, NeuralModel
     from ncf_tf.models.blend import Blend
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ncf_tf.models.popularity import Popularity, RecentPopularity
     from ncf_tf.models.softmax_dmf import DMF
     from ncf_tf.reading import load
-    from ncf_tf.recommender import Recommender, evaluate, fuse
+    from ncf_tf.recommender import Recommender, fuse
     from ncf_tf.runs.run import Run
     from ncf_tf.training.negatives import negative_samples
 
@@ -68,7 +68,7 @@ _HOMES = {
     "Recommender": "recommender",
     "Run": "runs.run",
     "compare": "comparison",
-    "evaluate": "recommender",
+    "evaluate": "comparison",
     "fuse": "recommender",
     "negative_samples": "training.negatives",
 }

@@ -1,12 +1,24 @@
-"""Imports TensorFlow without its start-up messages, and Keras on top of it."""
+"""How TensorFlow is imported and set to compile, and the few private parts of it that we need."""
 
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import SimpleNamespace
 
 from ncf_tf.errors import SettingsError
 
 OTHER_BACKENDS = ("jax", "torch", "openvino")
+# Handing each small sum and product to the YNNPACK library costs more than the work itself, and
+# XLA would otherwise use only half of a 512-bit vector unit.
+# XLA aborts on a flag that it does not know, so it is given only to the releases that were checked.
+XLA_FLAGS = {"2.22": "--xla_cpu_experimental_ynn_fusion_type= --xla_cpu_prefer_vector_width=512"}
+QUICK_TO_COMPILE = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+"""XLA's older code generator takes a quarter less time, and its steps up to a tenth more."""
+SMALL_LOG = 2**16
+"""Up to this many rows, compiling takes longer than training."""
 
 
 def import_tensorflow() -> None:
@@ -47,3 +59,50 @@ def _import_quietly() -> None:
         os.close(saved)
     tensorflow.get_logger().setLevel("ERROR")
     importlib.import_module("absl.logging").set_verbosity("error")
+
+
+def xla_flags(quick_to_compile: bool) -> str:
+    import tensorflow as tf
+
+    flags = XLA_FLAGS.get(".".join(tf.__version__.split(".")[:2]), "")
+    return f"{flags} {QUICK_TO_COMPILE}" if flags and quick_to_compile else flags
+
+
+@cache
+def tune_xla(quick_to_compile: bool = False) -> None:
+    """XLA reads its flags once, at the first compilation. Flags that the user has set are left alone."""
+    import tensorflow as tf
+
+    flags = xla_flags(quick_to_compile)
+    if flags and "XLA_FLAGS" not in os.environ:
+        os.environ["XLA_FLAGS"] = flags
+        try:
+            tf.function(tf.square, jit_compile=True, autograph=False)(tf.ones(2))
+        finally:
+            del os.environ["XLA_FLAGS"]
+
+
+@contextmanager
+def unoptimised_graphs() -> Iterator[None]:
+    """For graphs that run once or twice. Optimising one takes longer than that."""
+    import tensorflow as tf
+
+    before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
+
+
+def private_tensorflow() -> SimpleNamespace:
+    """What TensorFlow has no public name for. For their sake, setup.cfg caps its version.
+
+    A cluster needs the first two to time out a join and to report a failure. The last reads an old export
+    without running it.
+    """
+    from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+    from tensorflow.python.eager.context import context
+
+    return SimpleNamespace(context=context, CoordinatedJob=CoordinatedJob, SavedModel=SavedModel)

@@ -1,4 +1,4 @@
-"""`ncf_tf.compare`: an experiment from Python, which writes nothing."""
+"""`ncf_tf.evaluate` and `ncf_tf.compare`: tests and experiments from Python, which write nothing."""
 
 import math
 from collections import Counter
@@ -11,8 +11,10 @@ import pandas as pd
 
 from ncf_tf.data import Interactions, scorable
 from ncf_tf.errors import DataError, SettingsError
-from ncf_tf.evaluation.protocol import Cutoffs, cutoffs
-from ncf_tf.experiment import Plan, experiment
+from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.protocol import Cutoffs, cutoffs, means, rank_full, rank_sampled
+from ncf_tf.evaluation.validation import ValidationSplit, papers_protocol
+from ncf_tf.experiment import Experiment
 from ncf_tf.models.base import Model
 from ncf_tf.recommender import Recommender
 from ncf_tf.training.callbacks import EpochLog
@@ -96,12 +98,14 @@ def compare(
     repeats, *others = {candidate.training.allow_repeats for candidate in candidates.values()}
     if others:
         raise SettingsError("The models differ in allow_repeats, so their figures cannot be compared.")
-    plan = Plan(ks, _seeds(seeds), [baselines] if isinstance(baselines, str) else baselines, minutes, trials)
+    experiment = Experiment(
+        ks, _seeds(seeds), [baselines] if isinstance(baselines, str) else baselines, minutes, trials
+    )
     rows, *rest = (candidate.training_rows(train) for candidate in candidates.values())
     if any(other is not rows and other.fingerprint() != rows.fingerprint() for other in rest):
         raise SettingsError("The models would learn from different rows. Give all of them the same preset.")
-    best = experiment(
-        candidates, rows, scorable(rows, test, repeats), plan, lambda *_: Session(callbacks=[EpochLog()])
+    best = experiment.run(
+        candidates, rows, scorable(rows, test, repeats), lambda *_: Session(callbacks=[EpochLog()])
     )
     assert isinstance(best, Recommender)
     return Comparison(best, best.summary())
@@ -127,3 +131,55 @@ def _seeds(seeds: Any) -> list[int]:
     if not values or not all(isinstance(seed, Integral) and int(seed) >= 0 for seed in values):
         raise SettingsError(f"seeds takes whole numbers from 0, such as range(3), not {seeds!r}.")
     return [int(seed) for seed in values]
+
+
+def evaluate(
+    model: Recommender, test: Interactions, k: Cutoffs = 10, *, baselines: bool | Sequence[str] = False
+) -> dict[str, Any]:
+    """Rank each user's test items, and return the mean metrics under keys such as "ndcg@10".
+
+    Args:
+        model: A fitted recommender.
+        test: Events that it has not learned.
+        k: The length of the lists, or several lengths.
+        baselines: True for all that suit the log, or their names. They learn from the model's own events.
+
+    Returns:
+        `full` metrics, `sampled` ones under the papers' protocol, and who was `evaluated`. With baselines,
+        also their figures under `baselines`, and the `verdict`, which goes by the first k.
+
+    Example:
+        >>> found = ncf_tf.evaluate(model, test, k=[5, 10, 20], baselines=True)
+        >>> print(found["full"]["ndcg@20"], found["verdict"]["text"])
+    """
+    sampled = papers_protocol(model.interactions) or bool(test.negatives)
+    if baselines:
+        names = None if baselines is True else [baselines] if isinstance(baselines, str) else baselines
+        found = beside_baselines(model, test, k, names, sampled)
+        return found["test"] | {key: found[key] for key in ("evaluated", "baselines", "verdict")}
+    holdout = _holdout(model, scorable(model.interactions, test, model.training.allow_repeats), sampled)
+    results: dict[str, Any] = {"full": means(rank_full(model.scores, holdout, k))}
+    if sampled:
+        results["sampled"] = means(rank_sampled(model.pair_scores, holdout, k))
+    return results | {"evaluated": {"users": len(holdout), "skipped": holdout.skipped}}
+
+
+def beside_baselines(
+    model: Recommender, test: Interactions, k: Cutoffs, names: Sequence[str] | None, sampled: bool
+) -> dict[str, Any]:
+    """The figures that metrics.json would hold for this test."""
+    log, session, ks = model.interactions, model.session(), cutoffs(k)
+    test = scorable(log, test, session.allow_repeats)
+    _holdout(model, test, sampled=False)
+    split = ValidationSplit.from_log(log, model.seed, session.allow_repeats)
+    assessment = Experiment(ks, baselines=names).assessment(log, test, split, session.but(k=ks[0]), sampled)
+    return {"data": test.summary(), "k": ks[0], **assessment.of({model.model.name: model.scores})}
+
+
+def _holdout(model: Recommender, test: Interactions, sampled: bool) -> Holdout:
+    repeats = model.training.allow_repeats
+    holdout = Holdout.build(model.interactions, test, allow_repeats=repeats, sampled=sampled, seed=model.seed)
+    if not len(holdout):
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in holdout.skipped.items())
+        raise DataError(f"No user can be evaluated ({reasons}). Give events that the model has not learned.")
+    return holdout

@@ -18,7 +18,7 @@ from ncf_tf.data.shop import Shop
 from ncf_tf.errors import DataError, NoEventsError, SettingsError
 from ncf_tf.evaluation.validation import HeldOut, ValidationSplit
 from ncf_tf.models.base import Model, require_memory
-from ncf_tf.models.fusion import fine_tune
+from ncf_tf.models.ncf import NeuMF
 from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.models.popularity import fallback_half_life, lead_over_popularity
 from ncf_tf.models.registry import describe, described
@@ -115,6 +115,7 @@ class Estimator(Inference):
             >>> ncf_tf.Recommender(ncf_tf.GMF()).fit(train, seed=1, epochs=10)
         """
         session = session or Session()
+        seed = seed or session.seed
         self._configure(**session.model_dump(exclude_unset=True) | training)
         train, repeats = self.training_rows(train), self.training.allow_repeats
         session = session.but(callbacks=[*session.callbacks, *callbacks])
@@ -136,9 +137,9 @@ class Estimator(Inference):
         session = self.session(session)
         require_memory(self.model, self.training, split.rows)
         self.model.check(split.rows, self.training)
-        if self.start:
+        if self.start and isinstance(self.model, NeuMF):
             fused = self.start.resize(split.rows, session)
-            fine_tune(fused, self.model.name, session, fused.model.validation_holdout(split))
+            self.model.fine_tune(fused, self.model.name, session, self.model.validation_holdout(split))
             self.scorer = self.start = fused
         else:
             if split.holdout is None:

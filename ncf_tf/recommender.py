@@ -1,19 +1,11 @@
-"""The public object, which is fitted, asked, saved and exported; and fusing and evaluating such objects."""
+"""The public object, which is fitted, asked, saved and exported; and `fuse`."""
 
-from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from ncf_tf.data import Interactions, scorable
-from ncf_tf.errors import DataError, SettingsError
+from ncf_tf.errors import SettingsError
 from ncf_tf.estimator import Estimator
-from ncf_tf.evaluation.assessment import Assessment
-from ncf_tf.evaluation.holdout import Holdout
-from ncf_tf.evaluation.protocol import Cutoffs, cutoffs, means, rank_full, rank_sampled
-from ncf_tf.evaluation.validation import ValidationSplit, papers_protocol
-from ncf_tf.experiment import add_baselines
-from ncf_tf.models.fusion import fuse_networks
 from ncf_tf.models.ncf import GMF, MLP, NeuMF
 from ncf_tf.models.neural import NeuralScorer
 from ncf_tf.runs import folder as run_folder
@@ -103,63 +95,5 @@ def fuse(gmf: Recommender, mlp: Recommender, alpha: float = 0.5) -> Recommender:
     model = NeuMF(**deep.model_dump(), gmf_factors=linear.factors, learn_h=linear.learn_h, alpha=alpha)
     neumf = Recommender(model, mlp.preset, **mlp.options)
     neumf.seed, neumf.shop = mlp.seed, mlp.shop
-    neumf.scorer = neumf.start = fused = model.untrained(log, neumf.session(), second.held_out)
-    fuse_networks(first.net.graph, second.net.graph, fused.net.graph, alpha)
-    fused.records = [*first.records, *second.records]
-    fused.epochs_needed = max(first.epochs_needed, second.epochs_needed)
+    neumf.scorer = neumf.start = model.fused(first, second, alpha, neumf.session())
     return neumf.under(gmf.shop)
-
-
-def evaluate(
-    model: Recommender, test: Interactions, k: Cutoffs = 10, *, baselines: bool | Sequence[str] = False
-) -> dict[str, Any]:
-    """Rank each user's test items, and return the mean metrics under keys such as "ndcg@10".
-
-    Args:
-        model: A fitted recommender.
-        test: Events that it has not learned.
-        k: The length of the lists, or several lengths.
-        baselines: True for all that suit the log, or their names. They learn from the model's own events.
-
-    Returns:
-        `full` metrics, `sampled` ones under the papers' protocol, and who was `evaluated`. With baselines,
-        also their figures under `baselines`, and the `verdict`, which goes by the first k.
-
-    Example:
-        >>> found = ncf_tf.evaluate(model, test, k=[5, 10, 20], baselines=True)
-        >>> print(found["full"]["ndcg@20"], found["verdict"]["text"])
-    """
-    sampled = papers_protocol(model.interactions) or bool(test.negatives)
-    if baselines:
-        names = None if baselines is True else [baselines] if isinstance(baselines, str) else baselines
-        found = beside_baselines(model, test, k, names, sampled)
-        return found["test"] | {key: found[key] for key in ("evaluated", "baselines", "verdict")}
-    holdout = _holdout(model, scorable(model.interactions, test, model.training.allow_repeats), sampled)
-    results: dict[str, Any] = {"full": means(rank_full(model.scores, holdout, k))}
-    if sampled:
-        results["sampled"] = means(rank_sampled(model.pair_scores, holdout, k))
-    return results | {"evaluated": {"users": len(holdout), "skipped": holdout.skipped}}
-
-
-def beside_baselines(
-    model: Recommender, test: Interactions, k: Cutoffs, names: Sequence[str] | None, sampled: bool
-) -> dict[str, Any]:
-    """The figures that metrics.json would hold for this test."""
-    log, session, ks = model.interactions, model.session(), cutoffs(k)
-    test = scorable(log, test, session.allow_repeats)
-    _holdout(model, test, sampled=False)
-    assessment = Assessment(
-        log, test, k=ks, seed=model.seed, allow_repeats=session.allow_repeats, sampled=sampled
-    )
-    split = ValidationSplit.from_log(log, model.seed, session.allow_repeats)
-    add_baselines(assessment, log, split, names, session.but(k=ks[0]))
-    return {"data": test.summary(), "k": ks[0], **assessment.of({model.model.name: model.scores})}
-
-
-def _holdout(model: Recommender, test: Interactions, sampled: bool) -> Holdout:
-    repeats = model.training.allow_repeats
-    holdout = Holdout.build(model.interactions, test, allow_repeats=repeats, sampled=sampled, seed=model.seed)
-    if not len(holdout):
-        reasons = "; ".join(f"{count:,} {reason}" for reason, count in holdout.skipped.items())
-        raise DataError(f"No user can be evaluated ({reasons}). Give events that the model has not learned.")
-    return holdout

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import keras
+import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
@@ -48,6 +50,14 @@ def test_a_saved_export_serves_and_its_folder_takes_only_its_own_run(number, run
             user_id=tf.constant(["u1"]), k=tf.constant([3]), history=none, allow=none, deny=none
         )
         assert [item.decode() for item in reply["item_ids"].numpy()[0]] == expected
+
+
+@pytest.mark.parametrize("name", ["gmf", "neumf", "dmf", "history"])
+def test_a_keras_file_of_format_2_gives_its_old_outputs(name):
+    shutil.unpack_archive(FIXTURES / "keras-format-2.zip")
+    network, log = keras.models.load_model(f"{name}.keras"), ncf_tf.load(clubs(40, 24, 4, seed=3))
+    inputs, _ = next(iter(ncf_tf.negative_samples(log, batch_size=20, network=network)))
+    np.testing.assert_allclose(network(inputs), np.load(f"{name}.npy"), atol=1e-6)
 
 
 @pytest.fixture

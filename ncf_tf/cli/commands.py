@@ -75,7 +75,7 @@ def evaluate(
     """Score a saved run on other interactions, beside baselines."""
     reading.refuse(["items", "titles"], "the run is scored with its own catalogue")
     model = ncf_tf.Recommender.load(run)
-    from ncf_tf.recommender import beside_baselines
+    from ncf_tf.comparison import beside_baselines
 
     log = reading.load(data, like=model.interactions)
     log_summary(log)
@@ -109,7 +109,7 @@ def recommend(
     output: Output = None,
 ) -> None:
     """Recommend items to users, or to a visitor with a history."""
-    from ncf_tf.reading.pairs import read_pairs
+    from ncf_tf.reading.loading import read_pairs
 
     if everyone == bool(user or history):
         raise SettingsError("Say whom to recommend to: --user or --history, or else --all.")
@@ -169,7 +169,7 @@ def embeddings(
     """Write vectors with their ids, for a vector database."""
     check_output(output)
     model = ncf_tf.Recommender.load(run)
-    from ncf_tf.serving.embeddings import Embeddings
+    from ncf_tf.serving.tables import Embeddings
 
     found = Embeddings(model.scorer)
     write_tables(found.tables(users), output)

@@ -74,7 +74,7 @@ def compare(
 
 
 def _train(models: Sequence[str] | None, options: TrainOptions, **budget: Any) -> None:
-    """With no `models`, train all that there are. `budget` is for the `Plan`."""
+    """With no `models`, train all that there are. `budget` is for the `Experiment`."""
     source, learning, testing, saving = options.source, options.learning, options.testing, options.saving
     if saving.resume and not saving.out:
         raise SettingsError("--resume needs --out, the folder of the interrupted run.")
@@ -83,16 +83,16 @@ def _train(models: Sequence[str] | None, options: TrainOptions, **budget: Any) -
         log = log.for_papers()
     log_summary(log)
     import_tensorflow()
-    from ncf_tf.experiment import Plan
+    from ncf_tf.experiment import Experiment
     from ncf_tf.models import NETWORKS, Blend
     from ncf_tf.runs import training as job
 
-    # The counted models take part anyway, as baselines.
+    # The baselines take part anyway.
     models = models or [model.name for model in (*NETWORKS, Blend) if model.paper or not learning.preset]
     settings = learning.settings(k=testing.k and testing.k[0], allow_repeats=testing.allow_repeats or None)
     candidates = _recommenders(models, learning.preset, settings)
     split = testing.split or ("leave-one-out" if learning.preset and not log.given_test else None)
-    plan = Plan(
+    experiment = Experiment(
         k=list(dict.fromkeys([candidates[0].training.k, *(testing.k or [])])),
         seeds=list(range(testing.seed, testing.seed + testing.seeds)),
         baselines=names(testing.baselines) if testing.baselines else None,
@@ -102,7 +102,7 @@ def _train(models: Sequence[str] | None, options: TrainOptions, **budget: Any) -
     run = options.publishing.run(out)
     rules = options.rules.keywords(options.reading.encoding)
     try:
-        trained = job.train(run, log, split, candidates, plan, rules, saving.resume, saving.overwrite)
+        trained = job.train(run, log, split, candidates, experiment, rules, saving.resume, saving.overwrite)
     except KeyboardInterrupt:
         logger.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
         raise

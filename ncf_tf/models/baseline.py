@@ -32,7 +32,7 @@ TIE_BREAK = 1e-6
 
 
 class Counts:
-    """The costly counts of one log. In a block `with shared(Counts, histories)`, models and trials share them."""
+    """A log's costly counts. In a block `with shared(Counts, histories)`, models and trials share them."""
 
     def __init__(self, histories: Histories) -> None:
         self.histories = histories

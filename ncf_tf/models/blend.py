@@ -25,8 +25,7 @@ from ncf_tf.models.blend_head import (
     below,
     build_head,
 )
-from ncf_tf.models.cold_head import fit_cold_head
-from ncf_tf.models.cold_items import FAVOURITES
+from ncf_tf.models.cold_items import FAVOURITES, fit_cold_head
 from ncf_tf.models.registry import MODELS, describe, described
 from ncf_tf.models.scorer import Budget, Candidates, Scorer, State, Users
 from ncf_tf.networks.ops import is_first, keys_of, look_up, pair_keys
@@ -52,7 +51,7 @@ class Blend(Model):
     few of those, the blend is its best member.
 
     Args:
-        members: Models, or their names. By default HistoryMF and the counted models that suit the log.
+        members: Models, or their names. By default HistoryMF and the baselines that suit the log.
         factors: For each member that is given by name, or by default, and has that setting.
 
     Example:
@@ -195,7 +194,7 @@ class MemberScorer(Scorer):
     Args:
         members: Each one's settings and scorer.
         weights: The head's: the features' mean and variance, and then its layers'.
-        contributions: By member, in validation NDCG: what it scores `alone`, and what it `adds` to the others.
+        contributions: By member, the validation NDCG that it has `alone`, and `adds` to the others.
         cold_head: Where cold items belong among the candidates.
     """
 

@@ -1,4 +1,4 @@
-"""Deep matrix factorisation, as in the paper (Xue et al. 2017, section 3). Our variant is in `softmax_dmf.py`.
+"""Deep matrix factorisation, as in section 3 of Xue et al. 2017. `softmax_dmf.py` has our variant.
 
 The examples are in `training/negatives.py`, and the step in `training/loop.py`. `neural.py` joins them to the
 network.
@@ -25,7 +25,7 @@ FLOOR = 1e-6
 
 
 class PaperDMF(NeuralModel):
-    """One tower makes p from the user's row of the rating matrix Y, and another makes q from the item's column.
+    """One tower makes p from the user's row of the rating matrix Y, and one makes q from the item's column.
 
         l₁ = W₁ x        lᵢ = relu(Wᵢ lᵢ₋₁ + bᵢ)        ŷ = max(μ, cosine(p, q))
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ncf_tf.arrays import Floats, blocks
 from ncf_tf.data import Histories, Interactions
-from ncf_tf.data.ordering import run_starts
+from ncf_tf.data.histories import run_starts
 from ncf_tf.models.baseline import POPULARITY_POWERS, Counts, Grid
 from ncf_tf.models.item_to_item import ItemToItem, ItemWeights, largest, row_blocks, row_width
 from ncf_tf.networks.ops import frozen, rows_of

@@ -1,4 +1,4 @@
-"""The baselines whose scores are a user's row times an item-by-item matrix. Each has its own way to count it."""
+"""The baselines whose scores are a user's row times an item-by-item matrix."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator

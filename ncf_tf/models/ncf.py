@@ -19,8 +19,9 @@ from pydantic import BeforeValidator, Field
 
 from ncf_tf.data import Interactions
 from ncf_tf.errors import SettingsError
+from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.validation import ValidationSplit
-from ncf_tf.models.fusion import FusedScorer, fine_tune
+from ncf_tf.models.halves import HalvesScorer
 from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.models.scorer import State
 from ncf_tf.networks.layers import ConcatDense, Concatenate, Dense, Embedding, Logit
@@ -63,7 +64,7 @@ class NCF(NeuralModel):
     weight_l2: float = Field(default=1e-5, ge=0)
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
-        """Cross-entropy. Each example adds l2 * (|p|² + |q|²), and weight_l2 * the layers' squared weights."""
+        """The log loss. Each example adds l2 * (|p|² + |q|²), and weight_l2 * the squared weights."""
         embeddings = [layer.output for layer in graph.layers if isinstance(layer, keras.layers.Embedding)]
         logits, *vectors = forward(keras.Model(graph.input, [graph.outputs[0], *embeddings]), batch)
         weight = batch["weight"]
@@ -239,29 +240,58 @@ class NeuMF(TowerSettings):
         if not session.pretrain or self.shared_embeddings or type(self).build is not NeuMF.build:
             return super().fit(split, session)
         holdout = self.validation_holdout(split)
-        split = replace(split, holdout=holdout)
+        split = replace(split, holdout=holdout)  # So that all three are judged alike.
 
         # 1. Train each half alone, with Adam, until it converges.
         gmf = self.halves[0].fit(split, session.share(1 / 3))
         mlp = self.halves[1].fit(split, session.share(1 / 2))
 
-        # 2. Copy their weights into one network, with the alpha that validation likes best.
-        neumf = FusedScorer(self.untrained(split.rows, session, split.held_out), gmf, mlp)
+        # 2. Copy their weights into one network, with the alpha that is given or that validation likes best.
         alpha = ALPHAS[0] if self.alpha is None else self.alpha
+        neumf = self.fused(gmf, mlp, alpha, session)
         if self.alpha is None and holdout:
-            alpha = max(
-                ALPHAS, key=lambda alpha: neumf.fuse(alpha).validate(holdout, session)[f"ndcg@{session.k}"]
-            )
-        neumf.fuse(alpha)
+            ndcg = {}
+            for alpha in ALPHAS:
+                fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
+                ndcg[alpha] = neumf.validate(holdout, session)[f"ndcg@{session.k}"]
+            alpha = max(ALPHAS, key=lambda alpha: ndcg[alpha])
+            fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
         logger.info("Fused as %g gmf + %g mlp", alpha, 1 - alpha)
 
-        # 3. Fine-tune the whole. If Adam gains by that, the halves need never be trained apart again.
-        neumf.tuned_epochs = fine_tune(neumf, self.name, session, holdout)
-        return neumf.alone() if neumf.tuned_epochs and session.finetune_optimizer == "adam" else neumf
+        # 3. Fine-tune the whole. Unless Adam gains by that, keep the halves, to go on apart with new events.
+        tuned_epochs = self.fine_tune(neumf, self.name, session, holdout)
+        if tuned_epochs and session.finetune_optimizer == "adam":
+            return neumf
+        return HalvesScorer(neumf, (gmf, mlp), alpha, tuned_epochs)
+
+    def fused(self, gmf: NeuralScorer, mlp: NeuralScorer, alpha: float, session: Session) -> NeuralScorer:
+        """A new NeuMF that starts from two trained halves."""
+        neumf = self.untrained(mlp.log, session, mlp.held_out)
+        fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
+        neumf.records = [*gmf.records, *mlp.records]
+        neumf.epochs_needed = max(gmf.epochs_needed, mlp.epochs_needed)
+        return neumf
+
+    def fine_tune(
+        self, neumf: NeuralScorer, stage: str, session: Session, holdout: Holdout | None = None
+    ) -> int:
+        """Train a fused network in place, and return the epoch that it keeps: 0 if none gains on validation.
+
+        The paper uses plain SGD here, since Adam's moments are not carried over from the halves.
+        """
+        return neumf.train(
+            stage,
+            session,
+            holdout,
+            session.finetune_epochs,
+            optimizer=session.finetune_optimizer,
+            rate_share=session.finetune_rate,
+            to_beat=neumf.validate(holdout, session)[f"ndcg@{session.k}"] if holdout else -1,
+        )
 
     def restore(self, state: State, log: Interactions, session: Session) -> NeuralScorer:
         whole = super().restore(state, log, session)
-        return FusedScorer.restore(whole, self.halves, state, session) if "fusion" in state.about else whole
+        return HalvesScorer.restore(whole, self.halves, state, session) if "fusion" in state.about else whole
 
     @property
     def implied_settings(self) -> Mapping[str, Any]:
@@ -271,3 +301,16 @@ class NeuMF(TowerSettings):
     @property
     def training_settings(self) -> set[str]:
         return set(Training.model_fields)
+
+
+def fuse_networks(gmf: keras.Model, mlp: keras.Model, neumf: keras.Model, alpha: float) -> None:
+    """Give NeuMF its halves' layers, and h = [alpha h_GMF ; (1 - alpha) h_MLP] (equation 13).
+
+    Its logit is then alpha * GMF's + (1 - alpha) * the MLP's.
+    """
+    for layer in (*gmf.layers, *mlp.layers):
+        if layer.weights and layer.name != "h":
+            neumf.get_layer(layer.name).set_weights(layer.get_weights())
+    first, second, fused = (network.get_layer("h") for network in (gmf, mlp, neumf))
+    fused.h.assign(keras.ops.concatenate([alpha * first.h, (1 - alpha) * second.h]))
+    fused.bias.assign(alpha * first.bias + (1 - alpha) * second.bias)

@@ -4,7 +4,7 @@ import gc
 import math
 import zlib
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -26,7 +26,7 @@ from ncf_tf.training.continuation import copy_weights, plan_continuation
 from ncf_tf.training.distributed import DistributedTrainer
 from ncf_tf.training.loop import Progress, Trainer
 from ncf_tf.training.negatives import SampledNegatives, binary_cross_entropy
-from ncf_tf.training.optimizer import Adam
+from ncf_tf.training.optimizer import adam_for
 from ncf_tf.training.sampler import Sampler
 from ncf_tf.training.session import Session, Training
 
@@ -36,8 +36,6 @@ WIDE_HEAD, MANY_ITEMS = 32, 4_000
 """Beyond both, ranking every item would cost more than the epoch that is being judged."""
 VALIDATION_NEGATIVES = 499
 """What is ranked in their place."""
-DENSE_ADVANTAGE = 4
-"""A dense update is about this many times cheaper for each row than a row-wise one."""
 WEIGHT_COPIES = 7
 """The weights, Adam's two moments, a gradient, their average, the best epoch and the pre-trained halves."""
 BYTES_PER_PAIR = 60
@@ -148,7 +146,7 @@ class NeuralModel(Model):
 
 
 class NeuralScorer(TowerScorer):
-    """A network with its weights. `net.graph` is the Keras model."""
+    """A network with its weights, and the way into the training loop. `graph` is the Keras model."""
 
     epochs_needed = 1
     """The most epochs that a stage took to reach its best."""
@@ -157,12 +155,8 @@ class NeuralScorer(TowerScorer):
         self, model: NeuralModel, net: Network, log: Interactions, allow_repeats: bool, held_out: HeldOut
     ) -> None:
         super().__init__(net, log, allow_repeats)
-        self.model, self.held_out, self.chosen, self._edits = (
-            model,
-            held_out,
-            model.implied_settings,
-            net.edits,
-        )
+        self.model, self.graph, self.held_out = model, net.graph, held_out
+        self.chosen, self._edits = model.implied_settings, net.edits
 
     def train(
         self,
@@ -186,52 +180,42 @@ class NeuralScorer(TowerScorer):
             to_beat: The validation NDCG of the present weights, which stay unless an epoch passes it.
             oversampled: Pairs to show more often.
         """
-        model, net = self.model, self.net
-        session = session.but(negatives=session.negatives or model.usual_negatives)
-        # The future never begins in the middle of a basket.
-        sampler = model.sampler(self.log, session, net.inputs, self.held_out.is_future, oversampled)
-        parts = (net.graph, model.total_loss, self._optimizer(optimizer, rate_share, sampler), sampler)
-        trainer = (
-            DistributedTrainer(session.strategy, net.rebuild, *parts) if session.strategy else Trainer(*parts)
-        )
-
+        trainer = self.trainer(session, optimizer, rate_share, oversampled)
         callbacks: list[StageCallback] = []
-        stopping = (
-            EarlyStopping(to_beat=to_beat)
-            if epochs
-            else EarlyStopping(session.least_gain, sampler.grace_steps)
-        )
-        if session.average and not epochs:
-            callbacks.append(Averaging())
+        if epochs:
+            stopping = EarlyStopping(to_beat=to_beat)
+        else:
+            stopping = EarlyStopping(session.least_gain, trainer.sampler.grace_steps)
+            if session.average:
+                callbacks.append(Averaging())
         if holdout:
             protocol = "full" if holdout.negatives is None else "sampled"
             callbacks += [Validation(lambda: self.validate(holdout, session), protocol), stopping, Deadline()]
 
-        progress, most = Progress(model.name, stage, session), min(epochs or session.epochs, session.epochs)
+        progress = Progress(self.model.name, stage, session)
+        most = min(epochs or session.epochs, session.epochs)
         trainer.fit(progress, most, [*callbacks, *session.callbacks], decay=bool(epochs))
         self.records = [*self.records, *progress.records]
         self.refresh()
         return stopping.best_epoch if holdout else len(progress.records)
 
-    def _optimizer(self, kind: str, rate_share: float, sampler: Sampler) -> keras.optimizers.Optimizer:
-        session, tables = sampler.session, self.net.tables
+    def trainer(
+        self, session: Session, optimizer: str = "adam", rate_share: float = 1, oversampled: Ints = NONE
+    ) -> Trainer:
+        """Join the graph to the model's loss, its sampler and an optimiser. The arguments are `train`'s."""
+        model, net = self.model, self.net
+        session = session.but(negatives=session.negatives or model.usual_negatives)
+        # The future never begins in the middle of a basket.
+        sampler = model.sampler(self.log, session, net.inputs, self.held_out.is_future, oversampled)
         # Adam's rate grows with the square root of the batch size, and SGD's in proportion.
-        scale = sampler.rate_scale ** (2 if kind == "sgd" else 1)
+        scale = sampler.rate_scale ** (2 if optimizer == "sgd" else 1)
         rate = (session.learning_rate or session.base_rate * scale) * rate_share
-        if kind == "sgd":
-            return keras.optimizers.SGD(rate)
-
-        def is_mostly_idle(name: str, shape: Sequence[int]) -> bool:
-            if name not in tables or len(shape) != 2:
-                return False
-            return session.updates == "rows" or shape[0] > DENSE_ADVANTAGE * sampler.table_rows[tables[name]]
-
-        names = {id(weight): name for name, weight in self.net.weights.items()}
-        weights = enumerate(self.net.graph.trainable_weights)
-        by_row = [place for place, weight in weights if is_mostly_idle(names[id(weight)], weight.shape)]
-        return Adam(
-            rate, sampler.rate_scale**2 if session.scale_betas else 1, by_row, session.updates == "dense"
-        )
+        chosen = keras.optimizers.SGD(rate) if optimizer == "sgd" else adam_for(net, sampler, rate)
+        if session.strategy:
+            return DistributedTrainer(
+                session.strategy, net.rebuild, self.graph, model.total_loss, chosen, sampler
+            )
+        return Trainer(self.graph, model.total_loss, chosen, sampler)
 
     def validate(self, holdout: Holdout, session: Session) -> dict[str, float]:
         """HR@k and NDCG@k as the weights are now: among the holdout's negatives, or else among all items."""
@@ -271,10 +255,8 @@ class NeuralScorer(TowerScorer):
         return self.net.watch()
 
     def current(self) -> "NeuralScorer":
-        return self if self.net.edits == self._edits else self.alone()
-
-    def alone(self) -> "NeuralScorer":
-        """A scorer of the same network, with nothing else that was kept or derived."""
+        if self.net.edits == self._edits:
+            return self
         other = NeuralScorer(self.model, self.net, self.log, self.allow_repeats, self.held_out)
         other.records, other.epochs_needed = self.records, self.epochs_needed
         return other

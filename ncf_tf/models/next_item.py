@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ncf_tf.arrays import in_threads
 from ncf_tf.data import Histories
-from ncf_tf.data.ordering import order_within, run_starts
+from ncf_tf.data.histories import order_within, run_starts
 from ncf_tf.models.baseline import POPULARITY_POWERS, RECENCY, Counts, Grid
 from ncf_tf.models.item_to_item import ItemToItem, ItemWeights, largest, row_blocks, row_width
 

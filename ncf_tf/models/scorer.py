@@ -206,7 +206,7 @@ class Scorer(ABC):
         """Vectors whose dot product orders a user's items as the scores do, or nearly, if there are such.
 
         Returns:
-            A function that gives the users' [B, D]; and the items' [items, D], which begin with `item_vectors`.
+            What gives the users' [B, D]; and the items' [items, D], which begin with `item_vectors`.
         """
         return None
 

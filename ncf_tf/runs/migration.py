@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from ncf_tf.arrays import prefixed, under
+from ncf_tf.backend import private_tensorflow
 from ncf_tf.data import Interactions
 from ncf_tf.data.dates import DAY, as_seconds
 from ncf_tf.data.sketch import Sketch
@@ -135,7 +135,9 @@ def _facts(folder: Path, state: str) -> dict[str, Any]:
 def sketch(version: Path) -> Sketch:
     """A version of format 1 does not record its data, so that is read from its graph, which is never run."""
     try:
-        (saved,) = SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs
+        (saved,) = (
+            private_tensorflow().SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs
+        )
         variables = tf.train.load_checkpoint(str(version / "variables" / "variables"))
         item_ids, starts, items = (
             variables.get_tensor(f"{name}/.ATTRIBUTES/VARIABLE_VALUE")

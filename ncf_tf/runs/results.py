@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ncf_tf import files
+from ncf_tf.backend import unoptimised_graphs
 from ncf_tf.estimator import Estimator
-from ncf_tf.evaluation.report import Example, render_report
-from ncf_tf.networks.compiling import unoptimised_graphs
 from ncf_tf.training import board
 
 METRICS, REPORT, BOARD = "metrics.json", "report.html", "tensorboard"
@@ -30,15 +29,18 @@ def write_results(model: Estimator, folder: Path, with_report: bool) -> None:
 
 
 def _report(model: Estimator, metrics: Mapping[str, Any]) -> str:
+    # matplotlib takes most of a second to import, and only this page needs it.
+    from ncf_tf.evaluation.report import Example, render_report
+
     log = model.interactions
     shown = [item for result in metrics["models"].values() for item in result.get("most_recommended", ())]
     excluded = log.all_item_ids[~model.rules.eligible(log)]
     with unoptimised_graphs():
-        examples = _sample_users(model)
+        examples = [Example(*user) for user in _sample_users(model)]
     return render_report(metrics, examples, log.labels(shown), set(excluded.tolist()))
 
 
-def _sample_users(model: Estimator) -> list[Example]:
+def _sample_users(model: Estimator) -> list[tuple[str, list[str], Any]]:
     """Users with a short, a usual and a long history."""
     log = model.interactions
     histories = log.histories
@@ -55,7 +57,7 @@ def _sample_users(model: Estimator) -> list[Example]:
         recommended = model.recommend(log.user_ids[user], RECOMMENDED, explain=explains)
         reasons: Iterable[list[str]] = recommended["because"] if explains else [[]] * len(recommended)
         examples.append(
-            Example(
+            (
                 log.user_ids[user],
                 titles(history),
                 list(zip(titles(recommended["item_id"]), map(titles, reasons), strict=True)),

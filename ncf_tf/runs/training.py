@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ncf_tf import data, files
+from ncf_tf.backend import SMALL_LOG, tune_xla
 from ncf_tf.data import Interactions, SplitName
 from ncf_tf.data.combining import under_catalogue
 from ncf_tf.data.shop import Shop
 from ncf_tf.errors import LowMemoryError, NcfError, RefusedError, RunError
 from ncf_tf.estimator import Estimator
-from ncf_tf.experiment import Plan, experiment
+from ncf_tf.experiment import Experiment
 from ncf_tf.models.base import require_memory
-from ncf_tf.networks.compiling import SMALL_LOG, tune_xla
 from ncf_tf.progress import logger
 from ncf_tf.runs import folder as run_folder
 from ncf_tf.runs import gate
@@ -48,7 +48,7 @@ def train(
     log: Interactions,
     split: SplitName | None,
     candidates: Sequence[Estimator],
-    plan: Plan,
+    experiment: Experiment,
     rules: Mapping[str, Any],
     resume: bool = False,
     overwrite: bool = False,
@@ -58,7 +58,7 @@ def train(
     Args:
         run: Where to save and publish.
         log, split: The events, and how to set the test rows aside.
-        candidates, plan: The models, and how to compare them.
+        candidates, experiment: The models, and how to compare them.
         rules: Keywords of `Recommender.set_rules`.
         resume, overwrite: What to do with an interrupted or a finished run that is there already.
 
@@ -67,7 +67,7 @@ def train(
     """
     strategy = default_strategy()
     tune_xla(quick_to_compile=len(log) <= SMALL_LOG)
-    chief, seed = is_chief(strategy), plan.seeds[0]
+    chief, seed = is_chief(strategy), experiment.seeds[0]
     with together(strategy):
         run_folder.check_ours(run.folder)
         shop = _shop(run, log, candidates, rules)
@@ -77,13 +77,13 @@ def train(
         rows, test = data.split(log, split, seed=seed, allow_repeats=candidates[0].training.allow_repeats)
         for candidate in candidates:
             require_memory(candidate.model, candidate.training, log)
-        job = _describe_job(log, rows, test, candidates, plan)
-        require_same(strategy, job | {"seeds": plan.seeds})
+        job = _describe_job(log, rows, test, candidates, experiment)
+        require_same(strategy, job | {"seeds": experiment.seeds})
         with _workspace(run.folder, job, resume, overwrite) if chief else nullcontext():
             logger.info("Training on %s", describe_devices(strategy))
             sessions = partial(resumable_session, run.folder / UNFINISHED, resume, strategy)
             named = {candidate.model.name: candidate for candidate in candidates}
-            best = experiment(named, rows, test if chief else None, plan, sessions)
+            best = experiment.run(named, rows, test if chief else None, sessions)
             log = replace(log.for_training(), split=rows.split)
             del rows, test
             # A catalogue that was inherited joins only now, so the test's figures follow from the command.
@@ -93,15 +93,19 @@ def train(
 
 
 def _describe_job(
-    log: Interactions, rows: Interactions, test: Interactions, candidates: Sequence[Estimator], plan: Plan
+    log: Interactions,
+    rows: Interactions,
+    test: Interactions,
+    candidates: Sequence[Estimator],
+    experiment: Experiment,
 ) -> dict[str, Any]:
     """All that must be the same on every worker, and when the job is resumed."""
     job = {
         "data": log.fingerprint(),
-        "seed": plan.seeds[0],
+        "seed": experiment.seeds[0],
         "test rows": test.fingerprint(),
         "split": rows.split,
-        "trials": plan.trials,
+        "trials": experiment.trials,
         "models": [candidate.model.name for candidate in candidates],
         "item features": log.features and zlib.crc32(log.features.matrix.data),
     }

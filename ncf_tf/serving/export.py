@@ -8,9 +8,9 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from ncf_tf.arrays import in_threads
+from ncf_tf.backend import unoptimised_graphs
 from ncf_tf.data import Interactions
 from ncf_tf.errors import RunError
-from ncf_tf.networks.compiling import unoptimised_graphs
 from ncf_tf.serving.ranker import Ranker
 
 WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")
@@ -19,7 +19,7 @@ Request = tuple[str, dict[str, tf.Tensor]]
 
 
 def save(ranker: Ranker, folder: Path) -> None:
-    """Write the ranker's signatures and warm-up requests in `folder`, reload them, and compare the answers."""
+    """Write the ranker's signatures and warm-up requests in `folder`, reload them, and compare answers."""
     requests = [request for request in _sample_requests(ranker.log) if ranker.offers(request[0])]
     try:
         _write(ranker, requests, folder)

@@ -18,12 +18,12 @@ from ncf_tf.errors import SettingsError, TrainingError
 from ncf_tf.models.base import Model
 from ncf_tf.models.cold_items import with_cold_items
 from ncf_tf.models.scorer import Scorer
-from ncf_tf.reading.pairs import read_pairs
+from ncf_tf.reading.loading import read_pairs
 from ncf_tf.serving import tables
-from ncf_tf.serving.embeddings import Embeddings
 from ncf_tf.serving.masks import RuleMasks
 from ncf_tf.serving.ranker import Ranker
 from ncf_tf.serving.store import Store
+from ncf_tf.serving.tables import Embeddings
 from ncf_tf.serving.two_stage import fastest
 from ncf_tf.training.loop import Record
 from ncf_tf.training.session import Training
@@ -72,12 +72,13 @@ class Inference:
     @scorer.setter
     def scorer(self, scorer: Scorer) -> None:
         self._scorer, self._rankers, self._two_stage = scorer, {}, None
+        # Made when it is first asked for, and then shared by all copies of this recommender.
         self._with_cold_items = cache(partial(with_cold_items, scorer))
 
     @property
     def full_scorer(self) -> Scorer:
         """`scorer`, for the catalogue's items that have no event too."""
-        _ = self.scorer
+        _ = self.scorer  # It may have to follow the network first.
         return self._with_cold_items()
 
     @property

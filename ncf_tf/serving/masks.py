@@ -1,4 +1,4 @@
-"""Rules and filters, as masks over the scores. A new kind of rule is stated in `data/rules.py`, and masks here."""
+"""Rules and filters, as masks over the scores. A new rule is stated in `data/rules.py`, and masks here."""
 
 from collections.abc import Sequence
 

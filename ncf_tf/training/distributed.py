@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from ncf_tf.arrays import Floats
+from ncf_tf.backend import private_tensorflow
 from ncf_tf.errors import RunError, SettingsError
 from ncf_tf.networks.network import Batch
 from ncf_tf.progress import logger
@@ -42,7 +43,7 @@ def default_strategy() -> tf.distribute.Strategy | None:
 
 
 def _join(resolver: Any, tasks: Mapping[str, Sequence[str]]) -> tf.distribute.Strategy:
-    context, job_type = _coordination()
+    private = private_tensorflow()
     if not set(tasks) <= {"chief", "worker"}:
         raise ValueError("its jobs may only be 'chief' and 'worker'.")
     cluster, leader = resolver.cluster_spec(), "chief" if "chief" in tasks else "worker"
@@ -52,11 +53,11 @@ def _join(resolver: Any, tasks: Mapping[str, Sequence[str]]) -> tf.distribute.St
     # Left to itself, the strategy would wait for an hour on a worker, and for ever on the chief.
     if own == cluster.task_address(leader, 0):
         _wait_for(others)
-    context.configure_coordination_service(
+    private.context().configure_coordination_service(
         "standalone",
         f"/job:{leader}/replica:0/task:0",
         cluster_register_timeout_in_ms=1000 * JOIN_SECONDS,
-        coordinated_jobs=[job_type(name=job, num_tasks=len(tasks[job])) for job in tasks],
+        coordinated_jobs=[private.CoordinatedJob(name=job, num_tasks=len(tasks[job])) for job in tasks],
     )
     try:
         return tf.distribute.MultiWorkerMirroredStrategy(resolver)
@@ -65,14 +66,6 @@ def _join(resolver: Any, tasks: Mapping[str, Sequence[str]]) -> tf.distribute.St
             f"The workers in TF_CONFIG did not meet ({error.message.splitlines()[0]}). Check that the port "
             f"of {own} is free, and that the chief starts within {JOIN_SECONDS} seconds and can be reached."
         ) from None
-
-
-def _coordination() -> tuple[Any, Any]:
-    """TensorFlow has no public way to time out a join or to report a failure, so setup.cfg caps its version."""
-    from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
-    from tensorflow.python.eager.context import context
-
-    return context(), CoordinatedJob
 
 
 def _wait_for(addresses: Sequence[str]) -> None:
@@ -111,7 +104,7 @@ def together(strategy: tf.distribute.Strategy | None) -> Iterator[None]:
     except BaseException as error:
         # This fails if another worker has reported first.
         with suppress(tf.errors.OpError):
-            _coordination()[0].report_error_to_cluster(
+            private_tensorflow().context().report_error_to_cluster(
                 tf.errors.ABORTED, f"stopped: {str(error) or 'interrupted.'}"
             )
         raise
@@ -224,7 +217,7 @@ class DistributedTrainer(Trainer):
 
 
 def _exchange(total: tf.Tensor, gradients: Sequence[Any]) -> tuple[tf.Tensor, list[Any]]:
-    """Add up the loss and the dense gradients. Those of table rows, as (values, rows), are laid end to end."""
+    """Add up the loss and the dense gradients. Those of table rows, as (values, rows), are joined."""
     replica = tf.distribute.get_replica_context()
     sliced = {i: g for i, g in enumerate(gradients) if isinstance(g, tuple)}
     total, whole = replica.all_reduce(

@@ -14,9 +14,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ncf_tf.backend import SMALL_LOG
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.errors import SettingsError
-from ncf_tf.networks.compiling import SMALL_LOG
 from ncf_tf.networks.network import Batch
 from ncf_tf.networks.rows import MatrixInputs, matrix_reach
 from ncf_tf.training.sampler import Sampler, Shard, prefetched

@@ -7,8 +7,13 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
+from ncf_tf.networks.network import Network
+from ncf_tf.training.sampler import Sampler
+
 EPSILON = 1e-8
 SMALLEST_DECAY = 1e-12
+DENSE_ADVANTAGE = 4
+"""A dense update is about this many times cheaper for each row than a row-wise one."""
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
@@ -56,6 +61,19 @@ class Adam(keras.optimizers.Optimizer):
     def update_step(self, gradient: Gradient, variable: tf.Variable, learning_rate: Any) -> None:
         update = self._updates[self._get_variable_index(variable)]
         update(variable, gradient, tf.convert_to_tensor(learning_rate), self.iterations.value + 1)
+
+
+def adam_for(net: Network, sampler: Sampler, rate: float) -> Adam:
+    """One that updates by row the tables of which the sampler's steps touch few rows."""
+    session, by_row = sampler.session, []
+    sides = {id(net.weights[name]): side for name, side in net.tables.items()}
+    for place, weight in enumerate(net.graph.trainable_weights):
+        if id(weight) in sides and len(weight.shape) == 2:
+            touched = sampler.table_rows[sides[id(weight)]]
+            if session.updates == "rows" or weight.shape[0] > DENSE_ADVANTAGE * touched:
+                by_row.append(place)
+    span = sampler.rate_scale**2 if session.scale_betas else 1
+    return Adam(rate, span, by_row, exact=session.updates == "dense")
 
 
 class _Update:

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from ncf_tf.arrays import NONE, Ints
+from ncf_tf.backend import tune_xla
 from ncf_tf.data import Interactions
-from ncf_tf.networks.compiling import tune_xla
 from ncf_tf.networks.network import Batch
 from ncf_tf.training.session import Session
 

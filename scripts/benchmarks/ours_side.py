@@ -17,7 +17,7 @@ from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.protocol import means, rank_full
 from ncf_tf.models import model_class
 from ncf_tf.models.neural import NeuralScorer
-from ncf_tf.training.loop import Progress, Trainer
+from ncf_tf.training.loop import Progress
 
 VERSION = f"ncf-tf {ncf_tf.__version__} on TensorFlow {tf.__version__}"
 
@@ -46,11 +46,8 @@ class Runner(Side):
         built = ncf_tf.Recommender(asked, "paper", **options).build(self._log)
         assert isinstance(built.scorer, NeuralScorer)
         self._scorer, self._session = built.scorer, built.session()
-        model, net = self._scorer.model, self._scorer.net
-        sampler = model.sampler(self._scorer.log, self._session, net.inputs)
-        optimizer = self._scorer._optimizer("adam", 1, sampler)
         # Each `Recommender.fit` would compile afresh, and the timed call must reuse the warm-up's step.
-        self._trainer = Trainer(net.graph, model.total_loss, optimizer, sampler)
+        self._trainer = self._scorer.trainer(self._session)
 
     def train(self, on_step: OnStep, on_epoch: OnEpoch) -> None:
         sampler = self._trainer.sampler

@@ -13,7 +13,7 @@ from killing import killed_at
 from runs.shop import marker, versions
 
 import ncf_tf
-from ncf_tf.data.erasure import Forgotten
+from ncf_tf.data.shop import Forgotten
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 

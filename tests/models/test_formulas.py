@@ -10,7 +10,7 @@ from scipy.special import expit, log_softmax
 
 import ncf_tf
 from ncf_tf import DMF, GMF, MLP, NeuMF, SettingsError
-from ncf_tf.models.fusion import fuse_networks
+from ncf_tf.models.ncf import fuse_networks
 from ncf_tf.networks import sparse
 from ncf_tf.networks.network import Network, forward
 from ncf_tf.training.softmax import softmax_cross_entropy

@@ -7,7 +7,7 @@ from helpers import log_of
 import ncf_tf
 from ncf_tf.models.scorer import Users
 from ncf_tf.networks.network import forward
-from ncf_tf.training.masking import FutureMask
+from ncf_tf.training.softmax import FutureMask
 
 
 def unit(x):
@@ -45,7 +45,7 @@ def test_the_forward_pass(training):
 
 @pytest.mark.parametrize("repeats", [False, True])
 def test_a_cut_shows_the_past_as_serving_would_and_asks_for_the_future(repeats, monkeypatch):
-    monkeypatch.setattr("ncf_tf.training.masking.HISTORY_DROPOUT", 0)
+    monkeypatch.setattr("ncf_tf.training.softmax.HISTORY_DROPOUT", 0)
     events = pd.DataFrame({"user_id": "a", "item_id": list("0120314"), "time": [1, 2, 2, 3, 3, 4, 5]})
     divide, rng, found = (
         FutureMask(ncf_tf.load(events), True, repeats),

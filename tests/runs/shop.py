@@ -46,7 +46,7 @@ def train(*options, data="shop.csv", out="run"):
 def record_answers(ranker, folder):
     """In place of a SavedModel, which takes seconds to write: the users and items that it would hold."""
     (folder / "assets.extra").mkdir(parents=True)
-    eligible = ranker._eligible
+    eligible = ranker.masks.eligible
     items = ranker.log.all_item_ids[slice(None) if eligible is None else eligible.numpy()]
     answers = {"users": ranker.log.user_ids.tolist(), "items": items.tolist(), "events": len(ranker.log)}
     (folder / "answers.json").write_text(json.dumps(answers))

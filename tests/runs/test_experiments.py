@@ -7,7 +7,7 @@ import pytest
 from helpers import clubs, command, same_weights
 
 import ncf_tf
-from ncf_tf.experiment import Plan, experiment
+from ncf_tf.experiment import Experiment
 from ncf_tf.progress import logger
 from ncf_tf.runs.training import resumable_session
 
@@ -90,7 +90,7 @@ def test_each_trial_trains_in_a_session_for_its_own_settings(monkeypatch):
         return search(model, split, seed, session)
 
     monkeypatch.setattr(ncf_tf.Recommender, "fit_split", watched)
-    experiment({"model": GMF}, TRAIN, None, Plan(trials=2), sessions)
+    Experiment(trials=2).run({"model": GMF}, TRAIN, None, sessions)
     assert len(set(used)) == 3
 
 

@@ -45,7 +45,7 @@ def _from_history(model, owned):
     }
     inputs["audience"] = tf.sparse.from_dense(LOG.histories.matrix(LOG.histories.strengths).toarray().T)
     ids = {"item": everything, "item_slot": everything, "user_slot": np.zeros(1, np.int32)}
-    return forward(model.scorer.net.graph, inputs | {n: tf.constant(x) for n, x in ids.items()}, False)
+    return forward(model.scorer.graph, inputs | {n: tf.constant(x) for n, x in ids.items()}, False)
 
 
 def _from_regression(model, user, owned):

@@ -26,7 +26,7 @@ def validated(monkeypatch):
         scores, seen, is_held = iter(scores), [], np.arange(len(log)) % 5 == 0
 
         def validate(scorer, holdout, session):
-            seen.append(scorer.net.graph.get_weights())
+            seen.append(scorer.graph.get_weights())
             return {"ndcg@10": next(scores)}
 
         monkeypatch.setattr("ncf_tf.models.neural.NeuralScorer.validate", validate)

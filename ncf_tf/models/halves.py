@@ -1,0 +1,73 @@
+"""A NeuMF that keeps its GMF and its MLP, so that they can go on apart with new events."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from ncf_tf.arrays import prefixed, under
+from ncf_tf.data import Interactions
+from ncf_tf.models.neural import NeuralModel, NeuralScorer
+from ncf_tf.models.scorer import State
+from ncf_tf.training.session import Session
+
+
+class HalvesScorer(NeuralScorer):
+    """Learning together, the halves can overfit where neither does alone. So they are fused anew each time.
+
+    Args:
+        whole: The fused network, whose weights it shares.
+        halves: The GMF and the MLP.
+        alpha: GMF's share.
+        tuned_epochs: How many epochs of fine-tuning follow a fusion.
+    """
+
+    model: Any
+    """A `NeuMF`."""
+
+    def __init__(
+        self, whole: NeuralScorer, halves: Sequence[NeuralScorer], alpha: float, tuned_epochs: int
+    ) -> None:
+        super().__init__(whole.model, whole.net, whole.log, whole.allow_repeats, whole.held_out)
+        self.records, self.epochs_needed = whole.records, whole.epochs_needed
+        self.halves, self.alpha, self.tuned_epochs = halves, alpha, tuned_epochs
+        for half in halves:
+            half.records = ()  # The whole has them.
+
+    def fit_more(self, log: Interactions, stage: str, session: Session) -> NeuralScorer:
+        halves = [
+            half.fit_more(log, f"{half.model.name}-{stage}", session) if share else half.resize(log, session)
+            for half, share in zip(self.halves, (self.alpha, 1 - self.alpha), strict=True)
+        ]
+        whole = self.model.fused(*halves, self.alpha, session)
+        whole.records = [*self.records, *whole.records]
+        if self.tuned_epochs:
+            self.model.fine_tune(whole, stage, session.but(finetune_epochs=self.tuned_epochs))
+        return HalvesScorer(whole, halves, self.alpha, self.tuned_epochs)
+
+    def resize(self, log: Interactions, session: Session) -> NeuralScorer:
+        halves = [half.resize(log, session) for half in self.halves]
+        return HalvesScorer(super().resize(log, session), halves, self.alpha, self.tuned_epochs)
+
+    def state(self) -> State:
+        about, arrays = super().state()
+        fusion = {
+            "shares": [self.alpha, 1 - self.alpha],
+            "tuned_epochs": self.tuned_epochs,
+            "epochs_needed": [half.epochs_needed for half in self.halves],
+        }
+        for half in self.halves:
+            arrays = {**arrays, **prefixed(f"parts/{half.model.name}/", half.net.values())}
+        return State({**about, "fusion": fusion}, arrays)
+
+    @classmethod
+    def restore(
+        cls, whole: NeuralScorer, models: Sequence[NeuralModel], state: State, session: Session
+    ) -> Self:
+        """Undo `state`, given the restored whole and the halves' settings."""
+        fusion = state.about["fusion"]
+        halves = [model.untrained(whole.log, session, whole.held_out) for model in models]
+        for half, needed in zip(halves, fusion["epochs_needed"], strict=True):
+            half.net.assign(under(f"parts/{half.model.name}/", state.arrays))
+            half.epochs_needed = needed
+        self = cls(whole, halves, fusion["shares"][0], fusion["tuned_epochs"])
+        self.visitors = whole.visitors
+        return self
