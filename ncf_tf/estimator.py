@@ -16,12 +16,11 @@ from ncf_tf.data.combining import Combined, check_columns, under_catalogue
 from ncf_tf.data.interactions import summary_lines
 from ncf_tf.data.shop import Shop
 from ncf_tf.errors import DataError, NoEventsError, SettingsError
-from ncf_tf.evaluation.validation import HeldOut, ValidationSplit
-from ncf_tf.models.base import Model, require_memory
+from ncf_tf.evaluation.validation import ValidationSplit, ValidationStats
+from ncf_tf.models.base import Model, describe, described, require_memory
 from ncf_tf.models.ncf import NeuMF
 from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.models.popularity import fallback_half_life, lead_over_popularity
-from ncf_tf.models.registry import describe, described
 from ncf_tf.models.scorer import State
 from ncf_tf.progress import logger
 from ncf_tf.reading import load, load_catalogue
@@ -87,7 +86,7 @@ class Estimator(Inference):
         if not isinstance(self.model, NeuralModel):
             raise SettingsError(f"{self.model.name} is not a network. Call fit.")
         self.seed, self.facts, self.start = seed, Facts(), None
-        self.scorer = self.model.untrained(self.training_rows(train), self.session(), HeldOut())
+        self.scorer = self.model.untrained(self.training_rows(train), self.session(), ValidationStats())
         return self.keep_shop()
 
     def fit(
@@ -157,11 +156,12 @@ class Estimator(Inference):
 
     def fit_more(self, log: Interactions, stage: str, session: Session | None = None) -> Self:
         """Go on for a short time with `log`, which holds the rows learned so far and more."""
+        scorer = self.scorer  # Even with nothing to learn, an edited network gets its new revision here.
         if len(log) > len(self.interactions):
-            self.scorer = self.scorer.fit_more(log, stage, self.session(session))
+            self.scorer = scorer.fit_more(log, stage, self.session(session))
             self.facts = replace(self.facts, revision=uuid.uuid4().hex)
         elif len(log) < len(self.interactions) or not log.has_items_of(self.interactions):
-            self.scorer = self.scorer.resize(log, self.session(session))
+            self.scorer = scorer.resize(log, self.session(session))
         return self
 
     def update(self, events: Events | None = None, items: Items | None = None) -> Self:
@@ -233,7 +233,8 @@ class Estimator(Inference):
             log = shop.forgotten.removed_from(log.with_fixed_scale())
             if len(log.user_ids) < 2 or len(log.item_ids) < 2 or not log.liked.any():
                 raise DataError("No model would be left without these users. Delete the run and its exports.")
-        self.fit_more(log, "resized").shop = shop
+        self.fit_more(log, "resized")
+        self.shop = shop
         return self
 
     def summary(self) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The papers' test (He et al. 2017, section 4.1): where does a model rank each user's held-out items?
 
 The papers hold out each user's latest item (`data/splitting.py`) and rank it among 99 items that the user
-lacks. That is the *sampled* protocol. The *full* one ranks it among every item that the user lacks.
+lacks. That is the *sampled* protocol. The *full* one ranks it among every item that the user lacks. A
+`Holdout` has those items, and draws the negatives.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,6 +32,7 @@ WIDEST_ROW = BLOCK // 16
 def measure(scores: Floats, targets: sparse.csr_array, n_targets: Ints, k: Cutoffs) -> Metrics:
     """Rank each user's targets among that user's candidates. Ties count against a target.
 
+        rank   = 1 + the other candidates that score at least as high
         HR@k   = 1 if a target is in the top k, else 0
         NDCG@k = Σ 1 / log2(rank + 1) over the targets in the top k, over its highest possible value
 
@@ -42,6 +44,7 @@ def measure(scores: Floats, targets: sparse.csr_array, n_targets: Ints, k: Cutof
     """
     users, columns = targets.nonzero()
     own = scores[users, columns]
+    # The papers have one target for each user. Where there are more, the best comes first.
     own = own[np.lexsort((-own, users))]
     scores[users, columns] = -np.inf
     # Only the k best rivals can keep a target out of the top k, so nothing is sorted in full.
@@ -52,13 +55,13 @@ def measure(scores: Floats, targets: sparse.csr_array, n_targets: Ints, k: Cutof
 
     metrics: Metrics = {}
     for length in cutoffs(k):
-        lucky, places = users[ranks <= length], ranks[ranks <= length]
-        hits = np.bincount(lucky, minlength=len(scores))
-        gain = np.bincount(lucky, 1 / np.log2(places + 1), minlength=len(scores))
+        hit_users, places = users[ranks <= length], ranks[ranks <= length]
+        hits = np.bincount(hit_users, minlength=len(scores))
+        gain = np.bincount(hit_users, 1 / np.log2(places + 1), minlength=len(scores))
         most_hits = np.minimum(n_targets, length)
         ideal = np.cumsum(1 / np.log2(np.arange(most_hits.max(initial=0)) + 2))[most_hits - 1]
         reciprocal = np.zeros(len(scores))
-        np.maximum.at(reciprocal, lucky, 1 / places)
+        np.maximum.at(reciprocal, hit_users, 1 / places)
         metrics |= {
             f"hr@{length}": (hits > 0).astype(float),
             f"ndcg@{length}": gain / ideal,

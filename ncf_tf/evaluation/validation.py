@@ -28,7 +28,7 @@ def papers_protocol(train: Interactions) -> bool:
     return train.split == "leave-one-out"
 
 
-class HeldOut(NamedTuple):
+class ValidationStats(NamedTuple):
     """What the validation rows are like. Training follows this, however they were chosen."""
 
     events: int = 1
@@ -43,7 +43,7 @@ class ValidationSplit:
 
     rows: Interactions
     holdout: Holdout | None = None
-    held_out: HeldOut = field(default_factory=HeldOut)
+    validation_stats: ValidationStats = field(default_factory=ValidationStats)
     tunes_on_negatives: bool = False
     """Whether baselines choose their settings for the sampled protocol, as in the papers."""
     trials: dict[Any, float] = field(default_factory=dict, init=False)
@@ -74,7 +74,7 @@ class ValidationSplit:
         if not holdout.warm.targets.nnz:  # Every epoch and every setting would score 0.
             return cls(rows)
         is_future = rows.times is not None and held.times is not None and held.times.min() >= rows.times.max()
-        return cls(rows, holdout, HeldOut(len(held), bool(is_future and times_differ(rows.times))))
+        return cls(rows, holdout, ValidationStats(len(held), bool(is_future and times_differ(rows.times))))
 
     def ndcg(self, score: Score, k: int, tuning: bool = False) -> float:
         """Full NDCG@k, by which models are compared. For `tuning`, over fewer users."""

@@ -3,7 +3,7 @@
 `base.py` and `scorer.py` have the contract that they all keep. To add a model, list it here.
 """
 
-from ncf_tf.models.base import Model
+from ncf_tf.models.base import MODELS, Model, model_class
 from ncf_tf.models.blend import Blend
 from ncf_tf.models.content import Content
 from ncf_tf.models.ease import EASE, RecencyEASE
@@ -15,7 +15,6 @@ from ncf_tf.models.ncf import GMF, MLP, NeuMF
 from ncf_tf.models.neural import NeuralModel
 from ncf_tf.models.next_item import LastItem, NextItem
 from ncf_tf.models.popularity import Popularity, RecentPopularity
-from ncf_tf.models.registry import MODELS, model_class
 from ncf_tf.models.scorer import Scorer
 from ncf_tf.models.softmax_dmf import DMF
 

@@ -13,7 +13,7 @@ from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.validation import ValidationSplit
-from ncf_tf.models.base import Model
+from ncf_tf.models.base import MODELS, Model, describe, described
 from ncf_tf.models.baseline import Counts
 from ncf_tf.models.blend_head import (
     PROPOSALS,
@@ -26,7 +26,6 @@ from ncf_tf.models.blend_head import (
     build_head,
 )
 from ncf_tf.models.cold_items import FAVOURITES, fit_cold_head
-from ncf_tf.models.registry import MODELS, describe, described
 from ncf_tf.models.scorer import Budget, Candidates, Scorer, State, Users
 from ncf_tf.networks.ops import is_first, keys_of, look_up, pair_keys
 from ncf_tf.progress import logger
@@ -112,7 +111,7 @@ class Blend(Model):
             member.check(log, training)
 
     def fit(self, split: ValidationSplit, session: Session) -> Scorer:
-        models = self.members_for(split.rows, session.allow_repeats, split.held_out.is_future)
+        models = self.members_for(split.rows, session.allow_repeats, split.validation_stats.is_future)
         if split.holdout is None:
             logger.info("With no validation rows, the blend is its first member, %s.", models[0].name)
             return MemberScorer(_fit_members(models[:1], split, session))
@@ -207,12 +206,10 @@ class MemberScorer(Scorer):
     ) -> None:
         scorers, self._first = [scorer for _, scorer in members], members[0][1]
         super().__init__(self._first.log, self._first.allow_repeats)
-        self.members, self.weights, self.contributions, self.cold_head = (
-            members,
-            weights,
-            contributions,
-            cold_head,
-        )
+        self.members = members
+        self.weights = weights
+        self.contributions = contributions
+        self.cold_head = cold_head
         self.n_items, self.has_index = self._first.n_items, self._first.has_index
         self.reads = frozenset().union(*(scorer.reads for scorer in scorers))
         self.explains = any(scorer.explains for scorer in scorers)
@@ -255,6 +252,13 @@ class MemberScorer(Scorer):
     def row_cost(self) -> int:
         return self._first.row_cost
 
+    @property
+    def pair_cost(self) -> int:
+        return self._first.pair_cost
+
+    def scores_of(self, query: Any, items: tf.Tensor) -> tf.Tensor:
+        return self._first.scores_of(query, items)
+
     def query(self, users: Users) -> Any:
         return self._first.query(users)
 
@@ -282,6 +286,9 @@ class MemberScorer(Scorer):
 
 class BlendScorer(MemberScorer):
     """A candidate's score is the head's logit. All other items follow, in the order of the consensus."""
+
+    # A pair's score depends on all the user's candidates, so it is picked from their whole row.
+    scores_of, pair_cost = Scorer.scores_of, Scorer.pair_cost
 
     def __init__(self, *learned: Any) -> None:
         super().__init__(*learned)

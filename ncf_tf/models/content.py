@@ -72,11 +72,9 @@ class ContentScorer(BaselineScorer):
     def prepare(self) -> None:
         log, popularity, status = self.log, self.log.histories.popularity, self.log.cold_status
         self._features = shared(FeatureMatrix, log.features) if log.features else None
-        self.n_items, self._half_life, self._floor = (
-            len(log.all_item_ids),
-            self.model.half_life,
-            self.model.floor or 0.0,
-        )
+        self.n_items = len(log.all_item_ids)
+        self._half_life = self.model.half_life
+        self._floor = self.model.floor or 0.0
         self.reads = frozenset(["age"] * bool(self._half_life))
         # A launch has had no chance to sell, so it counts as an average item.
         users = np.append(popularity, np.where(status == LAUNCH, popularity.mean(), 0))

@@ -29,8 +29,9 @@ class PaperDMF(NeuralModel):
 
         l₁ = W₁ x        lᵢ = relu(Wᵢ lᵢ₋₁ + bᵢ)        ŷ = max(μ, cosine(p, q))
 
-    A step's distinct users come as sparse `history` rows, and its distinct items as sparse `audience`
-    columns. `user_slot` [B] and `item_slot` [B, G] say which of them to score, and the cosines are [B, G].
+    The first layer is linear, with no bias. `history` holds the rows of Y for a step's distinct users, and
+    `audience` the columns for its distinct items, both sparse. `user_slot` [B] and `item_slot` [B, G] are
+    places among those, and say which pairs to score. The output is their cosines, [B, G].
     `ncf_tf.DMF` is this model when it is given one of these losses, and describes the settings.
     """
 
@@ -50,7 +51,7 @@ class PaperDMF(NeuralModel):
     user_width: int = Field(default=128, ge=1, le=8192)
     item_width: int = Field(default=128, ge=1, le=8192)
     loss: Literal["normalized", "binary", "squared"] = "normalized"
-    inputs: Literal["ratings", "binary"] = "binary"
+    inputs: Literal["ratings", "binary"] = "ratings"
     l2: float = Field(default=0.0, ge=0)
 
     def build(self, users: int, items: int, top_rating: float = 1.0) -> keras.Model:
@@ -67,7 +68,7 @@ class PaperDMF(NeuralModel):
         return keras.Model(inputs, Dot(name="cosine")([p, q]), name=self.name)
 
     def tower(self, side: str, rows: KerasTensor, width: int, top_rating: float) -> KerasTensor:
-        """Rows of Y, with each rating as a share of `top_rating` -> vectors of `factors` numbers."""
+        """Rows of Y -> vectors. Rows arrive divided by the highest rating, and are first scaled back."""
         first, *rest = self.widths(width)
         x = ScaleRows(top_rating if self.inputs == "ratings" else None)(rows)
         layers = [Dense(first, use_bias=False, kernel_initializer=normal(), name=f"{side}_layer_1")]
@@ -92,7 +93,7 @@ class PaperDMF(NeuralModel):
     def data_loss(self, cosines: tf.Tensor, batch: Batch) -> tf.Tensor:
         """The paper's three losses. Its own, the normalised cross-entropy, is
 
-            L = -Σ y log ŷ + (1 - y) log(1 - ŷ),  with y = the rating / the highest rating
+            L = -Σ [y log ŷ + (1 - y) log(1 - ŷ)],  with y = the rating / the highest rating
 
         and y = 0 for a negative. "binary" has y = 1 for every rating, and "squared" is Σ (y - ŷ)².
         """

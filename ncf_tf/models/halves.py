@@ -26,10 +26,11 @@ class HalvesScorer(NeuralScorer):
     def __init__(
         self, whole: NeuralScorer, halves: Sequence[NeuralScorer], alpha: float, tuned_epochs: int
     ) -> None:
-        super().__init__(whole.model, whole.net, whole.log, whole.allow_repeats, whole.held_out)
+        super().__init__(whole.model, whole.net, whole.log, whole.allow_repeats, whole.validation_stats)
         self.records, self.epochs_needed = whole.records, whole.epochs_needed
-        self.halves, self.alpha, self.tuned_epochs = halves, alpha, tuned_epochs
-        for half in halves:
+        self.alpha, self.tuned_epochs = alpha, tuned_epochs
+        self.halves = [half.bare() for half in halves]
+        for half in self.halves:
             half.records = ()  # The whole has them.
 
     def fit_more(self, log: Interactions, stage: str, session: Session) -> NeuralScorer:
@@ -64,7 +65,7 @@ class HalvesScorer(NeuralScorer):
     ) -> Self:
         """Undo `state`, given the restored whole and the halves' settings."""
         fusion = state.about["fusion"]
-        halves = [model.untrained(whole.log, session, whole.held_out) for model in models]
+        halves = [model.untrained(whole.log, session, whole.validation_stats) for model in models]
         for half, needed in zip(halves, fusion["epochs_needed"], strict=True):
             half.net.assign(under(f"parts/{half.model.name}/", state.arrays))
             half.epochs_needed = needed

@@ -275,10 +275,8 @@ def _pruned_product(row: tf.SparseTensor, values: tf.Variable, columns: tf.Varia
 
     def block(start: tf.Tensor | int) -> tf.Tensor:
         user, item, weight = (part[start : start + size] for part in (users, items, row.values))
-        votes, places = (
-            rows_of(values, item) * weight[:, None],
-            rows_of(columns, item) + user[:, None] * n_items,
-        )
+        votes = rows_of(values, item) * weight[:, None]
+        places = rows_of(columns, item) + user[:, None] * n_items
         return tf.math.unsorted_segment_sum(votes, places, row.dense_shape[0] * n_items)
 
     _, total = tf.while_loop(

@@ -2,10 +2,12 @@
 
 Each network looks up a vector p for the user and q for the item, combines them into a vector φ, and predicts
 ŷ = sigmoid(h · φ + b). It takes `user` [B] and `item` [B, G], which is G items for each user, and gives the
-logits h · φ + b as [B, G].
+logits h · φ + b as [B, G]. The bias b, and the tower's widths, are those of the authors' code.
 
 The examples and the loss are in `training/negatives.py`, and the step in `training/loop.py`. `neural.py`
-joins them to a network.
+joins them to a network. `networks/layers.py` has our quicker forms of a few stock layers.
+
+The fields' defaults are ours. `paper` holds the paper's settings, for `preset="paper"`.
 """
 
 from collections.abc import Mapping
@@ -65,13 +67,15 @@ class NCF(NeuralModel):
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
         """The log loss. Each example adds l2 * (|p|² + |q|²), and weight_l2 * the squared weights."""
+        # The same graph, with the embeddings that it looks up as further outputs
         embeddings = [layer.output for layer in graph.layers if isinstance(layer, keras.layers.Embedding)]
         logits, *vectors = forward(keras.Model(graph.input, [graph.outputs[0], *embeddings]), batch)
         weight = batch["weight"]
         total = bpr(logits, weight) if self.loss == "bpr" else binary_cross_entropy(logits, weight)
         if self.l2:
-            squares = sum(tf.reshape(tf.reduce_sum(v * v, -1), [tf.shape(weight)[0], -1]) for v in vectors)
-            total += self.l2 * tf.reduce_sum(weight * squares)
+            # A user's, as [B, 1], counts once for each of their items.
+            squares = [tf.reshape(tf.reduce_sum(v * v, -1), [tf.shape(weight)[0], -1]) for v in vectors]
+            total += self.l2 * tf.reduce_sum(weight * sum(squares))
         if self.weight_l2:
             kernels = [w for w in graph.trainable_weights if w.name == "kernel"]
             kernels += [layer.h[layer.fixed :] for layer in graph.layers if isinstance(layer, Logit)]
@@ -108,7 +112,7 @@ class GMF(NCF):
         return keras.Model({"user": user, "item": item}, logit, name=self.name)
 
     def product(self, user: KerasTensor, item: KerasTensor, users: int, items: int) -> KerasTensor:
-        """φ_GMF, as [B, G, factors]."""
+        """φ_GMF, as [B, G, factors]. Keras repeats p for each of the user's items."""
         p = Embedding(users, self.factors, name="gmf_user")(user)
         q = Embedding(items, self.factors, name="gmf_item")(item)
         return keras.layers.Multiply(name="product")([p, q])
@@ -214,18 +218,20 @@ class NeuMF(TowerSettings):
     @property
     def halves(self) -> tuple[GMF, MLP]:
         """The two models that it is made of."""
-        gmf = GMF(**self.model_dump(include=set(GMF.model_fields) - {"factors"}))
-        mlp = MLP(**self.model_dump(include=set(MLP.model_fields) - {"factors"}))
-        return gmf.changed(factors=self.gmf_factors or self.factors or 32), mlp.changed(
-            factors=self.factors or 16
-        )
+        settings = self.model_dump(exclude={"factors"})
+        gmf = {name: value for name, value in settings.items() if name in GMF.model_fields}
+        mlp = {name: value for name, value in settings.items() if name in MLP.model_fields}
+        gmf_factors = self.gmf_factors or self.factors or 32
+        return GMF(factors=gmf_factors, **gmf), MLP(factors=self.factors or 16, **mlp)
 
     def build(self, users: int, items: int) -> keras.Model:
-        (gmf, mlp), (user, item) = self.halves, id_inputs()
+        gmf, mlp = self.halves
+        user, item = id_inputs()
         if self.shared_embeddings:
             p = Embedding(users, mlp.factors, name="mlp_user")(user)
             q = Embedding(items, mlp.factors, name="mlp_item")(item)
-            product, dense = keras.layers.Multiply()([p, q]), ConcatDense(mlp.factors, name="mlp_0")([p, q])
+            product = keras.layers.Multiply()([p, q])
+            dense = ConcatDense(mlp.factors, name="mlp_0")([p, q])
             logit = Logit(name="h")(keras.ops.relu(product + dense))
         else:
             product = gmf.product(user, item, users, items)
@@ -242,7 +248,7 @@ class NeuMF(TowerSettings):
         holdout = self.validation_holdout(split)
         split = replace(split, holdout=holdout)  # So that all three are judged alike.
 
-        # 1. Train each half alone, with Adam, until it converges.
+        # 1. Train each half alone, with Adam, until it converges. Under a deadline, each stage gets a third.
         gmf = self.halves[0].fit(split, session.share(1 / 3))
         mlp = self.halves[1].fit(split, session.share(1 / 2))
 
@@ -266,7 +272,7 @@ class NeuMF(TowerSettings):
 
     def fused(self, gmf: NeuralScorer, mlp: NeuralScorer, alpha: float, session: Session) -> NeuralScorer:
         """A new NeuMF that starts from two trained halves."""
-        neumf = self.untrained(mlp.log, session, mlp.held_out)
+        neumf = self.untrained(mlp.log, session, mlp.validation_stats)
         fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
         neumf.records = [*gmf.records, *mlp.records]
         neumf.epochs_needed = max(gmf.epochs_needed, mlp.epochs_needed)

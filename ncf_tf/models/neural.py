@@ -1,4 +1,8 @@
-"""Models that are a Keras graph: how they are put in the training loop, continued, saved and restored."""
+"""Models that are a Keras graph: how they are put in the training loop, continued, saved and restored.
+
+`NeuralModel.fit` builds the graph. `NeuralScorer.trainer` joins it to its loss, sampler and optimiser,
+and `NeuralScorer.train` runs that with callbacks. `towers.py` turns the trained graph into scores.
+"""
 
 import gc
 import math
@@ -15,16 +19,16 @@ from ncf_tf.arrays import NONE, Floats, Ints, prefixed, under
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.protocol import rank_full, rank_sampled
-from ncf_tf.evaluation.validation import HeldOut, ValidationSplit
+from ncf_tf.evaluation.validation import ValidationSplit, ValidationStats
 from ncf_tf.models.base import Model
 from ncf_tf.models.scorer import State
 from ncf_tf.models.towers import Towers, TowerScorer
 from ncf_tf.models.vectors import Visitors
 from ncf_tf.networks.network import Batch, Network, forward
-from ncf_tf.training.callbacks import Averaging, Deadline, EarlyStopping, StageCallback, Validation
+from ncf_tf.training.callbacks import Averaging, Deadline, EarlyStopping, Validation
 from ncf_tf.training.continuation import copy_weights, plan_continuation
 from ncf_tf.training.distributed import DistributedTrainer
-from ncf_tf.training.loop import Progress, Trainer
+from ncf_tf.training.loop import Progress, StageCallback, Trainer
 from ncf_tf.training.negatives import SampledNegatives, binary_cross_entropy
 from ncf_tf.training.optimizer import adam_for
 from ncf_tf.training.sampler import Sampler
@@ -95,12 +99,14 @@ class NeuralModel(Model):
 
     def fit(self, split: ValidationSplit, session: Session) -> "NeuralScorer":
         """Train until validation stops improving or, with no validation rows, for a fixed time."""
-        scorer = self.untrained(split.rows, session, split.held_out)
+        scorer = self.untrained(split.rows, session, split.validation_stats)
         epochs = None if split.holdout else UNVALIDATED_EPOCHS
         scorer.epochs_needed = scorer.train(self.name, session, self.validation_holdout(split), epochs)
         return scorer
 
-    def untrained(self, log: Interactions, session: Session, held_out: HeldOut) -> "NeuralScorer":
+    def untrained(
+        self, log: Interactions, session: Session, validation_stats: ValidationStats
+    ) -> "NeuralScorer":
         """A network for `log` with its starting weights."""
         users, items = len(log.user_ids), len(log.item_ids)
         if users + items > MANY_IDS:
@@ -108,11 +114,11 @@ class NeuralModel(Model):
         build = partial(self.build, **self.build_options(log, session))
         seed = zlib.crc32(f"{session.seed} {self.name}".encode())
         net = Network(build, users, items, seed, self.given_weights(log))
-        return NeuralScorer(self, net, log, session.allow_repeats, held_out)
+        return NeuralScorer(self, net, log, session.allow_repeats, validation_stats)
 
     def restore(self, state: State, log: Interactions, session: Session) -> "NeuralScorer":
         about, arrays = state
-        scorer = self.untrained(log, session, HeldOut(**about["held_out"]))
+        scorer = self.untrained(log, session, ValidationStats(**about["validation_stats"]))
         scorer.net.assign(arrays)
         scorer.records, scorer.epochs_needed = about["epochs"], about["epochs_needed"]
         if saved := under(VISITORS, arrays):
@@ -152,11 +158,34 @@ class NeuralScorer(TowerScorer):
     """The most epochs that a stage took to reach its best."""
 
     def __init__(
-        self, model: NeuralModel, net: Network, log: Interactions, allow_repeats: bool, held_out: HeldOut
+        self,
+        model: NeuralModel,
+        net: Network,
+        log: Interactions,
+        allow_repeats: bool,
+        validation_stats: ValidationStats,
     ) -> None:
         super().__init__(net, log, allow_repeats)
-        self.model, self.graph, self.held_out = model, net.graph, held_out
+        self.model, self.graph, self.validation_stats = model, net.graph, validation_stats
         self.chosen, self._edits = model.implied_settings, net.edits
+
+    def trainer(
+        self, session: Session, optimizer: str = "adam", rate_share: float = 1, oversampled: Ints = NONE
+    ) -> Trainer:
+        """Join the graph to the model's loss, its sampler and an optimiser. The arguments are `train`'s."""
+        model, net = self.model, self.net
+        session = session.but(negatives=session.negatives or model.usual_negatives)
+        # The future never begins in the middle of a basket.
+        sampler = model.sampler(self.log, session, net.inputs, self.validation_stats.is_future, oversampled)
+        # Adam's rate grows with the square root of the batch size, and SGD's in proportion.
+        scale = sampler.rate_scale ** (2 if optimizer == "sgd" else 1)
+        rate = (session.learning_rate or session.base_rate * scale) * rate_share
+        chosen = keras.optimizers.SGD(rate) if optimizer == "sgd" else adam_for(net, sampler, rate)
+        if session.strategy:
+            return DistributedTrainer(
+                session.strategy, net.rebuild, self.graph, model.total_loss, chosen, sampler
+            )
+        return Trainer(self.graph, model.total_loss, chosen, sampler)
 
     def train(
         self,
@@ -192,30 +221,14 @@ class NeuralScorer(TowerScorer):
             protocol = "full" if holdout.negatives is None else "sampled"
             callbacks += [Validation(lambda: self.validate(holdout, session), protocol), stopping, Deadline()]
 
-        progress = Progress(self.model.name, stage, session)
+        # A blend may have a GMF beside the one in its NeuMF.
+        settings = zlib.crc32(self.model.model_dump_json().encode())
+        progress = Progress(f"{self.model.name}-{settings:08x}", stage, session)
         most = min(epochs or session.epochs, session.epochs)
         trainer.fit(progress, most, [*callbacks, *session.callbacks], decay=bool(epochs))
         self.records = [*self.records, *progress.records]
         self.refresh()
         return stopping.best_epoch if holdout else len(progress.records)
-
-    def trainer(
-        self, session: Session, optimizer: str = "adam", rate_share: float = 1, oversampled: Ints = NONE
-    ) -> Trainer:
-        """Join the graph to the model's loss, its sampler and an optimiser. The arguments are `train`'s."""
-        model, net = self.model, self.net
-        session = session.but(negatives=session.negatives or model.usual_negatives)
-        # The future never begins in the middle of a basket.
-        sampler = model.sampler(self.log, session, net.inputs, self.held_out.is_future, oversampled)
-        # Adam's rate grows with the square root of the batch size, and SGD's in proportion.
-        scale = sampler.rate_scale ** (2 if optimizer == "sgd" else 1)
-        rate = (session.learning_rate or session.base_rate * scale) * rate_share
-        chosen = keras.optimizers.SGD(rate) if optimizer == "sgd" else adam_for(net, sampler, rate)
-        if session.strategy:
-            return DistributedTrainer(
-                session.strategy, net.rebuild, self.graph, model.total_loss, chosen, sampler
-            )
-        return Trainer(self.graph, model.total_loss, chosen, sampler)
 
     def validate(self, holdout: Holdout, session: Session) -> dict[str, float]:
         """HR@k and NDCG@k as the weights are now: among the holdout's negatives, or else among all items."""
@@ -228,14 +241,14 @@ class NeuralScorer(TowerScorer):
         return {name: session.from_chief(float(metrics[name].mean())) for name in names}
 
     def resize(self, log: Interactions, session: Session) -> "NeuralScorer":
-        other = self.model.untrained(log, session, self.held_out)
+        other = self.model.untrained(log, session, self.validation_stats)
         copy_weights(self.net, self.log, other.net, log)
         other.records, other.epochs_needed = self.records, self.epochs_needed
         return other
 
     def fit_more(self, log: Interactions, stage: str, session: Session) -> "NeuralScorer":
         epochs, rate_share, oversampled = plan_continuation(
-            self.log, log, session, self.held_out, self.epochs_needed, self.model.sampler.catches_up
+            self.log, log, session, self.validation_stats, self.epochs_needed, self.model.sampler.catches_up
         )
         other = self.resize(log, session)
         # Always with Adam: SGD would barely move a new row.
@@ -246,7 +259,7 @@ class NeuralScorer(TowerScorer):
         about = {
             "epochs": self.records,
             "epochs_needed": self.epochs_needed,
-            "held_out": self.held_out._asdict(),
+            "validation_stats": self.validation_stats._asdict(),
         }
         regression = self.visitors.arrays() if self.visitors else {}
         return State(about, self.net.values() | prefixed(VISITORS, regression))
@@ -255,9 +268,11 @@ class NeuralScorer(TowerScorer):
         return self.net.watch()
 
     def current(self) -> "NeuralScorer":
-        if self.net.edits == self._edits:
-            return self
-        other = NeuralScorer(self.model, self.net, self.log, self.allow_repeats, self.held_out)
+        return self if self.net.edits == self._edits else self.bare()
+
+    def bare(self) -> "NeuralScorer":
+        """A scorer of the same weights, with nothing that was computed from them or kept beside them."""
+        other = NeuralScorer(self.model, self.net, self.log, self.allow_repeats, self.validation_stats)
         other.records, other.epochs_needed = self.records, self.epochs_needed
         return other
 

@@ -147,9 +147,7 @@ def lead_over_popularity(split: ValidationSplit, scores: Score, k: int) -> Inter
     """A model's, in NDCG on validation rows."""
     if split.holdout is None:
         return None
-    holdout, popularity = (
-        split.holdout.warm.sample(PROBED_USERS),
-        split.rows.histories.popularity.astype("f4"),
-    )
+    holdout = split.holdout.warm.sample(PROBED_USERS)
+    popularity = split.rows.histories.popularity.astype("f4")
     scorers = (scores, lambda users: np.tile(popularity, (len(users), 1)))
     return paired_difference(*(rank_full(scorer, holdout, k)[f"ndcg@{k}"] for scorer in scorers))

@@ -41,6 +41,7 @@ class DMF(PaperDMF):
     }
 
     loss: Literal["softmax", "normalized", "binary", "squared"] = "softmax"  # type: ignore[assignment]
+    inputs: Literal["ratings", "binary"] = "binary"
     temperature: float = Field(default=0.1, gt=0)
 
     def tower(self, side: str, rows: KerasTensor, width: int, top_rating: float) -> KerasTensor:

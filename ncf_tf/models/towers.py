@@ -145,14 +145,31 @@ class TowerScorer(VectorScorer):
 
     def __init__(self, net: Network, log: Interactions, allow_repeats: bool) -> None:
         super().__init__(log, allow_repeats)
-        self.net, self.towers = net, Towers(net.graph)
-        self.reads, self.explains = Scorer.reads & self.net.inputs, "user" not in self.net.inputs
+        self.net = net
+        self.reads, self.explains = Scorer.reads & net.inputs, "user" not in net.inputs
+
+    @cached_property
+    def towers(self) -> Towers:
+        with tf.init_scope():
+            return Towers(self.net.graph)
+
+    @cached_property
+    def serves_visitors(self) -> bool:  # type: ignore[override]
+        """A visitor's vectors can be estimated, but not a user's id that the head itself reads."""
+        return self.explains or all(
+            x.dtype == "float32" and not x.sparse for x in self.towers.outputs["user"]
+        )
+
+    @cached_property
+    def _compiled(self) -> tuple[Callable[..., tf.Tensor], Callable[..., tf.Tensor]]:
+        """The head for all items, and for some."""
         outputs = self.towers.outputs["user"]
-        self.serves_visitors = self.explains or all(x.dtype == "float32" and not x.sparse for x in outputs)
         query = [(tf.SparseTensorSpec if x.sparse else tf.TensorSpec)(x.shape, x.dtype) for x in outputs]
-        pairs = [query, tf.TensorSpec([None, None], tf.int32)]
-        self._all = tf.function(self._head_in_blocks, input_signature=[query], autograph=False)
-        self._some = tf.function(self._head_on, input_signature=pairs, autograph=False)
+        items = tf.TensorSpec([None, None], tf.int32)
+        return (
+            tf.function(self._head_in_blocks, input_signature=[query], autograph=False),
+            tf.function(self._head_on, input_signature=[query, items], autograph=False),
+        )
 
     def refresh(self) -> None:
         """Follow the weights while they are being trained. Unlike a new scorer, this traces nothing again."""
@@ -205,10 +222,10 @@ class TowerScorer(VectorScorer):
         return [tf.reshape(part, [-1, *shape]) for part, shape in zip(moved, shapes, strict=True)]
 
     def scores(self, query: list[Any]) -> tf.Tensor:
-        return self._all(query)
+        return self._compiled[0](query)
 
     def scores_of(self, query: list[Any], items: tf.Tensor) -> tf.Tensor:
-        return self._some(query, items)
+        return self._compiled[1](query, items)
 
     @property
     def pair_cost(self) -> int:

@@ -115,10 +115,8 @@ def feature_tables(features: ItemFeatures, n_items: int) -> dict[str, Floats]:
     matrix = features.matrix[:n_items, : len(features.names)].tocoo()
     order = np.lexsort((-matrix.data, matrix.row))
     rows, places = matrix.row[order], np.arange(matrix.nnz) - np.searchsorted(matrix.row, matrix.row)
-    kept, hashes = (
-        places < FEATURES_PER_ITEM,
-        np.array([zlib.crc32(name.encode()) for name in features.names], np.int64),
-    )
+    kept = places < FEATURES_PER_ITEM
+    hashes = np.array([zlib.crc32(name.encode()) for name in features.names], np.int64)
     tables = {name: np.zeros((n_items, FEATURES_PER_ITEM), np.float32) for name in ("buckets", "strengths")}
     tables["buckets"][rows[kept], places[kept]] = hashes[matrix.col[order][kept]] % BUCKETS
     tables["strengths"][rows[kept], places[kept]] = matrix.data[order][kept]

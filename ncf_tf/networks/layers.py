@@ -18,7 +18,7 @@ _sums_rows = ContextVar("sums_rows", default=False)
 
 
 def normal(stddev: float = 0.01) -> keras.Initializer:
-    """N(0, 0.01²) is where both papers start their weights."""
+    """N(0, 0.01²) is where both papers start their embeddings, and DMF its layers."""
     return keras.initializers.RandomNormal(stddev=stddev)
 
 

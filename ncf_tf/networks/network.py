@@ -3,8 +3,9 @@
 import inspect
 import random
 import re
+import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -21,8 +22,7 @@ INPUTS: Mapping[str, Side] = {
     **dict.fromkeys(("item", "audience", "item_slot"), "item"),
 }
 """The inputs that a graph may have, and whose each is."""
-WRITES = re.compile("assign|scatter|restore")
-"""In the names of the methods that change a `tf.Variable`."""
+SAMPLED_ROWS = 16
 
 
 class Network:
@@ -64,7 +64,7 @@ class Network:
                     )
                 self.tables[name] = sides[weight.shape[0] - small.shape[0]]
         self.given = frozenset(given or ())
-        self._edits: tf.Variable | None = None
+        self._watch: _Watch | None = None
         for name, values in (given or {}).items():
             self.weights[name].assign(values)
 
@@ -77,29 +77,54 @@ class Network:
         for name, weight in self.weights.items():
             weight.assign(values[name])
 
+    def watch(self) -> keras.Model:
+        """The graph, for code that may change its weights. From now on, `edits` tells when it has."""
+        self._watch = self._watch or _Watch([weight.value for weight in self.weights.values()])
+        return self.graph
+
     @property
     def edits(self) -> int:
-        """How often a weight has been written since `watch`."""
-        return 0 if self._edits is None else int(self._edits)
+        """A number that rises when the weights are found changed."""
+        return self._watch.changes() if self._watch else 0
 
-    def watch(self) -> keras.Model:
-        """The graph, for code that may change its weights. From now on, `edits` counts that.
 
-        Comparing weights would cost a pass over them at every call. A count costs nothing, and since it is a
-        variable, it rises inside a compiled `fit` too.
-        """
-        if self._edits is None:
-            self._edits = edits = tf.Variable(0, dtype=tf.int64, trainable=False)
+class _Watch:
+    """A checksum of weights. That costs a pass over them, so it is taken only after a sign of change.
 
-            def counted(write: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-                edits.assign_add(1)
-                return write(*args, **kwargs)
+    One sign is a count of calls to the methods that write a variable. It is a variable itself, and so rises
+    inside a compiled `fit` too. The other is a sample of rows, for other writers, such as a checkpoint.
+    """
 
-            for variable in (weight.value for weight in self.weights.values()):
-                for name, method in inspect.getmembers(type(variable), inspect.isfunction):
-                    if WRITES.search(name):
-                        setattr(variable, name, partial(counted, method, variable))
-        return self.graph
+    def __init__(self, variables: Sequence[tf.Variable]) -> None:
+        self._variables, self._writes = variables, tf.Variable(0, dtype=tf.int64, trainable=False)
+        for variable in variables:
+            for name, method in inspect.getmembers(type(variable), inspect.isfunction):
+                if re.search("assign|scatter|restore", name):
+                    setattr(variable, name, partial(self._write, method, variable))
+        self._signs = tf.function(self._read_signs, autograph=False)
+        self._seen, self._checksum, self._changes = self._signs().numpy(), self._sum(), 0
+
+    def changes(self) -> int:
+        if (signs := self._signs().numpy()) != self._seen:
+            checksum = self._sum()
+            self._changes += checksum != self._checksum
+            self._seen, self._checksum = signs, checksum
+        return self._changes
+
+    def _write(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._writes.assign_add(1)
+        return method(*args, **kwargs)
+
+    def _read_signs(self) -> tf.Tensor:
+        def sample(x: tf.Variable) -> tf.Tensor:
+            rows = x.shape[0] if x.shape.rank else 0
+            return tf.gather(x, np.arange(0, rows, rows // SAMPLED_ROWS)) if rows > SAMPLED_ROWS else x
+
+        parts = [tf.io.serialize_tensor(sample(x)) for x in (self._writes, *self._variables)]
+        return tf.strings.join(parts)
+
+    def _sum(self) -> list[int]:
+        return [zlib.crc32(variable.numpy().tobytes()) for variable in self._variables]
 
 
 def _seeded(build: Callable[[int, int], keras.Model], users: int, items: int, seed: int) -> keras.Model:

@@ -24,7 +24,7 @@ from ncf_tf.errors import RunError
 from ncf_tf.estimator import Estimator
 from ncf_tf.runs import migration
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST, STATE, UNFINISHED, REFUSED = "run.json", "state-", "unfinished", "refused"
 
 Kind = TypeVar("Kind", bound=Estimator)
@@ -90,7 +90,7 @@ def manifest(folder: Path) -> Manifest:
                 f"The run in {folder} has format {number}, and this release reads up to {FORMAT}. "
                 "Upgrade ncf-tf."
             )
-        if number < FORMAT:
+        if number < 3:
             found = migration.manifest(folder, found, number)
         saved = Manifest(**found | {"shop": Shop.from_json(found["shop"])})
         _ = _path(folder, saved.current), saved.current["revision"]  # Meet a missing key here.
@@ -163,11 +163,11 @@ def _read(folder: Path, kind: type[Kind], state: StateEntry, shop: Shop) -> Kind
     log, path = read_log(folder, state), _path(folder, state)
     with _reading(folder, "its settings and weights disagree"):
         about = json.loads(_checked(path / "model.json", state).read_bytes())
+        with np.load(_checked(path / "weights.npz", state), allow_pickle=False) as saved:
+            arrays = dict(saved)
         if state["format"] < FORMAT:
-            about = migration.model(about, log, state)
-        with np.load(_checked(path / "weights.npz", state), allow_pickle=False) as arrays:
-            weights = migration.weights(dict(arrays)) if state["format"] < FORMAT else dict(arrays)
-            model = kind.restore(about, weights, log, replace(shop, catalogue=log.catalogue))
+            about, arrays = migration.model(about, log, state), migration.weights(arrays)
+        model = kind.restore(about, arrays, log, replace(shop, catalogue=log.catalogue))
     model.run_folder = folder.resolve()
     return model
 

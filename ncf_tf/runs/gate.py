@@ -25,7 +25,7 @@ from ncf_tf.runs.drift import affinity, novelty, usual_affinity
 from ncf_tf.runs.exports import ExportFolder, Version
 from ncf_tf.training.callbacks import EpochLog
 from ncf_tf.training.distributed import describe_devices
-from ncf_tf.training.loop import Session
+from ncf_tf.training.session import Session
 
 NEWEST_SHARE = 0.25
 """Of an update's events, held out to compare the two models on."""

@@ -62,9 +62,11 @@ def model(about: dict[str, Any], log: Interactions, state: dict[str, Any]) -> di
     about["training"].pop("rate_cuts", None)
     for learned in [about, *(member["learned"] for member in about.get("members", ()))]:
         if "horizon" in learned:
-            learned["held_out"] = learned.pop("horizon")
+            learned["validation_stats"] = learned.pop("horizon")
     if "cold_head" in about:
         about["cold_head"]["odds"] = about["cold_head"].pop("trust")
+    if state["format"] == 3:
+        return about
     old = about["facts"]
     facts = {key: old[key] for key in ("fallback", "lead_over_popularity", "updates") if key in old}
     # A run of format 1 goes by its data, as its versions do.

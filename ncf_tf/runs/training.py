@@ -30,7 +30,7 @@ from ncf_tf.runs.run import Job, Run
 from ncf_tf.training.board import TensorBoard
 from ncf_tf.training.callbacks import Checkpoints, EpochLog
 from ncf_tf.training.distributed import default_strategy, describe_devices, is_chief, require_same, together
-from ncf_tf.training.loop import Session
+from ncf_tf.training.session import Session
 
 
 class Trained(NamedTuple):

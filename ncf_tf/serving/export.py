@@ -61,7 +61,9 @@ def _write(ranker: Ranker, requests: list[Request], folder: Path) -> None:
     # Only the bare variables that the signatures read are saved, and no Keras objects.
     state = tf.Module()
     state.vocabularies = ranker.store.vocabularies
-    state.arrays = list({id(v): v for function in signatures.values() for v in function.variables}.values())
+    read = {id(handle) for function in signatures.values() for handle in function.captured_inputs}
+    touched = {id(v.handle): v for function in signatures.values() for v in function.variables}
+    state.arrays = [variable for handle, variable in touched.items() if handle in read]
     tf.saved_model.save(state, str(folder), signatures, options)
     (folder / WARM_UP).parent.mkdir()
     with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:

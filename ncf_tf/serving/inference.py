@@ -61,13 +61,17 @@ class Inference:
     _two_stage: tuple[Ranker, Ranker] | None = None
 
     @property
-    def scorer(self) -> Scorer:
-        """What the model has learned."""
+    def _learned(self) -> Scorer:
         if self._scorer is None:
             raise TrainingError("This recommender has learned nothing yet. Call fit or build first.")
-        if (current := self._scorer.current()) is not self._scorer:
-            self.scorer, self.facts = current, replace(self.facts, revision=uuid.uuid4().hex)
         return self._scorer
+
+    @property
+    def scorer(self) -> Scorer:
+        """What the model has learned, with any changes that have been made to `network`."""
+        if (current := self._learned.current()) is not self._scorer:
+            self.scorer, self.facts = current, replace(self.facts, revision=uuid.uuid4().hex)
+        return current
 
     @scorer.setter
     def scorer(self, scorer: Scorer) -> None:
@@ -84,7 +88,7 @@ class Inference:
     @property
     def interactions(self) -> Interactions:
         """The events that it has learned from."""
-        return self.scorer.log
+        return self._learned.log
 
     @property
     def rules(self) -> Rules:

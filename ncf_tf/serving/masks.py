@@ -1,4 +1,4 @@
-"""Rules and filters, as masks over the scores. A new rule is stated in `data/rules.py`, and masks here."""
+"""Rules and filters, as masks over the scores. `data/rules.py` says which items a rule masks."""
 
 from collections.abc import Sequence
 
@@ -78,10 +78,10 @@ class Caps:
         def pick(
             done: tf.Tensor, short: tf.Tensor, items: tf.Tensor, room: tf.Tensor, *found: tf.TensorArray
         ) -> tuple:
-            groups, first = (
-                rows_of(self._groups, items if columns is None else tf.gather(columns, items, batch_dims=1)),
-                tf.argmax(short, 1, tf.int32),
+            groups = rows_of(
+                self._groups, items if columns is None else tf.gather(columns, items, batch_dims=1)
             )
+            first = tf.argmax(short, 1, tf.int32)
             score, item, joined = (tf.gather(x, first, batch_dims=1) for x in (short, items, groups))
             places = tf.stack([tf.broadcast_to(rows[:, None], tf.shape(joined)), joined], 2)
             room = tf.tensor_scatter_nd_sub(room, places, tf.ones_like(joined))

@@ -29,7 +29,7 @@ SIGNATURES: dict[str, dict[str, tuple[list[None] | None, tf.DType]]] = {
 class Ranker:
     """Ids -> scores -> masks -> the top k. It knows a model only as a scorer.
 
-    Each of `SIGNATURES` is the method of that name. `_best_for` is the heart of those that give lists.
+    Each of `SIGNATURES` is a method, such as `_recommend`. A network's scores come from `models/towers.py`.
     """
 
     search: Mapping[str, float] | None = None
@@ -48,6 +48,26 @@ class Ranker:
             )
             for name, inputs in SIGNATURES.items()
         }
+
+    def _best_for(
+        self, users: Users, k: tf.Tensor, width: tf.Tensor | int, filters: BlockFilters | None = None
+    ) -> Reply:
+        """Score every item for a block of users, mask what they may not get, and list the best k."""
+        personal = self._personal(users)
+        scores = self.scorer.scores(self.scorer.query(users))
+        scores = tf.where(personal[:, None], scores, self.store.popularity)
+        scores = without(scores, self._unwanted(users))
+        if filters:
+            scores = within(scores, filters)
+        return self._listed(users, personal, scores, k, width)
+
+    def _unwanted(self, users: Users) -> tf.Tensor:
+        """[P, 2]: the rows and items that the users have already, or dislike."""
+        seen = tf.cast(users.history.indices[: 0 if self.scorer.allow_repeats else None], tf.int32)
+        if not self.store.disliked:
+            return seen
+        disliked, _ = self.store.disliked.of(users.rows)
+        return tf.concat([seen, disliked.pairs], 0)
 
     def offers(self, signature: str) -> bool:
         """Whether the log has what this signature needs."""
@@ -135,23 +155,6 @@ class Ranker:
         """About how many values `_best_for` holds for one row of this request."""
         return self._cost
 
-    def _best_for(
-        self, users: Users, k: tf.Tensor, width: tf.Tensor | int, filters: BlockFilters | None = None
-    ) -> Reply:
-        personal = self._personal(users)
-        scores = tf.where(
-            personal[:, None], self.scorer.scores(self.scorer.query(users)), self.store.popularity
-        )
-        scores = without(scores, self._unwanted(users))
-        return self._listed(users, personal, within(scores, filters) if filters else scores, k, width)
-
-    def _unwanted(self, users: Users) -> tf.Tensor:
-        """[P, 2]: the rows and items that the users have already, or dislike."""
-        seen = tf.cast(users.history.indices[: 0 if self.scorer.allow_repeats else None], tf.int32)
-        return (
-            tf.concat([seen, self.store.disliked.of(users.rows)[0].pairs], 0) if self.store.disliked else seen
-        )
-
     def _listed(
         self,
         users: Users,
@@ -181,17 +184,12 @@ class Ranker:
         """Check a request for lists. Return the reply's width, the ids' rows, and the filters."""
         width = tf.clip_by_value(tf.reduce_max(with_rows(k, "k", ids)), 0, max(self.n_items, WIDEST_PADDING))
         rows = self._within_limit(known.rows(ids), width)
-        return (
-            width,
-            rows,
-            (self.store.filters.read(allow, "allow", rows), self.store.filters.read(deny, "deny", rows)),
-        )
+        read = self.store.filters.read
+        return width, rows, (read(allow, "allow", rows), read(deny, "deny", rows))
 
     def _within_limit(self, rows: tf.Tensor, width: tf.Tensor | int) -> tf.Tensor:
-        values, limit = (
-            tf.size(rows, tf.int64) * tf.cast(tf.maximum(width, 1), tf.int64),
-            self.store.items.limit,
-        )
+        values = tf.size(rows, tf.int64) * tf.cast(tf.maximum(width, 1), tf.int64)
+        limit = self.store.items.limit
         return checked(rows, values <= limit, f"Rows times k is over {limit:,}. Send fewer rows at a time.")
 
     def _top(

@@ -110,10 +110,8 @@ class TwoStageRanker(Ranker):
         count = passed_over + spare * tf.clip_by_value(width, 1, LONGEST_LIST)
         (rows, own), lengths = tf.unstack(users.history.indices, 2, axis=1), users.lengths
         warm = users.where((own < n_warm) & (tf.gather(lengths, rows) <= LONGEST_HISTORY), n_warm)
-        found, popular = (
-            self.scorer.candidates(warm, count, self._budget),
-            self._popular.candidates(warm, count),
-        )
+        found = self.scorer.candidates(warm, count, self._budget)
+        popular = self._popular.candidates(warm, count)
 
         personal = self._personal(users)[:, None]
         parts = [(found.items, found.scores, personal), (popular.items, popular.scores, ~personal)]

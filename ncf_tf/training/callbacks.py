@@ -7,24 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from ncf_tf.errors import RunError, TrainingError
 from ncf_tf.files import replacing
 from ncf_tf.progress import logger
-from ncf_tf.training.loop import Progress, Record
+from ncf_tf.training.loop import Record, StageCallback
 
 WORK_PER_SAVE = 20
 """Checkpoints may take a twentieth of the time."""
-
-
-class StageCallback(keras.callbacks.Callback):
-    """A Keras callback that keeps its state in the stage's `Progress`, where a checkpoint finds it."""
-
-    @property
-    def progress(self) -> Progress:
-        return self.params["progress"]
 
 
 class Averaging(StageCallback):
@@ -139,7 +130,7 @@ class Checkpoints(StageCallback):
 
     @property
     def _path(self) -> Path:
-        return self.folder / f"{self.progress.model}.{self.progress.stage}.npz"
+        return self.folder / f"{self.progress.key}.{self.progress.stage}.npz"
 
     def on_train_begin(self, logs: Any = None) -> None:
         progress, self._was_done = self.progress, False

@@ -7,7 +7,7 @@ import numpy as np
 from ncf_tf.arrays import NONE, Bools, Ints
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
-from ncf_tf.evaluation.validation import HeldOut
+from ncf_tf.evaluation.validation import ValidationStats
 from ncf_tf.networks.network import Network
 from ncf_tf.training.session import Session
 
@@ -28,7 +28,7 @@ def plan_continuation(
     old: Interactions,
     new: Interactions,
     session: Session,
-    held_out: HeldOut,
+    validation_stats: ValidationStats,
     epochs_needed: int,
     catch_up: bool,
 ) -> tuple[int, float, Ints]:
@@ -36,7 +36,7 @@ def plan_continuation(
 
     Args:
         old, new: The log that was learned, and the one to learn.
-        held_out: What the validation rows were like.
+        validation_stats: What the validation rows were like.
         epochs_needed: By training, to reach its best.
         catch_up: Whether new pairs are oversampled even where they are not the newest.
 
@@ -45,10 +45,10 @@ def plan_continuation(
     """
     is_new = new_pairs(old, new)
     newest = session.recency and are_newest(old, new, is_new)
-    oversampled = oversampled_pairs(new, is_new, newest, held_out) if newest or catch_up else NONE
+    oversampled = oversampled_pairs(new, is_new, newest, validation_stats) if newest or catch_up else NONE
     # Averaging saves about half of the epochs, and a continuation has no average.
     needed = epochs_needed * (2 if session.average else 1)
-    epochs, pace = continuation_schedule(needed, len(new) - len(old), held_out)
+    epochs, pace = continuation_schedule(needed, len(new) - len(old), validation_stats)
     if session.continuation:
         epochs, pace = session.continuation, 1
     return epochs, CONTINUATION_RATE * pace, oversampled
@@ -71,13 +71,15 @@ def copy_weights(old: Network, old_log: Interactions, new: Network, new_log: Int
         new.weights[name].assign(values)
 
 
-def continuation_schedule(epochs_needed: int, new_events: int, held_out: HeldOut) -> tuple[int, float]:
+def continuation_schedule(
+    epochs_needed: int, new_events: int, validation_stats: ValidationStats
+) -> tuple[int, float]:
     """The epochs of a continuation, and a factor for its rate.
 
     It shrinks with fewer new events than validation held out: in full every night, it would overfit.
     """
     full = max(math.ceil(epochs_needed * CONTINUATION_SHARE), 1)
-    wanted = full * min(new_events / (MOSTLY * held_out.events), 1)
+    wanted = full * min(new_events / (MOSTLY * validation_stats.events), 1)
     epochs = max(round(wanted), 1)
     return epochs, float(np.clip(wanted / epochs, SLOWEST_PACE, 1))
 
@@ -101,12 +103,14 @@ def are_newest(old: Interactions, new: Interactions, is_new: Bools) -> bool:
     return bool(np.mean(histories.times[is_new] >= newest[histories.users[is_new]]) >= MOSTLY)
 
 
-def oversampled_pairs(log: Interactions, is_new: Bools, newest: bool, held_out: HeldOut) -> Ints:
+def oversampled_pairs(
+    log: Interactions, is_new: Bools, newest: bool, validation_stats: ValidationStats
+) -> Ints:
     """The new pairs, once for each extra time that an epoch shows them, up to doubling the epoch."""
     most = RECENT_CATCH_UP if newest else CATCH_UP
     old, times = int((~is_new).sum()), log.histories.times
     added = np.flatnonzero(is_new)
-    if newest and held_out.is_future and times is not None and len(added) < old // max(most, 1):
+    if newest and validation_stats.is_future and times is not None and len(added) < old // max(most, 1):
         # One night's pairs alone would swing the model their way, so the next newest join them.
         added = np.sort(np.argsort(np.where(is_new, -np.inf, -times), kind="stable")[: old // max(most, 1)])
     return np.tile(added.astype(np.int32), np.clip(old // max(len(added), 1), CATCH_UP, most))

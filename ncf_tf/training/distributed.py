@@ -163,28 +163,28 @@ class DistributedTrainer(Trainer):
         """`rebuild` makes another network like the one among `args`, which are `Trainer`'s."""
         super().__init__(*args)
         self._strategy, self._devices = strategy, strategy.extended.worker_devices
-        self._copies = [(self.network, self.optimizer)]
+        self._copies = [(self.graph, self.optimizer)]
         for device in self._devices[1:]:
             with tf.device(device):
-                network, optimizer = rebuild(), self.optimizer.from_config(self.optimizer.get_config())
-                optimizer.build(network.trainable_weights)
-            self._copies.append((network, optimizer))
+                graph, optimizer = rebuild(), self.optimizer.from_config(self.optimizer.get_config())
+                optimizer.build(graph.trainable_weights)
+            self._copies.append((graph, optimizer))
         numbers = strategy.experimental_distribute_values_from_function(lambda r: r.replica_id_in_sync_group)
         self._replicas = [int(number) for number in strategy.experimental_local_results(numbers)]
         shards = [partial(shard, replica=r, replicas=strategy.num_replicas_in_sync) for r in self._replicas]
         self._batches = tf.data.Dataset.zip(tuple(map(self.sampler.batches, shards)))
         self._gradients = [
-            tf.function(partial(self.gradients, network), jit_compile=self.sampler.compiles, autograph=False)
-            for network, _ in self._copies
+            tf.function(partial(self.gradients, graph), jit_compile=self.sampler.compiles, autograph=False)
+            for graph, _ in self._copies
         ]
         spec = [self._batches.element_spec, tf.TensorSpec([])]
         self._step = tf.function(self._step_on_all, input_signature=spec, autograph=False)
 
     def groups(self) -> Iterator[Any]:
         # Since the last epoch, callbacks may have changed the first replica.
-        for network, optimizer in self._copies[1:]:
-            mine = [*self.network.variables, *self.optimizer.variables]
-            for copy, variable in zip([*network.variables, *optimizer.variables], mine, strict=True):
+        for graph, optimizer in self._copies[1:]:
+            mine = [*self.graph.variables, *self.optimizer.variables]
+            for copy, variable in zip([*graph.variables, *optimizer.variables], mine, strict=True):
                 copy.assign(variable)
         return repeat(iter(self._batches), -(-self.sampler.steps // self.sampler.steps_per_call))
 
@@ -206,13 +206,11 @@ class DistributedTrainer(Trainer):
             lambda r: own[r.replica_id_in_sync_group]
         )
         summed = strategy.experimental_local_results(strategy.run(_exchange, each))
-        for device, (network, optimizer), (_, changes) in zip(
-            self._devices, self._copies, summed, strict=True
-        ):
+        for device, (graph, optimizer), (_, changes) in zip(self._devices, self._copies, summed, strict=True):
             with tf.device(device):
                 optimizer.learning_rate = rate
                 changes = [tf.IndexedSlices(*g) if isinstance(g, tuple) else g for g in changes]
-                optimizer.apply(changes, network.trainable_weights)
+                optimizer.apply(changes, graph.trainable_weights)
         return summed[0][0]
 
 

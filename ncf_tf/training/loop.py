@@ -1,4 +1,7 @@
-"""The training step, and the loop around it. All else, from early stopping on, is a Keras callback."""
+"""The training step, and the loop around it. All else, from early stopping on, is a Keras callback.
+
+The manual imports `Session` from here.
+"""
 
 import math
 import time
@@ -27,14 +30,22 @@ Record = dict[str, Any]
 
 @dataclass
 class Progress:
-    """What one stage of training has done. Callbacks find it in `params`, and a checkpoint saves it."""
+    """What one stage of training has done. A checkpoint saves it."""
 
-    model: str
+    key: str
+    """Tells the network from any other of the same job."""
     stage: str
+    """Such as "gmf" for pre-training, or "neumf" for fine-tuning."""
     session: Session
     records: list[Record] = field(default_factory=list)
     kept: dict[str, list[np.ndarray]] = field(default_factory=dict)
     """Copies of the weights that callbacks have put aside, such as the best."""
+
+
+class StageCallback(keras.callbacks.Callback):
+    """A Keras callback that keeps its state in the stage's `Progress`, where a checkpoint finds it."""
+
+    progress: Progress
 
 
 class Trainer:
@@ -45,26 +56,27 @@ class Trainer:
     """
 
     def __init__(
-        self, network: keras.Model, loss: Loss, optimizer: keras.optimizers.Optimizer, sampler: Sampler
+        self, graph: keras.Model, loss: Loss, optimizer: keras.optimizers.Optimizer, sampler: Sampler
     ) -> None:
-        self.network, self.loss, self.optimizer, self.sampler = network, loss, optimizer, sampler
-        optimizer.build(network.trainable_weights)
+        self.graph, self.loss, self.optimizer, self.sampler = graph, loss, optimizer, sampler
+        optimizer.build(graph.trainable_weights)
         self._run = tf.function(self._many_steps, jit_compile=sampler.compiles, autograph=False)
 
     def train_step(self, batch: Batch) -> tf.Tensor:
         """Move the weights once, and return the batch's summed loss."""
-        total, gradients = self.gradients(self.network, batch)
-        self.optimizer.apply(gradients, self.network.trainable_weights)
+        total, gradients = self.gradients(self.graph, batch)
+        self.optimizer.apply(gradients, self.graph.trainable_weights)
         return total
 
-    def gradients(self, network: keras.Model, batch: Batch) -> tuple[tf.Tensor, list[Any]]:
+    def gradients(self, graph: keras.Model, batch: Batch) -> tuple[tf.Tensor, list[Any]]:
         """A batch's summed loss, and the gradients of its mean."""
+        # An embedding's gradient then holds only the batch's rows, and not its whole table.
         with tf.GradientTape() as tape, row_gradients():
-            total = self.loss(network, batch)
-            if penalties := network.losses:  # From layers' regularisers
+            total = self.loss(graph, batch)
+            if penalties := graph.losses:  # From layers' regularisers
                 total += tf.add_n(penalties) * tf.reduce_sum(batch["weight"])
             mean = total / self.sampler.batch_size
-        weights = [weight.value for weight in network.trainable_weights]
+        weights = [weight.value for weight in graph.trainable_weights]
         return total, tape.gradient(mean, weights, unconnected_gradients="zero")
 
     def fit(self, progress: Progress, epochs: int, callbacks: Sequence[Any], decay: bool) -> None:
@@ -76,33 +88,40 @@ class Trainer:
             callbacks: Called in this order, as by Keras's `fit`.
             decay: Whether the rate falls in a line to 0 over the epochs.
         """
-        network, steps = self.network, self.sampler.steps
+        graph, steps = self.graph, self.sampler.steps
         hooks = keras.callbacks.CallbackList(
-            list(callbacks), model=network, epochs=epochs, steps=steps, verbose=0, progress=progress
+            list(callbacks), model=graph, epochs=epochs, steps=steps, verbose=0
         )
+        for callback in callbacks:
+            if isinstance(callback, StageCallback):
+                callback.progress = progress
         # Callbacks look for these two on the model.
-        network.optimizer, network.stop_training = self.optimizer, False
+        graph.optimizer, graph.stop_training = self.optimizer, False
         try:
             hooks.on_train_begin()
             for epoch in range(len(progress.records), epochs):
-                if progress.session.from_chief(network.stop_training):
+                if progress.session.from_chief(graph.stop_training):
                     break
                 hooks.on_epoch_begin(epoch)
-                shares = 1 - (epoch + np.arange(steps) / steps) / epochs if decay else np.ones(steps)
+                elapsed = (epoch + np.arange(steps) / steps) / epochs
+                shares = 1 - elapsed if decay else np.ones(steps)
                 progress.records.append(self._epoch(progress, shares, hooks))
                 hooks.on_epoch_end(epoch, {"loss": progress.records[-1]["loss"]})
             hooks.on_train_end()
         finally:
-            network.optimizer = None
+            graph.optimizer = None
+            progress.kept.clear()
 
     def _epoch(self, progress: Progress, shares: Floats, hooks: keras.callbacks.CallbackList) -> Record:
         """Take a step at each of these shares of the optimiser's rate."""
-        sampler, stage, epoch = self.sampler, progress.stage, len(progress.records) + 1
-        started, total, rate = time.perf_counter(), 0.0, float(self.optimizer.learning_rate)
+        started, total = time.perf_counter(), 0.0
+        sampler, stage = self.sampler, progress.stage
+        epoch = len(progress.records) + 1
+        rate = float(self.optimizer.learning_rate)
         # All chance depends on the stage and the epoch alone, so a resumed run ends as an unbroken one does.
         seed = zlib.crc32(f"{progress.session.seed} {stage}".encode())
         sampler.begin(seed, epoch)
-        states = [variable for variable in self.network.variables if variable.name == "seed_generator_state"]
+        states = [variable for variable in self.graph.variables if variable.name == "seed_generator_state"]
         for number, state in enumerate(states):
             state.assign([(seed + 1000 * epoch + number) % 2**31, 0])
 
@@ -143,8 +162,10 @@ class Trainer:
 
     def _many_steps(self, source: Any, rates: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         def step(i: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            # XLA cannot read a pipeline, so its source is a stack of batches.
-            batch = {n: tf.gather(x, i) for n, x in source.items()} if self.sampler.compiles else next(source)
+            if self.sampler.compiles:  # XLA cannot read a pipeline, so its source is a stack of batches.
+                batch = {name: tf.gather(stack, i) for name, stack in source.items()}
+            else:
+                batch = next(source)
             self.optimizer.learning_rate = tf.gather(rates, i)
             return i + 1, total + self.train_step(batch)
 

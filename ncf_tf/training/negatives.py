@@ -5,9 +5,6 @@ lacks, with label 0. In a batch, `item` is [B, 1 + negatives], and column 0 hold
 """
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import keras
@@ -17,16 +14,15 @@ import tensorflow as tf
 from ncf_tf.backend import SMALL_LOG
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.errors import SettingsError
-from ncf_tf.networks.network import Batch
-from ncf_tf.networks.rows import MatrixInputs, matrix_reach
-from ncf_tf.training.sampler import Sampler, Shard, prefetched
+from ncf_tf.training.sampler import StackedSampler, prefetched
 from ncf_tf.training.session import Session
-
-EXAMPLES_PER_CALL = 2**17
 
 
 def binary_cross_entropy(logits: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
-    """L = -Σ y log ŷ + (1 - y) log(1 - ŷ), where ŷ = sigmoid(logit) (equation 7)."""
+    """L = -Σ [y log ŷ + (1 - y) log(1 - ŷ)], where ŷ = sigmoid(logit) (equation 7).
+
+    A term equals softplus(logit) - y * logit, which cannot overflow.
+    """
     y = tf.one_hot(0, logits.shape[1])
     return tf.reduce_sum(weight * (tf.nn.softplus(logits) - y * logits))
 
@@ -36,46 +32,20 @@ def bpr(logits: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(weight[:, 1:] * tf.nn.softplus(logits[:, 1:] - logits[:, :1]))
 
 
-class SampledNegatives(Sampler):
+class SampledNegatives(StackedSampler):
     """Batches of `user` [B], `item` [B, 1 + negatives], the observed pair's `strength` [B], and `weight`.
 
     An epoch holds every pair once, and the oversampled ones more often. `weight` is 1, or 0 for padding.
-    Batches are made in stacks of `steps_per_call`, so that one compiled call can run that many steps.
     """
 
     catches_up = True
     grace_steps = 1500  # A model first learns popularity alone.
 
-    def prepare(self, log: Interactions) -> None:
-        histories, group = self.histories, 1 + self.negatives
-        self._rows = len(histories.items) + len(self.oversampled)
-        self.count = self._rows * group
-        wanted = self.session.batch_size or int(np.clip(2 ** round(math.log2(self.count / 256)), 256, 4096))
-        self._positives = int(np.clip(round(wanted / group), 1, self._rows))
-        self.batch_size, self.rate_scale = self._positives * group, math.sqrt(np.clip(wanted / 256, 1, 64))
-        self.steps = -(-self._rows // self._positives)
-        calls = -(-self.count // max(EXAMPLES_PER_CALL, self.batch_size))
-        self._stack_size = -(-self.steps // calls)
-        self._stacks = -(-self.steps // self._stack_size)
-        self._running: dict[tuple[int, int], tf.data.Iterator] = {}
-        self._unseen = UnseenItems(histories)
-        # Side by side, so that fetching a shuffled pair misses the cache once.
-        columns = [histories.users, histories.items, histories.strengths.view(np.int32)]
-        self._pairs = tf.constant(np.stack(columns, 1), tf.int32)
-        self.compiles = self.inputs <= {"user", "item"}
-        self.with_matrix: Callable[[Batch], Batch] = dict
-        if self.compiles:
-            self.steps_per_call = self._stack_size
-            self.table_rows = {"user": self._positives, "item": self.batch_size}
-        else:
-            self.with_matrix = MatrixInputs(histories, "user_slot" in self.inputs)
-            self.table_rows = matrix_reach(histories, self._positives, self.batch_size)
-
     def epoch(self, seed: tf.Tensor) -> tf.data.Dataset:
-        """The stacks of the epoch that a seed of two numbers stands for."""
+        """Shuffle the pairs, draw their negatives, and cut them into batches, a stack of them at a time."""
         entries = tf.concat([tf.range(self._pairs.shape[0]), self.oversampled.astype(np.int32)], 0)
         order = tf.random.experimental.stateless_shuffle(entries, seed)
-        steps, size = self._stack_size, self._stack_size * self._positives
+        size = self.stack_size * self._positives
 
         def stack(number: tf.Tensor) -> dict[str, tf.Tensor]:
             rows = tf.cast(number, tf.int32) * size + tf.range(size)
@@ -90,32 +60,29 @@ class SampledNegatives(Sampler):
                 "strength": tf.bitcast(strength, tf.float32),
                 "weight": tf.cast(weight, tf.float32),
             }
-            return {name: tf.reshape(x, [steps, self._positives, *x.shape[1:]]) for name, x in flat.items()}
+            return {
+                name: tf.reshape(x, [self.stack_size, self._positives, *x.shape[1:]])
+                for name, x in flat.items()
+            }
 
-        return tf.data.Dataset.range(self._stacks).map(stack)
+        return tf.data.Dataset.range(self.stacks).map(stack)
 
-    def batches(self, shard: Shard = dict) -> tf.data.Dataset:
-        stacks = self._seeds(tf.data.Dataset.range(1)).flat_map(self.epoch)
-        return prefetched(stacks.unbatch().take(self.steps).map(lambda batch: self.with_matrix(shard(batch))))
+    def prepare(self, log: Interactions) -> None:
+        histories, per_pair = self.histories, 1 + self.negatives
+        self._unseen = UnseenItems(histories)
+        # Side by side, so that fetching a shuffled pair misses the cache once.
+        columns = [histories.users, histories.items, histories.strengths.view(np.int32)]
+        self._pairs = tf.constant(np.stack(columns, 1), tf.int32)
+        self._rows = len(histories.items) + len(self.oversampled)
+        self.count = self._rows * per_pair
 
-    def groups(self) -> Iterator[Any]:
-        if not self.compiles:
-            yield from super().groups()
-            return
-        # Starting a pipeline can take as long as a small epoch, so one runs on from each epoch into the next.
-        seed, epoch = self.seed.numpy()
-        running = self._running.pop((seed, epoch), None) or iter(self._all_epochs)
-        yield from islice(running, self._stacks)
-        self._running = {(seed, epoch + 1): running}
-
-    @cached_property
-    def _all_epochs(self) -> tf.data.Dataset:
-        return prefetched(self._seeds(tf.data.Dataset.counter()).flat_map(self.epoch))
-
-    def _seeds(self, later: tf.data.Dataset) -> tf.data.Dataset:
-        """The seeds of the epochs that come this many after the one in which a pass begins."""
-        first = tf.data.Dataset.range(1).map(lambda _: self.seed.read_value())
-        return first.flat_map(lambda seed: later.map(lambda n: seed + tf.stack([0, n])))
+        # By default an epoch has about 256 steps. A batch holds whole pairs, each with its negatives.
+        wanted = self.session.batch_size or int(np.clip(2 ** round(math.log2(self.count / 256)), 256, 4096))
+        self._positives = int(np.clip(round(wanted / per_pair), 1, self._rows))
+        self.batch_size = self._positives * per_pair
+        self.steps = math.ceil(self._rows / self._positives)
+        self.rate_scale = math.sqrt(np.clip(wanted / 256, 1, 64))
+        self.prepare_stacks(self._positives)
 
     @staticmethod
     def activations(log: Interactions, negatives: int, batch_size: int, width: int) -> int:

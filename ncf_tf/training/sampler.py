@@ -1,9 +1,10 @@
 """What the training loop needs from a source of examples."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -12,7 +13,10 @@ from ncf_tf.arrays import NONE, Ints
 from ncf_tf.backend import tune_xla
 from ncf_tf.data import Interactions
 from ncf_tf.networks.network import Batch
+from ncf_tf.networks.rows import MatrixInputs, matrix_reach
 from ncf_tf.training.session import Session
+
+EXAMPLES_PER_CALL = 2**17
 
 Shard = Callable[[Batch], Batch]
 """Cuts a batch down to one replica's part."""
@@ -85,6 +89,52 @@ class Sampler(ABC):
     @cached_property
     def _whole_batches(self) -> tf.data.Dataset:
         return self.batches()
+
+
+class StackedSampler(Sampler):
+    """Makes batches of pairs in stacks, [stack_size, B, ...], so that one compiled call runs many steps."""
+
+    @abstractmethod
+    def epoch(self, seed: tf.Tensor) -> tf.data.Dataset:
+        """The `stacks` stacks of the epoch that a seed of two numbers stands for."""
+
+    def prepare_stacks(self, users: int) -> None:
+        """Call this once the sizes are set. A batch has this many `users`."""
+        calls = math.ceil(self.count / max(EXAMPLES_PER_CALL, self.batch_size))
+        self.stack_size = math.ceil(self.steps / calls)
+        self.stacks = math.ceil(self.steps / self.stack_size)
+        self._running: dict[tuple[int, int], tf.data.Iterator] = {}
+        self.compiles = self.inputs <= {"user", "item"}
+        self.with_matrix: Callable[[Batch], Batch] = dict
+        if self.compiles:
+            self.steps_per_call = self.stack_size
+            self.table_rows = {"user": users, "item": self.batch_size}
+        else:
+            self.with_matrix = MatrixInputs(self.histories, "user_slot" in self.inputs)
+            self.table_rows = matrix_reach(self.histories, users, self.batch_size)
+
+    def batches(self, shard: Shard = dict) -> tf.data.Dataset:
+        stacks = self._seeds(tf.data.Dataset.range(1)).flat_map(self.epoch)
+        return prefetched(stacks.unbatch().take(self.steps).map(lambda batch: self.with_matrix(shard(batch))))
+
+    def groups(self) -> Iterator[Any]:
+        if not self.compiles:
+            yield from super().groups()
+            return
+        # Starting a pipeline can take as long as a small epoch, so one runs on from each epoch into the next.
+        seed, epoch = self.seed.numpy()
+        running = self._running.pop((seed, epoch), None) or iter(self._all_epochs)
+        yield from islice(running, self.stacks)
+        self._running = {(seed, epoch + 1): running}
+
+    @cached_property
+    def _all_epochs(self) -> tf.data.Dataset:
+        return prefetched(self._seeds(tf.data.Dataset.counter()).flat_map(self.epoch))
+
+    def _seeds(self, later: tf.data.Dataset) -> tf.data.Dataset:
+        """The seeds of the epochs that come this many after the one in which a pass begins."""
+        first = tf.data.Dataset.range(1).map(lambda _: self.seed.read_value())
+        return first.flat_map(lambda seed: later.map(lambda n: seed + tf.stack([0, n])))
 
 
 def prefetched(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -70,9 +70,9 @@ def test_changing_test_rows_changes_no_weight_of_the_evaluated_model(monkeypatch
         table.to_csv(f"{name}.csv", index=False)
         assert command("train", "--data", f"{name}.csv", "--model", "dmf", *QUICK, "--out", name) == 0
     first, second = evaluated
-    assert "late" not in second.interactions.item_ids
-    for name, value in first.network.values().items():
-        np.testing.assert_array_equal(value, second.network.values()[name])
+    assert "late" not in second.log.item_ids
+    for name, value in first.net.values().items():
+        np.testing.assert_array_equal(value, second.net.values()[name])
     saved = ncf_tf.Recommender.load("b")
     assert saved.score("latecomer", "late")["known"].all()
     assert "late" not in set(saved.recommend("latecomer", k=99)["item_id"])

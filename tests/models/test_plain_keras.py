@@ -217,6 +217,24 @@ def test_scores_follow_a_change_to_one_items_row_however_it_is_made(edit, log):
     assert not np.allclose(before, expected)
 
 
+def test_scores_follow_operations_that_write_without_the_variables_methods(log):
+    model = Recommender(MLP(widths=[8])).build(log)
+    network, users = model.network, np.arange(4, dtype=np.int32)
+    before = model.scores(users)
+    for weight in network.weights:
+        tf.raw_ops.AssignVariableOp(resource=weight.value.handle, value=weight * 2)
+    expected = network({"user": users, "item": np.tile(np.arange(40), (4, 1))})
+    np.testing.assert_allclose(model.scores(users), expected, atol=1e-6)
+    assert not np.allclose(before, expected)
+
+
+def test_writing_the_same_weights_back_changes_nothing(log):
+    model = Recommender(GMF(factors=4)).build(log)
+    revision, network = model.state().about["facts"]["revision"], model.network
+    network.set_weights(network.get_weights())
+    assert model.state().about["facts"]["revision"] == revision
+
+
 def test_no_weight_is_read_back_just_because_the_network_was(log, monkeypatch):
     model = Recommender(GMF(factors=4)).build(log)
     expected, ranker = model.score("u1", "i1"), model.ranker

@@ -40,7 +40,8 @@ def test_weights_are_stored_once_with_no_optimiser_state(served):
     assert not [name for name in stored if "optimizer" in name.lower()]
     # A user has an embedding or nothing, so no tower's output is kept beside it.
     per_user = sum(values.size for values in matrices if len(values) == len(USERS))
-    assert per_user == np.size(served.model.state().arrays.get("user_embedding/embeddings", []))
+    learned = served.model.state().arrays
+    assert per_user == sum(learned[name].size for name in learned if name.endswith("_user/embeddings"))
 
     graph = served.meta_graph.graph_def
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]

@@ -7,7 +7,7 @@ from helpers import clubs, log_of, same_weights
 
 import ncf_tf
 from ncf_tf import GMF, NeuMF, Recommender, SettingsError, TrainingError
-from ncf_tf.evaluation.validation import HeldOut, ValidationSplit
+from ncf_tf.evaluation.validation import ValidationSplit, ValidationStats
 from ncf_tf.training import continuation
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
@@ -99,7 +99,9 @@ def test_a_saved_neumf_goes_on_exactly_as_one_that_was_never_saved(log, tmp_path
 
 
 def test_a_continuation_shrinks_with_the_new_events():
-    schedules = [continuation.continuation_schedule(32, new, HeldOut(100)) for new in (1000, 100, 40, 15, 1)]
+    schedules = [
+        continuation.continuation_schedule(32, new, ValidationStats(100)) for new in (1000, 100, 40, 15, 1)
+    ]
     efforts = [epochs * pace for epochs, pace in schedules]
     assert efforts[0] == efforts[1] > efforts[2] > efforts[3] > efforts[4] > 0
 
@@ -112,7 +114,7 @@ def test_a_new_pair_is_among_the_newest_though_an_old_one_comes_again_after_it()
 
 def test_a_small_update_favours_the_newest_pairs_beside_its_own():
     log = log_of([(f"u{n % 7}", f"i{n}") for n in range(46)], timestamp=range(46))
-    is_new, future = continuation.new_pairs(log.take(log.times != 20), log), HeldOut(is_future=True)
+    is_new, future = continuation.new_pairs(log.take(log.times != 20), log), ValidationStats(is_future=True)
     again = continuation.oversampled_pairs(log, is_new, True, future)
     assert Counter(log.histories.times[again]) == {20: 15, 44: 15, 45: 15}
     assert log.histories.times[continuation.oversampled_pairs(log, is_new, False, future)].tolist() == [
@@ -123,8 +125,10 @@ def test_a_small_update_favours_the_newest_pairs_beside_its_own():
 
 @pytest.mark.parametrize("split", ["time", "leave-one-out", "random"])
 def test_what_was_held_out_is_measured_from_the_validation_rows(log, split):
-    held_out = ValidationSplit.from_log(replace(log, split=split), 0, False).held_out
-    assert held_out == {"time": (96, True), "leave-one-out": (120, False), "random": (240, False)}[split]
+    validation_stats = ValidationSplit.from_log(replace(log, split=split), 0, False).validation_stats
+    assert (
+        validation_stats == {"time": (96, True), "leave-one-out": (120, False), "random": (240, False)}[split]
+    )
 
 
 def test_a_job_too_large_for_memory_is_refused_with_an_estimate(log, monkeypatch):
