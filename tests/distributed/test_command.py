@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from ncf_tf import RunError, SettingsError
 from ncf_tf.data import demo
-from ncf_tf.errors import RunError, SettingsError
 from ncf_tf.training import distributed
 
 TRAIN = "-m ncf_tf train --data log.csv --out run --epochs 1 --factors 4 --layers 1 --no-pretrain"

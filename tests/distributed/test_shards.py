@@ -7,7 +7,7 @@ import tensorflow as tf
 from ncf_tf import DMF, GMF
 from ncf_tf.data import demo
 from ncf_tf.training.distributed import shard
-from ncf_tf.training.session import Session
+from ncf_tf.training.loop import Session
 
 
 def pairs(batch):

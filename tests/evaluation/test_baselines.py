@@ -14,7 +14,7 @@ from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models import BASELINES, ease, factorisation, item_knn, item_to_item, next_item
 from ncf_tf.models.baseline import Counts, climb
 from ncf_tf.models.scorer import Users
-from ncf_tf.training.session import Session
+from ncf_tf.training.loop import Session
 
 
 def fit(train, names=None, allow_repeats=False):

@@ -7,8 +7,8 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 import ncf_tf
+from ncf_tf.training.loop import Session
 from ncf_tf.training.negatives import SampledNegatives
-from ncf_tf.training.session import Session
 from ncf_tf.training.softmax import HiddenItems, NextItems
 
 MATRIX = frozenset({"history", "audience", "user_slot", "item_slot"})
