@@ -185,7 +185,9 @@ class ItemToItem(Baseline):
         return {"own_weight": (0, 0.03, 0.1, 0.3, 1, 3, 10, 30)} if allow_repeats else {}
 
     def learn(self, counts: Counts, seed: int) -> Arrays:
-        return {name: array for name, array in self.weights(counts)._asdict().items() if array is not None}
+        found = self.weights(counts)
+        found = found._replace(values=found.values.astype(np.float32, copy=False))
+        return {name: array for name, array in found._asdict().items() if array is not None}
 
     def memory_needed(self, log: Interactions, training: Training) -> int:
         return 32 * min(len(log.item_ids) ** 2, MOST_WEIGHTS) + 40 * len(log)

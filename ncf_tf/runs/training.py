@@ -149,7 +149,8 @@ def _finish(run: Run, best: Estimator) -> Trained:
         keeper = Run(run.folder / REFUSED) if is_retrain else run
         files.discard(run.folder / REFUSED)
         keeper.change(Job("save", best, starts_over=True))
-        if not is_retrain:
+        # Another job may have taken the folder meanwhile, for other data.
+        if not is_retrain and (not exports.live or exports.serves(best.interactions.sketch)):
             Destinations(run.folder).add([exports.base], adopt_last=True)
         return Trained(best.summary(), keeper.folder, refusal)
     return Trained(best.summary(), run.folder, result.versions[0])

@@ -403,3 +403,18 @@ def test_a_plain_train_of_another_model_brings_nobody_back(capsys):
     assert "SKU7" not in served("saved_models/ease")["items"] and not holds("saved_models/ease", "C26")
     assert exclude("SKU8") == 0
     assert "They leave 99 of 100 items.\nRules dropped: exclude SKU7." in capsys.readouterr().err
+
+
+def test_a_run_has_no_claim_on_a_folder_that_another_shop_took_while_it_trained(monkeypatch):
+    books = events(seed=1).assign(user_id=lambda e: "R" + e.user_id, item_id=lambda e: "B" + e.item_id)
+    choose = ncf_tf.Run.export_folder
+
+    def taken_meanwhile(run, model):
+        folder = choose(run, model)
+        ncf_tf.Recommender(ncf_tf.ItemKNN()).fit(ncf_tf.load(books)).export(folder.base)
+        return folder
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ncf_tf.Run, "export_folder", taken_meanwhile)
+        assert command("train", "--data", "shop.csv", "--model", "ease", "--out", "late") == 3
+    assert not Run("late").forget(["C1"]).cleaned
