@@ -9,7 +9,8 @@ from ncf_tf.errors import DataError, NcfError, RefusedError, RunError, SettingsE
 
 if TYPE_CHECKING:
     from ncf_tf.comparison import compare, evaluate
-    from ncf_tf.data import Interactions, split
+    from ncf_tf.data import Interactions, k_core, split
+    from ncf_tf.evaluation.verdict import paired_test
     from ncf_tf.models import Model, NeuralModel
     from ncf_tf.models.blend import Blend
     from ncf_tf.models.content import Content
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from ncf_tf.reading import load
     from ncf_tf.recommender import Recommender, fuse
     from ncf_tf.runs.run import Run
-    from ncf_tf.training.negatives import negative_samples
+    from ncf_tf.training.datasets import negative_samples
 
 __version__ = "0.1.0"
 __all__ = [
@@ -60,17 +61,27 @@ __all__ = [
     "compare",
     "evaluate",
     "fuse",
+    "k_core",
     "load",
     "negative_samples",
+    "paired_test",
     "split",
 ]
+_WITHOUT_TENSORFLOW = {
+    "Interactions": "data",
+    "k_core": "data",
+    "load": "reading",
+    "paired_test": "evaluation.verdict",
+    "split": "data",
+}
 _HOMES = {
+    **_WITHOUT_TENSORFLOW,
     "Recommender": "recommender",
     "Run": "runs.run",
     "compare": "comparison",
     "evaluate": "comparison",
     "fuse": "recommender",
-    "negative_samples": "training.negatives",
+    "negative_samples": "training.datasets",
 }
 
 
@@ -78,9 +89,8 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and reading data do not wait for TensorFlow."""
     if name not in __all__:
         raise AttributeError(f"module 'ncf_tf' has no attribute {name!r}")
-    if name in ("Interactions", "load", "split"):
-        return getattr(import_module("ncf_tf.reading" if name == "load" else "ncf_tf.data"), name)
-    import_tensorflow()
+    if name not in _WITHOUT_TENSORFLOW:
+        import_tensorflow()
     return getattr(import_module(f"ncf_tf.{_HOMES.get(name, 'models')}"), name)
 
 

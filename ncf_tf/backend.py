@@ -3,10 +3,12 @@
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
+from typing import Any
 
 from ncf_tf.errors import SettingsError
 
@@ -66,6 +68,16 @@ def xla_flags(quick_to_compile: bool) -> str:
 
     flags = XLA_FLAGS.get(".".join(tf.__version__.split(".")[:2]), "")
     return f"{flags} {QUICK_TO_COMPILE}" if flags and quick_to_compile else flags
+
+
+def xla_is_allowed(graph: Any = None) -> bool:
+    """Keras's own rule: not on Apple's GPUs, under determinism, or for a graph with a layer that says no."""
+    import keras
+
+    probe = keras.Model() if graph is None else keras.Model(graph.input, graph.outputs)
+    with warnings.catch_warnings(action="ignore"):
+        probe.jit_compile = True  # It stays False where Keras would not compile.
+    return bool(probe.jit_compile)
 
 
 @cache

@@ -18,6 +18,7 @@ from ncf_tf.data.shop import Shop
 from ncf_tf.errors import DataError, NoEventsError, SettingsError
 from ncf_tf.evaluation.validation import ValidationSplit, ValidationStats
 from ncf_tf.models.base import Model, describe, described, require_memory
+from ncf_tf.models.departures import beside_paper
 from ncf_tf.models.ncf import NeuMF
 from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.models.popularity import fallback_half_life, lead_over_popularity
@@ -26,6 +27,8 @@ from ncf_tf.progress import logger
 from ncf_tf.reading import load, load_catalogue
 from ncf_tf.reading.loading import CATALOGUE_OPTIONS, Source
 from ncf_tf.serving.inference import Facts, Ids, Inference
+from ncf_tf.training.loop import Record
+from ncf_tf.training.one_training import OneTraining
 from ncf_tf.training.session import Session, Training
 
 Events = Interactions | Source | Sequence[Source]
@@ -107,7 +110,7 @@ class Estimator(Inference):
             session: Where training runs and reports, such as on several machines.
             validation: Events to choose epochs and settings on; they are never learned. By default some of
                 `train` is held out for that, and learned afterwards.
-            callbacks: Keras callbacks, for each stage of a neural model.
+            callbacks: Keras callbacks. They see a neural model's stages as one training.
             **training: As for the constructor.
 
         Example:
@@ -117,7 +120,8 @@ class Estimator(Inference):
         seed = seed or session.seed
         self._configure(**session.model_dump(exclude_unset=True) | training)
         train, repeats = self.training_rows(train), self.training.allow_repeats
-        session = session.but(callbacks=[*session.callbacks, *callbacks])
+        story = OneTraining([*session.callbacks, *callbacks])
+        session = session.but(callbacks=story.per_stage)
         if validation is None:
             # Fused halves have learned any rows that could be held out.
             split = ValidationSplit(train) if self.start else ValidationSplit.from_log(train, seed, repeats)
@@ -128,7 +132,9 @@ class Estimator(Inference):
         self.fit_split(split, seed, session)
         lead = lead_over_popularity(split, self.scorer.user_scores, self.training.k)
         self.facts = replace(self.facts, lead_over_popularity=lead)
-        return self.fit_more(train, "with-validation", session).keep_shop()
+        self.fit_more(train, "with-validation", session)
+        story.end()
+        return self.keep_shop()
 
     def fit_split(self, split: ValidationSplit, seed: int, session: Session | None = None) -> Self:
         """The first half of `fit`: learn `split.rows`, and make every choice on its holdout."""
@@ -237,6 +243,11 @@ class Estimator(Inference):
         self.shop = shop
         return self
 
+    @property
+    def job_records(self) -> list[Record]:
+        """Its own epochs, and those of the models that it was compared with."""
+        return [*self.records, *self.facts.test.get("epochs", ())]
+
     def summary(self) -> dict[str, Any]:
         """What metrics.json holds."""
         settings = {**self.model.model_dump(mode="json"), **self.training.model_dump(), **self.scorer.chosen}
@@ -245,7 +256,10 @@ class Estimator(Inference):
             "settings": settings | {"seed": self.seed},
             "data": self.interactions.summary(),
             **self.facts.test,
-            "epochs": [*self.records, *self.facts.test.get("epochs", ())],
+            "paper": beside_paper(self.model, self.training, self.scorer.chosen, self.interactions),
+            "epochs": [
+                {key: x for key, x in each.items() if key != "histograms"} for each in self.job_records
+            ],
             **self.scorer.findings,
             "updates": list(self.facts.updates),
         }

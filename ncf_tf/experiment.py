@@ -5,15 +5,16 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ncf_tf.arrays import shared
 from ncf_tf.data import Interactions, check_trainable
 from ncf_tf.errors import SettingsError, TrainingError
 from ncf_tf.estimator import Estimator
-from ncf_tf.evaluation.assessment import Assessment
-from ncf_tf.evaluation.validation import ValidationSplit, papers_protocol
+from ncf_tf.evaluation.assessment import Assessment, PerUser
+from ncf_tf.evaluation.holdout import Negatives
+from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models import BASELINES
 from ncf_tf.models.baseline import Baseline, Counts
 from ncf_tf.progress import logger, track
@@ -47,6 +48,7 @@ class Experiment:
     minutes: float = math.inf
     """For each seed's search on validation rows, over all the models. Trials get half of it."""
     trials: int = 0
+    negatives: Negatives = field(default_factory=Negatives)
 
     def __post_init__(self) -> None:
         baselines_named(self.baselines)
@@ -59,16 +61,18 @@ class Experiment:
         rows: Interactions,
         test: Interactions | None,
         sessions: Sessions,
-    ) -> Estimator:
-        """Train copies of the candidates as `fit` does, and return the best, with the figures in its facts.
+    ) -> tuple[Estimator, list[dict[str, PerUser]]]:
+        """Train copies of the candidates as `fit` does. A worker that only helps is given no `test`.
 
-        It has learned no test row. A worker that only helps with training is given no `test`.
+        Returns:
+            The best, which has learned no test row and has the figures in its facts; and for each seed, every
+            model's and baseline's metrics for each user.
         """
         check_trainable(rows)
         for candidate in candidates.values():
             candidate.model.check(rows, candidate.training)
         repeats = next(iter(candidates.values())).training.allow_repeats
-        kept, assessment, results = None, None, []
+        kept, assessment, results, per_user = None, None, [], []
         for seed in self.seeds:
             if len(self.seeds) > 1:
                 logger.info("Seed %d", seed)
@@ -77,7 +81,7 @@ class Experiment:
                 # On this split, a model or a blend's member then finds its settings already tried.
                 session = Session(k=self.k[0], seed=seed, allow_repeats=repeats)
                 slow = any(each.model.is_slow_on(rows) for each in candidates.values())
-                assessment = self.assessment(rows, test, split, session, papers_protocol(rows), slow)
+                assessment = self.assessment(rows, test, split, session, slow)
             rows.release()
             ranked, scores, trials = self._search(candidates, split, seed, sessions)
             del split  # Its copy of a large log is not worth keeping.
@@ -88,6 +92,7 @@ class Experiment:
                 results.append(
                     self._test(assessment, ranked, scores) | ({"trials": trials} if trials else {})
                 )
+                per_user.append(assessment.per_user)
             del ranked, model
         assert kept
         if results:
@@ -96,7 +101,7 @@ class Experiment:
                 metrics["seeds"] = {"seeds": list(self.seeds), "models": _spread(results)}
             lead = metrics["lead_over_popularity"]
             kept.facts = replace(kept.facts, test=metrics, lead_over_popularity=lead and [*lead.values()])
-        return kept.keep_shop()
+        return kept.keep_shop(), per_user
 
     def assessment(
         self,
@@ -104,15 +109,13 @@ class Experiment:
         test: Interactions,
         split: ValidationSplit,
         session: Session,
-        sampled: bool,
         slow: bool = False,
     ) -> Assessment:
         """Tune on `split` the baselines that suit the log, fit them to all of `train`, and test them."""
         logger.info("Fitting baselines")
         repeats, models = session.allow_repeats, []
-        assessment = Assessment(
-            train, test, k=self.k, seed=session.seed, allow_repeats=repeats, sampled=sampled, slow=slow
-        )
+        negatives = self.negatives.if_sampled(train, test)
+        assessment = Assessment(train, test, k=self.k, allow_repeats=repeats, negatives=negatives, slow=slow)
         for model in baselines_named(self.baselines):
             if not (need := model.lacks(train, repeats)):
                 models.append(model)
@@ -130,6 +133,7 @@ class Experiment:
                     "settings": dict(scorer.chosen),
                     "validation": validation,
                     "notes": list(scorer.notes),
+                    "uses_order": scorer.uses_order,
                 }
                 assessment.add_baseline(model.name, scorer.user_scores, **about)
         return assessment
@@ -138,10 +142,10 @@ class Experiment:
         self, assessment: Assessment, ranked: Mapping[str, Estimator], scores: Mapping[str, float]
     ) -> dict[str, Any]:
         logger.info("Testing")
-        found = assessment.of({name: model.scores for name, model in ranked.items()})
+        best, *others = ranked.values()
+        found = assessment.of({name: model.scores for name, model in ranked.items()}, best.scorer.uses_order)
         for name, ndcg in scores.items():
             found["models"][name]["validation"] = {f"ndcg@{self.k[0]}": ndcg}
-        _, *others = ranked.values()
         return found | {"epochs": [record for other in others for record in other.records]}
 
     def _search(

@@ -2,10 +2,14 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import keras
+
+from ncf_tf.data import Interactions
 from ncf_tf.errors import SettingsError
 from ncf_tf.estimator import Estimator
+from ncf_tf.models.given import GivenNetwork
 from ncf_tf.models.ncf import GMF, MLP, NeuMF
 from ncf_tf.models.neural import NeuralScorer
 from ncf_tf.runs import folder as run_folder
@@ -24,6 +28,20 @@ class Recommender(Estimator):
         >>> model = ncf_tf.Recommender(ncf_tf.GMF(factors=32), epochs=10).fit(train)
         >>> model.recommend(["u1"], k=5)
     """
+
+    @classmethod
+    def from_network(cls, network: keras.Model, train: Interactions, **training: Any) -> Self:
+        """A recommender that scores with a trained Keras model, to be evaluated, asked and exported.
+
+        Args:
+            network: A functional model with the inputs of ours, such as `user` and `item`.
+            train: The events that it was built for and trained on. They give its rows their ids.
+            **training: Such as `allow_repeats`.
+
+        Example:
+            >>> model = ncf_tf.Recommender.from_network(keras.models.load_model("neumf.keras"), train)
+        """
+        return cls(GivenNetwork.of(network), **training).build(train)
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         """Write a run into `folder`.

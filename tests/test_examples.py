@@ -1,5 +1,6 @@
 """The programs in examples/ run as their docstrings say."""
 
+import json
 import re
 import runpy
 import sys
@@ -26,6 +27,23 @@ def test_the_paper_in_plain_keras_learns(monkeypatch, capsys):
 def test_a_model_of_your_own_is_trained_saved_and_exported():
     runpy.run_path(str(EXAMPLES / "own_model.py"), run_name="__main__")
     assert Path("saved_models/attention/1/saved_model.pb").exists()
+
+
+def test_dmf_in_plain_keras_learns(monkeypatch, capsys):
+    clubs(users=400, items=160, events=20).to_csv("log.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["example", "log.csv"])
+    runpy.run_path(str(EXAMPLES / "dmf_step_by_step.py"), run_name="__main__")
+    assert float(re.search(r"DMF HR@10 (\S+)", capsys.readouterr().out)[1]) > 0.3
+
+
+def test_the_notebook_goes_from_the_jaccard_example_to_a_served_neumf(tmp_path):
+    cells = json.loads((EXAMPLES / "from_dot_product_to_neumf.ipynb").read_bytes())["cells"]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    (tmp_path / "notebook.py").write_text("\n".join(code), "utf-8")
+    names = runpy.run_path(str(tmp_path / "notebook.py"), run_name="__main__")
+    assert names["jaccard"].u4.tolist() == [0.6, 0.2, 0.4, 1]  # As in the paper
+    served = [item.decode() for item in names["answer"]["item_ids"].numpy()[0]]
+    assert served == names["neumf"].recommend(names["user"])["item_id"].tolist()
 
 
 def test_the_page_on_plain_keras_runs(tmp_path):

@@ -56,6 +56,7 @@ def test_a_saved_export_serves_and_its_folder_takes_only_its_own_run(number, run
 def test_a_keras_file_of_format_2_gives_its_old_outputs(name):
     shutil.unpack_archive(FIXTURES / "keras-format-2.zip")
     network, log = keras.models.load_model(f"{name}.keras"), ncf_tf.load(clubs(40, 24, 4, seed=3))
+    tf.random.set_seed(None)  # A global seed, which the examples set, would draw another batch.
     inputs, _ = next(iter(ncf_tf.negative_samples(log, batch_size=20, network=network)))
     np.testing.assert_allclose(network(inputs), np.load(f"{name}.npy"), atol=1e-6)
 

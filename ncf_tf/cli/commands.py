@@ -15,6 +15,7 @@ from ncf_tf.cli.options import (
     Reading,
     Selection,
     StoredRules,
+    TestNegatives,
     given,
     names,
     note_unknown,
@@ -64,6 +65,7 @@ def inspect(
 def evaluate(
     run: RunFolder,
     reading: Reading,
+    sampled: TestNegatives,
     data: Annotated[
         list[str], typer.Option(metavar="FILE", help="Events that the run has not learned from. Repeatable.")
     ],
@@ -71,9 +73,13 @@ def evaluate(
     baselines: Annotated[
         str, typer.Option(metavar="NAMES", help="With commas between, or 'all' that suit the log.")
     ] = "popularity",
+    per_user: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each user's full metrics as a table.")
+    ] = None,
 ) -> None:
     """Score a saved run on other interactions, beside baselines."""
     reading.refuse(["items", "titles"], "the run is scored with its own catalogue")
+    check_output(per_user)
     model = ncf_tf.Recommender.load(run)
     from ncf_tf.comparison import beside_baselines
 
@@ -81,7 +87,10 @@ def evaluate(
     log_summary(log)
     test = log.given_test or log
     chosen = None if baselines == "all" else names(baselines)
-    print_results(beside_baselines(model, test, k or 10, chosen, sampled=bool(test.negatives)))
+    found, tables = beside_baselines(model, test, k or 10, chosen, sampled.negatives())
+    print_results(found)
+    if per_user:
+        write_tables([tables["full"].reset_index()], per_user)
 
 
 def recommend(

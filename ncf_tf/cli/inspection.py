@@ -19,7 +19,7 @@ SWITCHED_OFF = {"day_first": "--month-first", "dislikes": "--no-dislikes", "quot
 
 def describe(files: list[str], reading: Reading, selection: Selection) -> list[str]:
     """Read the files as `train` would, and return the lines to print."""
-    log = reading.load(files, **selection.keywords())
+    log = selection.core_of(reading.load(files, **selection.keywords()))
     kept = log.for_training()
     lines = [*summary_lines(log.summary()), "", *_columns(kept), ""]
     if kept.catalogue:

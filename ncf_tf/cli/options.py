@@ -6,13 +6,16 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import typer
 
 import ncf_tf
 from ncf_tf.errors import SettingsError
 from ncf_tf.progress import logger
+
+if TYPE_CHECKING:
+    from ncf_tf.evaluation.holdout import Negatives
 
 
 def _option(panel: str, *flags: str, default: Any = None, **about: Any) -> Any:
@@ -131,6 +134,12 @@ class Selection:
     test_data: Path | None = _reading(help="A ready-made test set. It is never learned from.")
     min_user_events: int = _reading(default=1, min=1, help="Do not learn users with fewer events.")
     min_item_events: int = _reading(default=1, min=1, help="Do not learn items with fewer events.")
+    k_core: int | None = _reading(
+        min=1, help="Before the split, keep only users with this many items, and items with this many users."
+    )
+
+    def core_of(self, log: "ncf_tf.Interactions") -> "ncf_tf.Interactions":
+        return ncf_tf.k_core(log, self.k_core) if self.k_core else log
 
     def keywords(self) -> dict[str, Any]:
         """For `load`."""
@@ -190,12 +199,28 @@ class Learning:
 
 
 @dataclass
-class Testing:
+class TestNegatives:
+    """What the sampled protocol ranks among."""
+
+    test_negatives: int | None = _testing(
+        min=1, help="Also rank among this many items that the user lacks. The papers take 99."
+    )
+    test_sampling: Literal["uniform", "popularity"] | None = _testing(help="How those are drawn.")
+
+    def negatives(self) -> "Negatives":
+        from ncf_tf.evaluation.holdout import Negatives
+
+        return Negatives(test_negatives=self.test_negatives, test_sampling=self.test_sampling)
+
+
+@dataclass
+class Testing(TestNegatives):
     """How a model is tested."""
 
     split: Literal["time", "leave-one-out", "random"] | None = _testing(
         help="By default time where there are times, else random; leave-one-out for MovieLens."
     )
+    test_share: float | None = _testing(help="Of a time or a random split; by default 0.1 or 0.2.")
     k: list[int] | None = CUTOFFS
     allow_repeats: bool = _testing(
         "--allow-repeats",

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 PROTOCOLS = {
     "full": "Full ranking: among all items that could be recommended",
-    "sampled": "Sampled, as in the papers: among 99 negatives, so the figures are far higher",
+    "sampled": "Sampled, as in the papers: among {count} negatives ({sampling}), so figures are far higher",
 }
 FORMULA = r"[=+\-@\t\r]"
 NEGATIVE_NUMBER = r"-[0-9]+(?:\.[0-9]+)?"
@@ -86,12 +86,14 @@ def print_results(metrics: Mapping[str, Any]) -> None:
     protocols = metrics["test"] if evaluated["users"] else {}
     for protocol, figures in protocols.items():
         ks = [int(key.removeprefix("hr@")) for key in figures if key.startswith("hr@")]
-        _print("", PROTOCOLS[protocol], *(_figures(metrics, protocol, k) for k in ks))
+        heading = PROTOCOLS[protocol].format(**evaluated["negatives"] or {})
+        _print("", heading, *(_figures(metrics, protocol, k) for k in ks))
         if "seeds" in metrics:
             _print_spread(metrics["seeds"], protocol, ks)
     notes = [f"{name}: {note}" for name, result in metrics["baselines"].items() for note in result["notes"]]
     _print("", *notes)
     _print_new_items(metrics)
+    _print_paper(metrics)
     if len(metrics["models"]) > 1:
         _print_comparison(metrics)
     _print(metrics["verdict"]["text"])
@@ -99,15 +101,14 @@ def print_results(metrics: Mapping[str, Any]) -> None:
 
 def _figures(metrics: Mapping[str, Any], protocol: str, k: int) -> Table:
     """A row for each model and baseline."""
+    from ncf_tf.evaluation.assessment import side_by_side
+
     keys = [f"{name}@{k}" for name in ("HR", "NDCG", "Recall", "Precision", "MRR")]
     with_coverage = protocol == "full" and k == metrics["k"]
     columns = [*keys, "Coverage"] if with_coverage else keys
     table = _table(["", *columns], set(columns))
     models = metrics["models"]
-    rows = dict(models)
-    for name, result in metrics["baselines"].items():
-        rows[f"{name}, baseline" if name in models else name] = result
-    for name, result in rows.items():
+    for name, result in side_by_side(models, metrics["baselines"]).items():
         cells = [f"{result[protocol][key.lower()]:.4f}" for key in keys]
         if with_coverage:
             cells.append(f"{result['catalogue'].get('coverage', 0):.0%}")
@@ -134,6 +135,18 @@ def _print_new_items(metrics: Mapping[str, Any]) -> None:
             f"{found['share_of_lists']:.1%} of the lists, and hit {found['hits']:,} of their "
             f"{evaluated['new_targets']:,} test events."
         )
+
+
+def _print_paper(metrics: Mapping[str, Any]) -> None:
+    if not (paper := metrics.get("paper")):
+        return
+    if paper["fusion"]:
+        _print(paper["fusion"])
+    listed = "; ".join("{what}: {ours} ({paper})".format(**each) for each in paper["departures"])
+    if listed:
+        _print(f"Departs from {paper['source']}, whose choices are in brackets. {listed}.", "")
+    else:
+        _print(f"The settings and the protocol are those of {paper['source']}.", "")
 
 
 def _print_comparison(metrics: Mapping[str, Any]) -> None:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
@@ -79,8 +80,7 @@ def _train(models: Sequence[str] | None, options: TrainOptions, **budget: Any) -
     if saving.resume and not saving.out:
         raise SettingsError("--resume needs --out, the folder of the interrupted run.")
     log = options.reading.load(source.data or ["demo"], **source.keywords())
-    if learning.preset:
-        log = log.for_papers()
+    log = source.core_of(log.for_papers() if learning.preset else log)
     log_summary(log)
     import_tensorflow()
     from ncf_tf.experiment import Experiment
@@ -92,17 +92,19 @@ def _train(models: Sequence[str] | None, options: TrainOptions, **budget: Any) -
     settings = learning.settings(k=testing.k and testing.k[0], allow_repeats=testing.allow_repeats or None)
     candidates = _recommenders(models, learning.preset, settings)
     split = testing.split or ("leave-one-out" if learning.preset and not log.given_test else None)
+    divide = partial(ncf_tf.split, how=split, test_share=testing.test_share)
     experiment = Experiment(
         k=list(dict.fromkeys([candidates[0].training.k, *(testing.k or [])])),
         seeds=list(range(testing.seed, testing.seed + testing.seeds)),
         baselines=names(testing.baselines) if testing.baselines else None,
+        negatives=testing.negatives(),
         **budget,
     )
     out = saving.out or _new_folder(candidates[0].model.name if len(candidates) == 1 else "compare")
     run = options.publishing.run(out)
     rules = options.rules.keywords(options.reading.encoding)
     try:
-        trained = job.train(run, log, split, candidates, experiment, rules, saving.resume, saving.overwrite)
+        trained = job.train(run, log, divide, candidates, experiment, rules, saving.resume, saving.overwrite)
     except KeyboardInterrupt:
         logger.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
         raise

@@ -10,7 +10,7 @@ from ncf_tf.data.combining import combine, scorable, with_catalogue
 from ncf_tf.data.histories import Histories
 from ncf_tf.data.ids import as_ids
 from ncf_tf.data.interactions import Interactions, Origin, SplitName
-from ncf_tf.data.splitting import check_trainable, split
+from ncf_tf.data.splitting import check_trainable, k_core, split
 from ncf_tf.data.storage import read_interactions, write_interactions
 from ncf_tf.data.synthetic import demo
 
@@ -24,6 +24,7 @@ __all__ = [
     "check_trainable",
     "combine",
     "demo",
+    "k_core",
     "read_interactions",
     "scorable",
     "split",

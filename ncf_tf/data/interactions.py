@@ -103,6 +103,8 @@ class Interactions:
     titles: Mapping[str, str] = field(default_factory=dict)
     given_test: "Interactions | None" = None
     """A test set that came as its own file."""
+    follows: "Interactions | None" = None
+    """For held-out events, the log that a model learns from. Its row numbers are that model's."""
     negatives: Mapping[str, tuple[str, ...]] | None = None
     """In a test set, each user's given negatives for the sampled protocol."""
     weights: Floats | None = None

@@ -5,6 +5,7 @@ rest is for training. `time` makes one cut across all users, so that no model le
 """
 
 from dataclasses import replace
+from numbers import Integral, Real
 from typing import get_args
 
 import numpy as np
@@ -15,12 +16,16 @@ from ncf_tf.data.histories import order_within, run_starts
 from ncf_tf.data.interactions import Interactions, SplitName
 from ncf_tf.errors import DataError, SettingsError
 
-_TIME_SHARE = 0.1
-_RANDOM_SHARE = 0.2
+TEST_SHARES = {"time": 0.1, "random": 0.2}
 
 
 def split(
-    log: Interactions, how: SplitName | None = None, *, seed: int = 0, allow_repeats: bool = False
+    log: Interactions,
+    how: SplitName | None = None,
+    *,
+    seed: int = 0,
+    allow_repeats: bool = False,
+    test_share: float | None = None,
 ) -> tuple[Interactions, Interactions]:
     """Return (train, test), each with vocabularies of its own.
 
@@ -33,6 +38,7 @@ def split(
             `random` about 20% of each user's items. The default is `log.split`.
         seed: For the random choice, and for ties in time.
         allow_repeats: Whether a user's later event for an item may be tested while an earlier one is learned.
+        test_share: Another share for `time` or `random`, between 0 and 1.
 
     Example:
         >>> train, test = ncf_tf.split(ncf_tf.load("demo"), "leave-one-out", seed=1)
@@ -41,17 +47,63 @@ def split(
         raise SettingsError(f"--split cannot be {how!r}. Choose one of {', '.join(get_args(SplitName))}.")
     if how is None:
         how = "random" if log.split == "time" and not times_differ(log.times) else log.split
+    if test_share is not None:
+        _check_share(test_share, log, how)
     if log.given_test is not None:
-        train = replace(log.for_training(), split=how)
-        return train, scorable(train, log.given_test, allow_repeats)
-    held = _after_cut(log) if how == "time" else _per_user(log, how, seed, allow_repeats)
-    log = replace(log, split=how)
+        train = replace(log.for_training(), split=how, follows=None)
+        return train, replace(scorable(train, log.given_test, allow_repeats), follows=train)
+    share = test_share or TEST_SHARES.get(how, 0)
+    held = _after_cut(log, share) if how == "time" else _per_user(log, how, share, seed, allow_repeats)
+    log = replace(log, split=how, follows=None)
     train = replace(log, origin=replace(log.origin, held_out=True)).take(~held).for_training()
-    test = replace(log.take(held), min_events=(1, 1)).judged_like(train)
+    test = replace(log.take(held), min_events=(1, 1), follows=train).judged_like(train)
     return train, test
 
 
-def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool) -> Bools:
+def _check_share(share: float, log: Interactions, how: SplitName) -> None:
+    if not (isinstance(share, Real) and 0 < share < 1):
+        raise SettingsError(f"--test-share lies between 0 and 1, such as 0.2, and cannot be {share!r}.")
+    if log.given_test is not None:
+        raise SettingsError(f"--test-share would have no effect: {log.origin.name} has its own test set.")
+    if how not in TEST_SHARES:
+        raise SettingsError(
+            f"--test-share would have no effect: {how} tests one item a user. Add --split time or random."
+        )
+
+
+def k_core(log: Interactions, k: int) -> Interactions:
+    """The largest part of a log in which each user has k items, and each item k users.
+
+    Many papers filter their data so before they split it. The test rows then help to decide which users and
+    items are kept, so the figures are higher than they would be in service.
+
+    Args:
+        log: The events.
+        k: The fewest distinct items of a user, and users of an item.
+
+    Example:
+        >>> train, test = ncf_tf.split(ncf_tf.k_core(ncf_tf.load("demo"), 5))
+    """
+    if not isinstance(k, Integral) or k < 1:
+        raise SettingsError(f"--k-core takes a whole number from 1, not {k!r}.")
+    if log.given_test is not None:
+        raise SettingsError(
+            f"--k-core comes before the split, and {log.origin.name} is split already. "
+            "Use --min-user-events and --min-item-events."
+        )
+    users, items = log.pairs(log.liked).nonzero()
+    while True:
+        enough_items = np.bincount(users, minlength=len(log.user_ids)) >= k
+        enough_users = np.bincount(items, minlength=len(log.item_ids)) >= k
+        if (keep := enough_items[users] & enough_users[items]).all():
+            break
+        users, items = users[keep], items[keep]
+    if not len(users):
+        raise DataError(f"{log.origin.name} has no {k}-core: every row would be dropped. Lower --k-core.")
+    return log.drop(~(enough_items[log.users] & enough_users[log.items]), f"outside the {k}-core")
+
+
+def _per_user(log: Interactions, how: SplitName, share: float, seed: int, allow_repeats: bool) -> Bools:
     """Which events are held out: each user's latest item, or a random share. One always stays for training.
 
     A unit goes to one side whole. It is all events of a pair or, where repeats count, those at one time.
@@ -76,7 +128,7 @@ def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool)
         unit_times = times[starts + sizes - 1]
         latest_of_user = np.maximum.reduceat(unit_times, run_starts(owners))
         draws += unit_times < latest_of_user[owners]  # So only the latest have a chance.
-    wanted = np.maximum(1, np.rint(units_per_user * _RANDOM_SHARE)) if how == "random" else 1
+    wanted = np.maximum(1, np.rint(units_per_user * share))
     wanted = np.minimum(wanted, units_per_user - 1).astype(np.int64)
 
     first_unit = np.cumsum(units_per_user) - units_per_user
@@ -87,7 +139,7 @@ def _per_user(log: Interactions, how: SplitName, seed: int, allow_repeats: bool)
     return held
 
 
-def _after_cut(log: Interactions) -> Bools:
+def _after_cut(log: Interactions, share: float) -> Bools:
     """Which events are held out: all after one moment."""
     if log.times is None:
         raise DataError(
@@ -100,9 +152,9 @@ def _after_cut(log: Interactions) -> Bools:
             "Use --split random."
         )
     # The events at the boundary go, all together, to whichever side leaves the share nearer its aim.
-    boundary = np.quantile(log.times, 1 - _TIME_SHARE, method="higher")
+    boundary = np.quantile(log.times, 1 - share, method="higher")
     cuts = [held for held in (log.times >= boundary, log.times > boundary) if held.any() and not held.all()]
-    return min(cuts, key=lambda held: abs(held.mean() - _TIME_SHARE))
+    return min(cuts, key=lambda held: abs(held.mean() - share))
 
 
 def newest_rows(log: Interactions, share: float, seed: int, whole_users: bool = True) -> Bools:

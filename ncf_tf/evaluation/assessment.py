@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from ncf_tf.arrays import Bools, Floats, Ints, best_columns, sample_size
 from ncf_tf.data import Interactions
-from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.holdout import Holdout, Negatives
 from ncf_tf.evaluation.protocol import Cutoffs, Metrics, Score, cutoffs, joined, means, measure, scored
 from ncf_tf.evaluation.verdict import judge, mean_interval, paired_difference
 from ncf_tf.progress import track
@@ -17,6 +18,9 @@ from ncf_tf.progress import track
 FEWEST_USERS, MOST_USERS = 2_000, 50_000
 HISTORY_GROUPS = 5
 MOST_RECOMMENDED = 10
+
+PerUser = dict[str, pd.DataFrame]
+"""By protocol, a row for each evaluated user and a column for each metric."""
 
 
 class Assessment:
@@ -26,9 +30,8 @@ class Assessment:
 
     Args:
         k: The lengths of the lists.
-        seed: For the sample of users, and their negatives.
         allow_repeats: Whether a user's own items are ranked too.
-        sampled: Whether to measure under the papers' protocol as well as the full one.
+        negatives: With these, it measures under the papers' protocol as well as the full one.
         slow: Whether a model will take long over each score, so that fewer users should be ranked.
     """
 
@@ -38,34 +41,43 @@ class Assessment:
         test: Interactions,
         *,
         k: Cutoffs,
-        seed: int,
         allow_repeats: bool,
-        sampled: bool,
+        negatives: Negatives | None,
         slow: bool = False,
     ) -> None:
         max_users = sample_size(len(train.all_item_ids) * (4 if slow else 1), FEWEST_USERS, MOST_USERS)
         self.holdout = Holdout.build(
-            train, test, allow_repeats=allow_repeats, sampled=sampled, max_users=max_users, seed=seed
+            train, test, allow_repeats=allow_repeats, negatives=negatives, max_users=max_users
         )
         self._ks, self._allow_repeats = cutoffs(k), allow_repeats
         self._k, self._item_ids = self._ks[0], train.all_item_ids
         self._lengths = train.histories.lengths[self.holdout.users]
         self._groups = _history_groups(self._lengths)
         self.baselines: dict[str, dict[str, Any]] = {}
-        self._baseline_ndcg: dict[str, Floats] = {}
+        self._user_ids = train.user_ids[self.holdout.users].rename("user_id")
+        self._sampling = negatives and negatives.kind(test)
+        self._baselines_per_user: dict[str, PerUser] = {}
+        self.per_user: dict[str, PerUser] = {}
+        """For the models that were tested last, and the baselines."""
 
     def add_baseline(self, name: str, score: Score, **about: Any) -> None:
-        """Test a baseline. `about` has its `settings`, its `validation` figure and its `notes` of limits."""
-        result, self._baseline_ndcg[name] = self.figures(score)
+        """Test a baseline. `about` has its `settings`, `validation`, `notes` of limits and `uses_order`."""
+        result, self._baselines_per_user[name] = self.figures(score)
         self.baselines[name] = result | about
 
-    def of(self, models: Mapping[str, Score]) -> dict[str, Any]:
-        """Test these models, of which the first is the chosen one, and return all the figures."""
+    def of(self, models: Mapping[str, Score], uses_order: bool = False) -> dict[str, Any]:
+        """Test these models, and return all the figures. The first is the chosen one, which `uses_order`."""
         tested = {
             name: self.figures(score) for name, score in track(models.items(), "Testing models", len(models))
         }
-        chosen, (result, ndcg) = next(iter(tested.items()))
-        lead = paired_difference(ndcg, self._baseline_ndcg["popularity"])._asdict() if len(ndcg) else None
+        self.per_user = side_by_side(
+            {name: own for name, (_, own) in tested.items()}, self._baselines_per_user
+        )
+        chosen, (result, per_user) = next(iter(tested.items()))
+        ndcg = self._ndcg(per_user)
+        baselines = {name: self._ndcg(own) for name, own in self._baselines_per_user.items()}
+        lead = paired_difference(ndcg, baselines["popularity"])._asdict() if len(ndcg) else None
+        ordered = [name for name, baseline in self.baselines.items() if baseline.get("uses_order")]
         limited = [name for name, baseline in self.baselines.items() if baseline["notes"]]
         return {
             "test": {protocol: dict(result[protocol]) for protocol in result["intervals"]},
@@ -76,22 +88,27 @@ class Assessment:
             "verdict": judge(
                 chosen,
                 ndcg,
-                self._baseline_ndcg,
+                baselines,
                 k=self._k,
                 limited=limited,
+                ordered=() if uses_order else ordered,
                 allow_repeats=self._allow_repeats,
             ),
         }
 
-    def figures(self, score: Score) -> tuple[dict[str, Any], Floats]:
-        """One model's figures, and its full NDCG for each user."""
+    def _ndcg(self, per_user: PerUser) -> Floats:
+        return per_user["full"][f"ndcg@{self._k}"].to_numpy()
+
+    def figures(self, score: Score) -> tuple[dict[str, Any], PerUser]:
+        """One model's figures, and its metrics for each user."""
         holdout, n_warm = self.holdout, self.holdout.n_items - self.holdout.n_cold
         metrics, listed = self._rank(score)
         ndcg = metrics["full"][f"ndcg@{self._k}"]
         most_listed = np.argsort(-listed, kind="stable")[:MOST_RECOMMENDED]
+        protocols = [name for name in ("full", "sampled") if name in metrics]
         result: dict[str, Any] = {
-            **{protocol: means(metrics[protocol]) for protocol in ("full", "sampled") if protocol in metrics},
-            "intervals": {p: _intervals(metrics[p]) for p in ("full", "sampled") if p in metrics},
+            **{name: means(metrics[name]) for name in protocols},
+            "intervals": {name: _intervals(metrics[name]) for name in protocols},
             "catalogue": _spread(listed[:n_warm], self._k),
             "most_recommended": {
                 self._item_ids[i]: float(listed[i] / len(holdout)) for i in most_listed if listed[i]
@@ -104,7 +121,7 @@ class Assessment:
                 "hits": round(metrics["cold"][f"precision@{self._k}"].sum() * self._k),
                 "among_new": means(metrics["among cold"]),
             }
-        return result, ndcg
+        return result, {name: pd.DataFrame(metrics[name], self._user_ids) for name in protocols}
 
     def _rank(self, score: Score) -> tuple[dict[str, Metrics], Ints]:
         """Score each user once. Return the metrics of each way to rank, and how many lists hold each item."""
@@ -129,6 +146,7 @@ class Assessment:
     def _evaluated(self) -> dict[str, Any]:
         holdout, n_warm = self.holdout, self.holdout.n_items - self.holdout.n_cold
         groups = [self._lengths[group] for group in self._groups]
+        most = 0 if holdout.negatives is None else int((holdout.negatives >= 0).sum(1).max(initial=0))
         return {
             "users": len(holdout),
             "users_available": holdout.users_available,
@@ -140,10 +158,17 @@ class Assessment:
             "new_items": holdout.n_cold,
             "new_targets": holdout.targets[:, n_warm:].nnz,
             "allow_repeats": self._allow_repeats,
+            "negatives": self._sampling and {"count": most, "sampling": self._sampling},
             "history_groups": [
                 {"shortest": int(g.min()), "longest": int(g.max()), "users": len(g)} for g in groups
             ],
         }
+
+
+def side_by_side(models: Mapping[str, Any], baselines: Mapping[str, Any]) -> dict[str, Any]:
+    """Both in one mapping. A baseline that has a model's name is marked."""
+    marked = {f"{name}, baseline" if name in models else name: value for name, value in baselines.items()}
+    return {**models, **marked}
 
 
 def _intervals(metrics: Metrics) -> dict[str, list[float]]:

@@ -3,16 +3,39 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 from scipy import sparse
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.arrays import Floats, Ints, best_columns, blocks
 from ncf_tf.data import Interactions
 from ncf_tf.errors import SettingsError
+from ncf_tf.settings import Settings
 
 NEGATIVES = 99
+Sampling = Literal["uniform", "popularity"]
+
+
+class Negatives(Settings):
+    """What the sampled protocol ranks held-out items among. By default the test set's own, or else 99."""
+
+    test_negatives: int | None = Field(default=None, ge=1, le=1000)
+    test_sampling: Sampling | None = None
+    """Whether all of the items that a user lacks are equally likely, or each by its number of users."""
+
+    @property
+    def are_chosen(self) -> bool:
+        return bool(self.test_negatives or self.test_sampling)
+
+    def if_sampled(self, train: Interactions, test: Interactions) -> Self | None:
+        """These, if they were asked for or the data follows the papers' protocol."""
+        return self if self.are_chosen or train.split == "leave-one-out" or test.negatives else None
+
+    def kind(self, test: Interactions) -> str:
+        return "given" if test.negatives and not self.are_chosen else self.test_sampling or "uniform"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +96,7 @@ class Holdout:
     def candidates(self) -> tuple[Ints, sparse.csr_array]:
         """[U, C]: each user's targets and then negatives, both padded with -1; and which are targets."""
         if self.negatives is None:
-            raise SettingsError("The sampled protocol needs negatives. Build the holdout with sampled=True.")
+            raise SettingsError("The sampled protocol needs negatives. Build the holdout with some.")
         lengths = np.diff(self.targets.indptr)
         is_target = np.arange(lengths.max(initial=0)) < lengths[:, None]
         targets = np.full(is_target.shape, -1, np.int32)
@@ -93,13 +116,13 @@ class Holdout:
         test: Interactions,
         *,
         allow_repeats: bool = False,
-        sampled: bool = False,
+        negatives: Negatives | None = None,
         max_users: int | None = None,
         seed: int = 0,
     ) -> "Holdout":
         """Match the likes in `test` to `train` by id.
 
-        `sampled` adds negatives: the test set's own, or else 99 drawn.
+        `negatives` are for the sampled protocol. A test leaves `seed` alone, so all models meet the same.
         """
         test = test.judged_like(train)
         n_users, n_items = len(train.user_ids), len(train.all_item_ids)
@@ -136,7 +159,7 @@ class Holdout:
             targets=targets,
             n_targets=n_targets[chosen],
             seen=seen[chosen],
-            negatives=_negatives(train, test, chosen, owned, targets, rng) if sampled else None,
+            negatives=_negatives(negatives, train, test, chosen, owned, targets, rng) if negatives else None,
             skipped={reason: int(count) for reason, count in skipped.items() if count},
             users_available=len(available),
             n_cold=len(train.cold_ids),
@@ -148,6 +171,7 @@ def _pairs(users: Ints, items: Ints, shape: tuple[int, int]) -> sparse.csr_array
 
 
 def _negatives(
+    wanted: Negatives,
     train: Interactions,
     test: Interactions,
     users: Ints,
@@ -155,8 +179,11 @@ def _negatives(
     targets: sparse.csr_array,
     rng: np.random.Generator,
 ) -> Ints:
-    drawn = draw_negatives((owned + targets)[:, : len(train.item_ids)], rng)
-    if not test.negatives or not len(users):
+    known, count = (owned + targets)[:, : len(train.item_ids)], wanted.test_negatives or NEGATIVES
+    if wanted.test_sampling == "popularity":
+        return draw_by_popularity(known, train.histories.popularity, rng, count)
+    drawn = draw_negatives(known, rng, count)
+    if not test.negatives or wanted.are_chosen or not len(users):
         return drawn
     # A user whom the file leaves out would otherwise have no rival and always score a hit.
     given = [
@@ -184,6 +211,20 @@ def draw_negatives(owned: sparse.csr_array, rng: np.random.Generator, count: int
     free_below = owned.indices - (np.arange(owned.nnz) - np.repeat(owned.indptr[:-1], lengths))
     passed = np.searchsorted(free_below + np.repeat(offsets, lengths), places + offsets[:, None], "right")
     return np.where(places < 0, -1, places + passed - owned.indptr[:-1, None]).astype(np.int32)
+
+
+def draw_by_popularity(
+    owned: sparse.csr_array, popularity: Ints, rng: np.random.Generator, count: int
+) -> Ints:
+    """As `draw_negatives`, but each draw takes an item in proportion to its popularity."""
+    drawn = np.full((owned.shape[0], count), -1, np.int32)
+    for rows in blocks(*owned.shape):
+        # Each item arrives after an exponential wait, at its own rate. The first to arrive are the sample.
+        speeds = popularity / rng.standard_exponential(owned[rows].shape)
+        speeds[owned[rows].nonzero()] = 0
+        first = best_columns(speeds, count)
+        drawn[rows, : first.shape[1]] = np.where(np.take_along_axis(speeds, first, 1) > 0, first, -1)
+    return drawn
 
 
 def map_negatives(given: Sequence[Sequence[str]], item_ids: pd.Index, targets: sparse.csr_array) -> Ints:

@@ -10,7 +10,7 @@ from ncf_tf.arrays import sample_size
 from ncf_tf.data import Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.errors import DataError
-from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.holdout import Holdout, Negatives
 from ncf_tf.evaluation.protocol import Score, rank_full, rank_sampled
 
 FEWEST_USERS, MOST_USERS = 1_000, 10_000
@@ -21,11 +21,6 @@ MOST_TUNING_USERS = 4_000
 def most_validation_users(log: Interactions) -> int:
     """A holdout is ranked many times, so it is a seeded sample where users or items are many."""
     return sample_size(len(log.all_item_ids), FEWEST_USERS, MOST_USERS)
-
-
-def papers_protocol(train: Interactions) -> bool:
-    """Whether held-out items are also ranked among sampled negatives."""
-    return train.split == "leave-one-out"
 
 
 class ValidationStats(NamedTuple):
@@ -67,7 +62,7 @@ class ValidationSplit:
             rows,
             held,
             allow_repeats=allow_repeats,
-            sampled=papers_protocol(rows),
+            negatives=Negatives() if rows.split == "leave-one-out" else None,
             max_users=most_validation_users(rows),
             seed=seed,
         )

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from ncf_tf.arrays import Floats
+from ncf_tf.errors import DataError, SettingsError
 
 FEWEST_USERS = 50
 
@@ -33,6 +35,47 @@ def paired_difference(a: Floats, b: Floats) -> Interval:
     return _student(a - b, lowest=-1.0)
 
 
+class PairedTest(NamedTuple):
+    """By how much the first of two models is ahead of the second."""
+
+    metric: str
+    mean: float
+    low: float
+    high: float
+    """With `low`, the 95% interval."""
+    p_value: float
+    """Two-sided: the chance of a gap this large between models that are equally good."""
+    users: int
+
+
+def paired_test(first: pd.DataFrame, second: pd.DataFrame, metric: str | None = None) -> PairedTest:
+    """Student's paired t-test over users, between two models that met the same test rows.
+
+    Args:
+        first, second: Each model's metrics for each user, from `evaluate` or `compare`.
+        metric: One of their columns. By default, NDCG at the first k.
+
+    Example:
+        >>> a, b = (ncf_tf.evaluate(model, test, per_user=True)["per_user"] for model in (neumf, gmf))
+        >>> ncf_tf.paired_test(a, b, "hr@10").p_value
+    """
+    from scipy import stats  # It is slow to import, and nothing else needs it.
+
+    if not (isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame)):
+        raise DataError('paired_test takes two tables such as evaluate(..., per_user=True)["per_user"].')
+    metrics = first.columns.intersection(second.columns, sort=False).tolist()
+    metric = metric or next((name for name in metrics if name.startswith("ndcg@")), "ndcg")
+    if metric not in metrics:
+        raise SettingsError(f"The two tables have no {metric} in common, only: {', '.join(metrics)}.")
+    if len(unpaired := first.index.symmetric_difference(second.index)):
+        raise DataError(
+            f"{len(unpaired):,} users are in only one of the tables. Test both models on the same rows."
+        )
+    a, b = first[metric].to_numpy(), second[metric].reindex(first.index).to_numpy()
+    p_value = 1.0 if len(a) < 2 or np.array_equal(a, b) else float(stats.ttest_rel(a, b).pvalue)
+    return PairedTest(metric, *paired_difference(a, b), p_value, len(a))
+
+
 def _student(values: Floats, lowest: float) -> Interval:
     """Student's t interval, cut to the values' range. Fewer than two values rule nothing out."""
     n = len(values)
@@ -50,12 +93,14 @@ def judge(
     *,
     k: int,
     limited: Sequence[str] = (),
+    ordered: Sequence[str] = (),
     allow_repeats: bool = False,
 ) -> dict[str, Any]:
     """Compare per-user full NDCG@k with the baseline that did best on the same users.
 
     That baseline is picked on the test rows, which can only make the model's task harder. Those that are
-    `limited` might have done better, so beating them proves nothing.
+    `limited` might have done better, so beating them proves nothing. Those that are `ordered` use the order
+    of events, where the model does not.
     """
     baseline = max(baselines, key=lambda name: baselines[name].sum())
     difference = paired_difference(ndcg, baselines[baseline])
@@ -84,6 +129,11 @@ def judge(
             outcome, relation, advice = "worse", "worse than", ""
         else:
             outcome, relation, advice = "no different", "no different from", " A gap that size may be chance."
+        if command and baseline in ordered:
+            advice += (
+                f" {baseline} uses the order of events, and {model} ignores it. "
+                "For a model that uses it too, try --model blend."
+            )
         if command:
             advice += f" To ship the baseline, run this with the same data options: {command}"
         rival = (

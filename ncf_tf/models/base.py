@@ -33,6 +33,8 @@ class Model(Settings):
 
     name: ClassVar[str]
     """By default, the class's name in lower case."""
+    source: ClassVar[str] = ""
+    """The paper that it comes from."""
     paper: ClassVar[Mapping[str, Any] | None] = None
     """The model's and the training's settings under the `paper` preset."""
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {}
@@ -69,7 +71,17 @@ class Model(Settings):
     @property
     def training_settings(self) -> set[str]:
         """The names of those that have an effect on it."""
-        return {name for name in Training.model_fields if not name.startswith(("pretrain", "finetune"))}
+        return {
+            name for name in Training.model_fields if not name.startswith(("pretrain", "warm", "finetune"))
+        }
+
+    def implied_settings(self, training: Training) -> Mapping[str, Any]:
+        """For metrics.json: what the settings that were left open stand for."""
+        return {}
+
+    def idle_settings(self, training: Training) -> set[str]:
+        """Those that others of its settings leave with no effect."""
+        return set()
 
     def resolve(self, preset: str | None, options: Mapping[str, Any]) -> tuple[Self, Training]:
         """Lay what was asked for over the preset, and that over the model's defaults."""

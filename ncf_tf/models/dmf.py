@@ -15,7 +15,7 @@ from pydantic import Field
 
 from ncf_tf.data import Interactions
 from ncf_tf.models.neural import NeuralModel
-from ncf_tf.networks.layers import Dot, normal
+from ncf_tf.networks.layers import Dot, LogOdds, normal
 from ncf_tf.networks.network import Batch, forward
 from ncf_tf.networks.sparse import ScaleRows, SparseTower
 from ncf_tf.training.session import Training
@@ -31,10 +31,11 @@ class PaperDMF(NeuralModel):
 
     The first layer is linear, with no bias. `history` holds the rows of Y for a step's distinct users, and
     `audience` the columns for its distinct items, both sparse. `user_slot` [B] and `item_slot` [B, G] are
-    places among those, and say which pairs to score. The output is their cosines, [B, G].
+    places among those, and say which pairs to score. The output is the logit of ŷ, [B, G], as in NCF.
     `ncf_tf.DMF` is this model when it is given one of these losses, and describes the settings.
     """
 
+    source: ClassVar[str] = "Xue et al. 2017"
     paper: ClassVar[Mapping[str, Any]] = {
         "factors": 64,
         "loss": "normalized",
@@ -46,11 +47,11 @@ class PaperDMF(NeuralModel):
         "base_rate": 0.0001,
     }
 
+    loss: Literal["normalized", "binary", "squared"] = "normalized"
     factors: int = Field(default=64, ge=1, le=1024)
     layers: int = Field(default=2, ge=1, le=8)
     user_width: int = Field(default=128, ge=1, le=8192)
     item_width: int = Field(default=128, ge=1, le=8192)
-    loss: Literal["normalized", "binary", "squared"] = "normalized"
     inputs: Literal["ratings", "binary"] = "ratings"
     l2: float = Field(default=0.0, ge=0)
 
@@ -65,7 +66,7 @@ class PaperDMF(NeuralModel):
         p = keras.ops.take(keras.layers.UnitNormalization(name="user_unit")(p), user_slot, axis=0)
         q = keras.ops.take(keras.layers.UnitNormalization(name="item_unit")(q), item_slot, axis=0)
         inputs = {"history": history, "audience": audience, "user_slot": user_slot, "item_slot": item_slot}
-        return keras.Model(inputs, Dot(name="cosine")([p, q]), name=self.name)
+        return keras.Model(inputs, self.output(Dot(name="cosine")([p, q])), name=self.name)
 
     def tower(self, side: str, rows: KerasTensor, width: int, top_rating: float) -> KerasTensor:
         """Rows of Y -> vectors. Rows arrive divided by the highest rating, and are first scaled back."""
@@ -80,6 +81,9 @@ class PaperDMF(NeuralModel):
         """Each layer is half as wide as the one before, down to `factors`, which the last one has."""
         return [max(self.factors, first >> depth) for depth in range(self.layers - 1)] + [self.factors]
 
+    def output(self, cosine: KerasTensor) -> KerasTensor:
+        return LogOdds(FLOOR, name="logit")(cosine)
+
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         return tf.maximum(scores, FLOOR)
 
@@ -90,20 +94,19 @@ class PaperDMF(NeuralModel):
             total += self.l2 * tf.reduce_sum(batch["weight"]) * squares
         return total
 
-    def data_loss(self, cosines: tf.Tensor, batch: Batch) -> tf.Tensor:
+    def data_loss(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
         """The paper's three losses. Its own, the normalised cross-entropy, is
 
             L = -Σ [y log ŷ + (1 - y) log(1 - ŷ)],  with y = the rating / the highest rating
 
         and y = 0 for a negative. "binary" has y = 1 for every rating, and "squared" is Σ (y - ŷ)².
         """
-        observed, predicted = tf.one_hot(0, tf.shape(cosines)[1]), self.prediction(cosines)
-        y = observed if self.loss == "binary" else observed * batch["strength"][:, None]
+        y = tf.one_hot(0, tf.shape(logits)[1])
+        if self.loss != "binary":
+            y *= batch["strength"][:, None]
         if self.loss == "squared":
-            losses = tf.square(y - predicted)
-        else:
-            losses = -y * tf.math.log(predicted) - (1 - y) * tf.math.log(tf.maximum(1 - predicted, FLOOR))
-        return tf.reduce_sum(batch["weight"] * losses)
+            return tf.reduce_sum(batch["weight"] * tf.square(y - tf.sigmoid(logits)))
+        return tf.reduce_sum(batch["weight"] * (tf.nn.softplus(logits) - y * logits))
 
     def build_options(self, log: Interactions, training: Training) -> Mapping[str, Any]:
         return {"top_rating": float(log.histories.top_rating)}
@@ -114,4 +117,5 @@ class PaperDMF(NeuralModel):
 
     @property
     def training_defaults(self) -> Mapping[str, Any]:
-        return {"base_rate": 0.0002}
+        # The first gradients of a cosine are huge. Remembered for long, they would keep later steps short.
+        return {"base_rate": 0.0002, "scale_betas": True}

@@ -27,7 +27,8 @@ class HalvesScorer(NeuralScorer):
         self, whole: NeuralScorer, halves: Sequence[NeuralScorer], alpha: float, tuned_epochs: int
     ) -> None:
         super().__init__(whole.model, whole.net, whole.log, whole.allow_repeats, whole.validation_stats)
-        self.records, self.epochs_needed = whole.records, whole.epochs_needed
+        self.take_notes(whole)
+        self.chosen = {**self.chosen, "alpha": alpha}  # A run of an earlier format has it only here.
         self.alpha, self.tuned_epochs = alpha, tuned_epochs
         self.halves = [half.bare() for half in halves]
         for half in self.halves:

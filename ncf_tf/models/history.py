@@ -97,3 +97,6 @@ class HistoryMF(NeuralModel):
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
         return softmax_cross_entropy(forward(graph, batch), self.temperature, batch)
+
+    def validation_loss(self, scores: tf.Tensor) -> tf.Tensor:
+        return -tf.nn.log_softmax(scores / self.temperature)[:, 0]

@@ -10,11 +10,12 @@ joins them to a network. `networks/layers.py` has our quicker forms of a few sto
 The fields' defaults are ours. `paper` holds the paper's settings, for `preset="paper"`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import KerasTensor
 from pydantic import BeforeValidator, Field
@@ -26,6 +27,7 @@ from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models.halves import HalvesScorer
 from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.models.scorer import State
+from ncf_tf.models.warm_start import warm_started
 from ncf_tf.networks.layers import ConcatDense, Concatenate, Dense, Embedding, Logit
 from ncf_tf.networks.network import Batch, forward
 from ncf_tf.progress import logger
@@ -40,8 +42,12 @@ PAPER: Mapping[str, Any] = {
     "batch_size": 256,
     "base_rate": 0.001,
     "scale_betas": True,
+    "warm_epochs": 0,
 }
-ALPHAS = (0.5, 0.25, 0.75, 0.0, 1.0)
+MLP_L2 = 0.002
+ALPHAS = (0.9, 0.75, 0.5, 0.25)
+"""GMF's shares, none of them 0 or 1. A smaller one must gain clearly, as GMF learns new events better."""
+CLEAR_GAIN = 1.01
 WIDEST_TOWER = 4096
 Widths = Annotated[
     tuple[Annotated[int, Field(ge=1, le=WIDEST_TOWER)], ...],
@@ -58,11 +64,12 @@ def id_inputs() -> tuple[KerasTensor, KerasTensor]:
 class NCF(NeuralModel):
     """The settings and the loss that the three networks share (section 3.1)."""
 
+    source: ClassVar[str] = "He et al. 2017"
     paper: ClassVar[Mapping[str, Any]] = PAPER
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {"factors": (8, 96), "l2": (1e-4, 0.02)}
 
     loss: Literal["binary", "bpr"] = "binary"
-    l2: float = Field(default=0.002, ge=0)
+    l2: float | None = Field(default=MLP_L2, ge=0)
     weight_l2: float = Field(default=1e-5, ge=0)
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
@@ -72,15 +79,24 @@ class NCF(NeuralModel):
         logits, *vectors = forward(keras.Model(graph.input, [graph.outputs[0], *embeddings]), batch)
         weight = batch["weight"]
         total = bpr(logits, weight) if self.loss == "bpr" else binary_cross_entropy(logits, weight)
-        if self.l2:
+        if l2 := MLP_L2 if self.l2 is None else self.l2:
             # A user's, as [B, 1], counts once for each of their items.
             squares = [tf.reshape(tf.reduce_sum(v * v, -1), [tf.shape(weight)[0], -1]) for v in vectors]
-            total += self.l2 * tf.reduce_sum(weight * sum(squares))
+            total += l2 * tf.reduce_sum(weight * sum(squares))
         if self.weight_l2:
             kernels = [w for w in graph.trainable_weights if w.name == "kernel"]
             kernels += [layer.h[layer.fixed :] for layer in graph.layers if isinstance(layer, Logit)]
             total += self.weight_l2 * tf.reduce_sum(weight) * sum(tf.reduce_sum(w * w) for w in kernels)
         return total
+
+    def is_plain(self, kind: type["NCF"]) -> bool:
+        """Whether it has the graph and the loss of this class of ours, as a subclass may not."""
+        own = type(self)
+        return all(getattr(own, name) is getattr(kind, name) for name in ("build", "total_loss", "sampler"))
+
+    def validation_loss(self, scores: tf.Tensor) -> tf.Tensor:
+        loss = bpr if self.loss == "bpr" else binary_cross_entropy
+        return loss(scores, tf.ones_like(scores)) / np.prod(scores.shape)
 
 
 class GMF(NCF):
@@ -103,6 +119,7 @@ class GMF(NCF):
 
     factors: int = Field(default=64, ge=1, le=1024)
     learn_h: bool = False
+    l2: float | None = Field(default=0.004, ge=0)
 
     def build(self, users: int, items: int) -> keras.Model:
         user, item = id_inputs()
@@ -128,6 +145,10 @@ class TowerSettings(NCF):
     layers: int = Field(default=3, ge=0, le=8)
     widths: Widths | None = None
     dropout: float = Field(default=0.0, ge=0, lt=1)
+
+    @property
+    def training_settings(self) -> set[str]:
+        return super().training_settings | {"warm_epochs"}
 
 
 class MLP(TowerSettings):
@@ -157,8 +178,7 @@ class MLP(TowerSettings):
 
     def tower(self, user: KerasTensor, item: KerasTensor, users: int, items: int) -> KerasTensor:
         """φ_MLP, as [B, G, factors]."""
-        widths = self.widths or [self.factors * 2**depth for depth in reversed(range(self.layers))]
-        width = widths[0] if widths else max(1, self.factors // 2)
+        widths, width = self.hidden_widths, self.embedding_width
         if width > WIDEST_TOWER:
             raise SettingsError(
                 f"{self.factors} factors and {self.layers} layers make a tower {width:,} wide, and the "
@@ -176,6 +196,30 @@ class MLP(TowerSettings):
                 z = keras.layers.Dropout(self.dropout)(z)
         return z
 
+    @property
+    def hidden_widths(self) -> Sequence[int]:
+        return self.widths or [self.factors * 2**depth for depth in reversed(range(self.layers))]
+
+    @property
+    def embedding_width(self) -> int:
+        return self.hidden_widths[0] if self.hidden_widths else max(1, self.factors // 2)
+
+    def fit(self, split: ValidationSplit, session: Session, gmf: NeuralScorer | None = None) -> NeuralScorer:
+        """The paper starts from random embeddings, and we from a GMF's: this one, if it is wide enough."""
+        if not self.implied_settings(session)["warm_epochs"]:
+            return super().fit(split, session)
+        source = GMF(factors=min(self.embedding_width, GMF().factors), loss=self.loss)
+        if gmf and gmf.graph.get_layer("gmf_user").output_dim >= source.factors:
+            return warm_started(self, gmf, split, session)
+        gmf = source.fit(split, session.share(1 / 2))
+        mlp = warm_started(self, gmf, split, session)
+        mlp.records = [*gmf.records, *mlp.records]
+        return mlp
+
+    def implied_settings(self, training: Training) -> Mapping[str, Any]:
+        warm_epochs = training.warm_epochs if self.is_plain(MLP) else 0
+        return {**super().implied_settings(training), "warm_epochs": warm_epochs}
+
 
 class NeuMF(TowerSettings):
     """Neural matrix factorisation: GMF and the MLP side by side, each with its own embeddings (section 3.4).
@@ -183,14 +227,15 @@ class NeuMF(TowerSettings):
         ŷ = sigmoid(h · [φ_GMF ; φ_MLP] + b)        (equation 12)
 
     Args:
-        factors: The width of φ_GMF and of φ_MLP. None makes them 32 and 16: a wider MLP takes four times as
-            long, and adds nothing to the fusion.
+        factors: The width of φ_GMF and of φ_MLP. None makes them 64 and 16: a wider MLP takes far
+            longer, and adds little to the fusion.
         gmf_factors: Another width for φ_GMF.
         learn_h: Whether GMF's part of h is learned, as in the paper.
         alpha: GMF's share when pre-trained halves are fused. None chooses it on validation.
         shared_embeddings: The paper's simpler fusion, φ = relu(p ⊙ q + W [p ; q] + b) (equation 11). It has
             no halves.
-        layers, widths, dropout, loss, l2, weight_l2: As for `MLP`.
+        l2: As for `MLP`. None leaves each half its own.
+        layers, widths, dropout, loss, weight_l2: As for `MLP`.
 
     Example:
         >>> model = ncf_tf.Recommender(ncf_tf.NeuMF(factors=8), preset="paper").fit(train)
@@ -212,16 +257,17 @@ class NeuMF(TowerSettings):
     factors: int | None = Field(default=None, ge=1, le=1024)
     gmf_factors: int | None = Field(default=None, ge=1, le=1024)
     learn_h: bool = False
+    l2: float | None = Field(default=None, ge=0)
     alpha: float | None = Field(default=None, ge=0, le=1)
     shared_embeddings: bool = False
 
     @property
     def halves(self) -> tuple[GMF, MLP]:
         """The two models that it is made of."""
-        settings = self.model_dump(exclude={"factors"})
+        settings = self.model_dump(exclude={"factors"}, exclude_none=True)
         gmf = {name: value for name, value in settings.items() if name in GMF.model_fields}
         mlp = {name: value for name, value in settings.items() if name in MLP.model_fields}
-        gmf_factors = self.gmf_factors or self.factors or 32
+        gmf_factors = self.gmf_factors or self.factors or GMF().factors
         return GMF(factors=gmf_factors, **gmf), MLP(factors=self.factors or 16, **mlp)
 
     def build(self, users: int, items: int) -> keras.Model:
@@ -242,39 +288,47 @@ class NeuMF(TowerSettings):
 
     def fit(self, split: ValidationSplit, session: Session) -> NeuralScorer:
         """Pre-train the halves, fuse them, and fine-tune the whole (section 3.4.1)."""
-        # A subclass with a graph of its own is not made of these halves.
-        if not session.pretrain or self.shared_embeddings or type(self).build is not NeuMF.build:
+        if not self._is_pretrained(session):
+            if self._is_pretrainable(session):
+                logger.warning("%s has a graph or a loss of its own, so it is not pre-trained.", self.name)
             return super().fit(split, session)
         holdout = self.validation_holdout(split)
         split = replace(split, holdout=holdout)  # So that all three are judged alike.
 
-        # 1. Train each half alone, with Adam, until it converges. Under a deadline, each stage gets a third.
+        # 1. Train each half alone, with Adam. Under a deadline, each stage gets a third of the time.
         gmf = self.halves[0].fit(split, session.share(1 / 3))
-        mlp = self.halves[1].fit(split, session.share(1 / 2))
+        mlp = self.halves[1].fit(split, session.share(1 / 2), gmf)
 
         # 2. Copy their weights into one network, with the alpha that is given or that validation likes best.
-        alpha = ALPHAS[0] if self.alpha is None else self.alpha
-        neumf = self.fused(gmf, mlp, alpha, session)
+        neumf = self.fused(gmf, mlp, ALPHAS[0] if self.alpha is None else self.alpha, session)
+        alpha, best = neumf.chosen["alpha"], -1.0
         if self.alpha is None and holdout:
-            ndcg = {}
-            for alpha in ALPHAS:
-                fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
-                ndcg[alpha] = neumf.validate(holdout, session)[f"ndcg@{session.k}"]
-            alpha = max(ALPHAS, key=lambda alpha: ndcg[alpha])
+            for share in ALPHAS:
+                fuse_networks(gmf.graph, mlp.graph, neumf.graph, share)
+                if (ndcg := neumf.validate(holdout, session)[f"ndcg@{session.k}"]) > CLEAR_GAIN * best:
+                    alpha, best = share, ndcg
             fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
+            neumf.chosen = {**neumf.chosen, "alpha": alpha}
         logger.info("Fused as %g gmf + %g mlp", alpha, 1 - alpha)
 
         # 3. Fine-tune the whole. Unless Adam gains by that, keep the halves, to go on apart with new events.
-        tuned_epochs = self.fine_tune(neumf, self.name, session, holdout)
-        if tuned_epochs and session.finetune_optimizer == "adam":
+        tuned_epochs = self.fine_tune(neumf, self.name, session, holdout) if session.fine_tunes else 0
+        if tuned_epochs and session.finetune_optimizer != "sgd":
             return neumf
         return HalvesScorer(neumf, (gmf, mlp), alpha, tuned_epochs)
+
+    def _is_pretrainable(self, training: Training) -> bool:
+        return training.pretrain and not self.shared_embeddings
+
+    def _is_pretrained(self, training: Training) -> bool:
+        return self._is_pretrainable(training) and self.is_plain(NeuMF)
 
     def fused(self, gmf: NeuralScorer, mlp: NeuralScorer, alpha: float, session: Session) -> NeuralScorer:
         """A new NeuMF that starts from two trained halves."""
         neumf = self.untrained(mlp.log, session, mlp.validation_stats)
         fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
         neumf.records = [*gmf.records, *mlp.records]
+        neumf.chosen = {**neumf.chosen, "alpha": alpha}
         neumf.epochs_needed = max(gmf.epochs_needed, mlp.epochs_needed)
         return neumf
 
@@ -289,9 +343,9 @@ class NeuMF(TowerSettings):
             stage,
             session,
             holdout,
-            session.finetune_epochs,
-            optimizer=session.finetune_optimizer,
-            rate_share=session.finetune_rate,
+            session.finetune_epochs or 8,
+            optimizer=session.finetune_optimizer or "adam",
+            rate_share=session.finetune_rate or 2,
             to_beat=neumf.validate(holdout, session)[f"ndcg@{session.k}"] if holdout else -1,
         )
 
@@ -299,10 +353,17 @@ class NeuMF(TowerSettings):
         whole = super().restore(state, log, session)
         return HalvesScorer.restore(whole, self.halves, state, session) if "fusion" in state.about else whole
 
-    @property
-    def implied_settings(self) -> Mapping[str, Any]:
+    def implied_settings(self, training: Training) -> Mapping[str, Any]:
         gmf, mlp = self.halves
-        return {"factors": mlp.factors, "gmf_factors": gmf.factors}
+        found = {"factors": mlp.factors, "gmf_factors": gmf.factors, "l2": mlp.l2}
+        found |= {**super().implied_settings(training), "pretrain": self._is_pretrained(training)}
+        if found["pretrain"]:
+            found |= {"gmf_l2": gmf.l2, "gmf_negatives": training.negatives or gmf.usual_negatives}
+        return found
+
+    def idle_settings(self, training: Training) -> set[str]:
+        fusion = {"alpha", "warm_epochs", "finetune_optimizer", "finetune_rate"}
+        return set() if self._is_pretrained(training) else fusion
 
     @property
     def training_settings(self) -> set[str]:

@@ -8,14 +8,16 @@ import gc
 import math
 import zlib
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from ncf_tf.arrays import NONE, Floats, Ints, prefixed, under
+from ncf_tf.backend import xla_is_allowed
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.protocol import rank_full, rank_sampled
@@ -25,7 +27,7 @@ from ncf_tf.models.scorer import State
 from ncf_tf.models.towers import Towers, TowerScorer
 from ncf_tf.models.vectors import Visitors
 from ncf_tf.networks.network import Batch, Network, forward
-from ncf_tf.training.callbacks import Averaging, Deadline, EarlyStopping, Validation
+from ncf_tf.training.callbacks import Averaging, Deadline, EarlyStopping, Histograms, Validation
 from ncf_tf.training.continuation import copy_weights, plan_continuation
 from ncf_tf.training.distributed import DistributedTrainer
 from ncf_tf.training.loop import Progress, StageCallback, Trainer
@@ -40,6 +42,7 @@ WIDE_HEAD, MANY_ITEMS = 32, 4_000
 """Beyond both, ranking every item would cost more than the epoch that is being judged."""
 VALIDATION_NEGATIVES = 499
 """What is ranked in their place."""
+LOSS_USERS = 2_000
 WEIGHT_COPIES = 7
 """The weights, Adam's two moments, a gradient, their average, the best epoch and the pre-trained halves."""
 BYTES_PER_PAIR = 60
@@ -84,10 +87,8 @@ class NeuralModel(Model):
         """For each positive, unless the training settings say."""
         return 4
 
-    @property
-    def implied_settings(self) -> Mapping[str, Any]:
-        """For metrics.json: what its settings that are None stand for."""
-        return {}
+    def implied_settings(self, training: Training) -> Mapping[str, Any]:
+        return {"negatives": training.negatives or self.usual_negatives}
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
         """Return the loss summed over one of the sampler's batches. The loop adds layers' regularisers."""
@@ -96,6 +97,12 @@ class NeuralModel(Model):
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         """Map the graph's output into [0, 1], keeping its order."""
         return tf.sigmoid(scores)
+
+    def validation_loss(self, scores: tf.Tensor) -> tf.Tensor:
+        """Scores [B, 1 + negatives], with a held-out item in column 0 -> losses, whose mean is reported."""
+        chances = self.prediction(scores)
+        labels = tf.broadcast_to(tf.one_hot(0, chances.shape[1]), chances.shape)
+        return keras.losses.binary_crossentropy(labels, chances)
 
     def fit(self, split: ValidationSplit, session: Session) -> "NeuralScorer":
         """Train until validation stops improving or, with no validation rows, for a fixed time."""
@@ -114,13 +121,16 @@ class NeuralModel(Model):
         build = partial(self.build, **self.build_options(log, session))
         seed = zlib.crc32(f"{session.seed} {self.name}".encode())
         net = Network(build, users, items, seed, self.given_weights(log))
-        return NeuralScorer(self, net, log, session.allow_repeats, validation_stats)
+        scorer = NeuralScorer(self, net, log, session.allow_repeats, validation_stats)
+        scorer.chosen = self.implied_settings(session)
+        return scorer
 
     def restore(self, state: State, log: Interactions, session: Session) -> "NeuralScorer":
         about, arrays = state
         scorer = self.untrained(log, session, ValidationStats(**about["validation_stats"]))
         scorer.net.assign(arrays)
         scorer.records, scorer.epochs_needed = about["epochs"], about["epochs_needed"]
+        scorer.chosen = about.get("chosen", scorer.chosen)
         if saved := under(VISITORS, arrays):
             scorer.visitors = Visitors(**saved)
         return scorer
@@ -154,6 +164,7 @@ class NeuralModel(Model):
 class NeuralScorer(TowerScorer):
     """A network with its weights, and the way into the training loop. `graph` is the Keras model."""
 
+    graph: keras.Model
     epochs_needed = 1
     """The most epochs that a stage took to reach its best."""
 
@@ -167,14 +178,13 @@ class NeuralScorer(TowerScorer):
     ) -> None:
         super().__init__(net, log, allow_repeats)
         self.model, self.graph, self.validation_stats = model, net.graph, validation_stats
-        self.chosen, self._edits = model.implied_settings, net.edits
+        self._edits = net.edits
 
     def trainer(
         self, session: Session, optimizer: str = "adam", rate_share: float = 1, oversampled: Ints = NONE
     ) -> Trainer:
         """Join the graph to the model's loss, its sampler and an optimiser. The arguments are `train`'s."""
         model, net = self.model, self.net
-        session = session.but(negatives=session.negatives or model.usual_negatives)
         # The future never begins in the middle of a basket.
         sampler = model.sampler(self.log, session, net.inputs, self.validation_stats.is_future, oversampled)
         # Adam's rate grows with the square root of the batch size, and SGD's in proportion.
@@ -209,6 +219,10 @@ class NeuralScorer(TowerScorer):
             to_beat: The validation NDCG of the present weights, which stay unless an epoch passes it.
             oversampled: Pairs to show more often.
         """
+        session = session.but(
+            negatives=session.negatives or self.model.usual_negatives,
+            jit_compile=session.jit_compile and xla_is_allowed(self.graph),
+        )
         trainer = self.trainer(session, optimizer, rate_share, oversampled)
         callbacks: list[StageCallback] = []
         if epochs:
@@ -219,7 +233,10 @@ class NeuralScorer(TowerScorer):
                 callbacks.append(Averaging())
         if holdout:
             protocol = "full" if holdout.negatives is None else "sampled"
-            callbacks += [Validation(lambda: self.validate(holdout, session), protocol), stopping, Deadline()]
+            loss = self._validation_loss(holdout, trainer.sampler.negatives)
+            validation = Validation(partial(self.validate, holdout, session), loss, protocol)
+            callbacks += [validation, stopping, Deadline()]
+        callbacks.append(Histograms(self.net.weights))
 
         # A blend may have a GMF beside the one in its NeuMF.
         settings = zlib.crc32(self.model.model_dump_json().encode())
@@ -240,11 +257,25 @@ class NeuralScorer(TowerScorer):
         names = (f"hr@{session.k}", f"ndcg@{session.k}")
         return {name: session.from_chief(float(metrics[name].mean())) for name in names}
 
+    def _validation_loss(self, holdout: Holdout, negatives: int) -> Callable[[], float]:
+        """The loss of some held-out pairs, each with as many negatives as in training, and with no L2."""
+        some = holdout[np.flatnonzero(np.diff(holdout.targets.indptr))].sample(LOSS_USERS)
+        items = some.with_negatives(negatives).candidates()[0]
+        # Padding, where a user lacks too few items, takes the last item's place.
+        items = np.delete(items, np.s_[1:-negatives], 1) % self.n_items
+        return lambda: float(
+            np.mean(self.model.validation_loss(tf.constant(self.pair_scores(some.users, items))))
+        )
+
+    def take_notes(self, other: "NeuralScorer") -> Self:
+        """Take over what is known of the training that `other` has had."""
+        self.records, self.epochs_needed, self.chosen = other.records, other.epochs_needed, other.chosen
+        return self
+
     def resize(self, log: Interactions, session: Session) -> "NeuralScorer":
         other = self.model.untrained(log, session, self.validation_stats)
         copy_weights(self.net, self.log, other.net, log)
-        other.records, other.epochs_needed = self.records, self.epochs_needed
-        return other
+        return other.take_notes(self)
 
     def fit_more(self, log: Interactions, stage: str, session: Session) -> "NeuralScorer":
         epochs, rate_share, oversampled = plan_continuation(
@@ -259,6 +290,7 @@ class NeuralScorer(TowerScorer):
         about = {
             "epochs": self.records,
             "epochs_needed": self.epochs_needed,
+            "chosen": dict(self.chosen),
             "validation_stats": self.validation_stats._asdict(),
         }
         regression = self.visitors.arrays() if self.visitors else {}
@@ -273,8 +305,7 @@ class NeuralScorer(TowerScorer):
     def bare(self) -> "NeuralScorer":
         """A scorer of the same weights, with nothing that was computed from them or kept beside them."""
         other = NeuralScorer(self.model, self.net, self.log, self.allow_repeats, self.validation_stats)
-        other.records, other.epochs_needed = self.records, self.epochs_needed
-        return other
+        return other.take_notes(self)
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         return self.model.prediction(scores)

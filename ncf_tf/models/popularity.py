@@ -49,6 +49,10 @@ class PopularityScorer(BaselineScorer):
     reads = frozenset()
     explains, has_index = False, True
 
+    @property
+    def uses_order(self) -> bool:
+        return "half_life" in self.chosen
+
     def prepare(self) -> None:
         self.shares = frozen(popular_shares(self.log, self.chosen.get("half_life"))[: self.n_items])
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from ncf_tf.arrays import Floats, Ints, blocks
 from ncf_tf.data import Histories, Interactions
+from ncf_tf.data.splitting import times_differ
 from ncf_tf.networks.rows import history_inputs, history_rows
 from ncf_tf.training.loop import Record
 from ncf_tf.training.session import Session
@@ -113,6 +114,8 @@ class Scorer(ABC):
     has_index = False
     """Whether `candidates` is quicker than scoring every item."""
 
+    graph: keras.Model | None = None
+    """Its Keras model, if it is one."""
     records: Sequence[Record] = ()
     """One for each epoch, if it has epochs."""
     chosen: Mapping[str, Any] = MappingProxyType({})
@@ -128,6 +131,11 @@ class Scorer(ABC):
         self.log, self.allow_repeats = log, allow_repeats
         self.n_items = len(log.item_ids)
         """Those that it scores. A scorer may add the catalogue's cold items after the log's."""
+
+    @property
+    def uses_order(self) -> bool:
+        """Whether its scores depend on when, or in what order, events came."""
+        return "age" in self.reads and times_differ(self.log.times)
 
     # Going on, and saving
 

@@ -16,6 +16,12 @@ from ncf_tf.training.sampler import Sampler
 from ncf_tf.training.softmax import HiddenItems, softmax_cross_entropy
 
 
+def _doubled(name: str, most: int) -> Any:
+    """A width of the paper's model, whose default is twice as large under the softmax."""
+    width = PaperDMF.model_fields[name].default
+    return Field(default_factory=lambda given: width * (1 + (given.get("loss") == "softmax")), ge=1, le=most)
+
+
 class DMF(PaperDMF):
     """The cosine of two towers: one reads the user's row of the rating matrix, and one the item's column.
 
@@ -32,7 +38,7 @@ class DMF(PaperDMF):
         l2: The weight, in each example's loss, of the squares of all weights but the biases.
 
     Example:
-        >>> model = ncf_tf.Recommender(ncf_tf.DMF(loss="normalized", inputs="ratings")).fit(train)
+        >>> model = ncf_tf.Recommender(ncf_tf.DMF(loss="normalized")).fit(train)
     """
 
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {
@@ -41,7 +47,9 @@ class DMF(PaperDMF):
     }
 
     loss: Literal["softmax", "normalized", "binary", "squared"] = "softmax"  # type: ignore[assignment]
-    inputs: Literal["ratings", "binary"] = "binary"
+    factors: int = _doubled("factors", 1024)
+    user_width: int = _doubled("user_width", 8192)
+    item_width: int = _doubled("item_width", 8192)
     temperature: float = Field(default=0.1, gt=0)
 
     def tower(self, side: str, rows: KerasTensor, width: int, top_rating: float) -> KerasTensor:
@@ -56,10 +64,18 @@ class DMF(PaperDMF):
             )
         return SparseTower(layers, name=f"{side}_tower")(x)
 
-    def data_loss(self, cosines: tf.Tensor, batch: Batch) -> tf.Tensor:
+    def output(self, cosine: KerasTensor) -> KerasTensor:
+        return cosine if self.loss == "softmax" else super().output(cosine)
+
+    def validation_loss(self, scores: tf.Tensor) -> tf.Tensor:
         if self.loss != "softmax":
-            return super().data_loss(cosines, batch)
-        return softmax_cross_entropy(cosines, self.temperature, batch)
+            return super().validation_loss(scores)
+        return -tf.nn.log_softmax(scores / self.temperature)[:, 0]
+
+    def data_loss(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
+        if self.loss != "softmax":
+            return super().data_loss(outputs, batch)
+        return softmax_cross_entropy(outputs, self.temperature, batch)
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         return (1 + scores) / 2 if self.loss == "softmax" else super().prediction(scores)

@@ -14,7 +14,7 @@ from ncf_tf.arrays import BLOCK, Floats, Ints, blocks
 from ncf_tf.data import Interactions
 from ncf_tf.models.scorer import Scorer, Users
 from ncf_tf.models.vectors import VectorScorer, Visitors
-from ncf_tf.networks.layers import ConcatDense, Logit
+from ncf_tf.networks.layers import ConcatDense, Logit, LogOdds
 from ncf_tf.networks.network import INPUTS, Network, as_input, takes_single_pairs
 from ncf_tf.networks.ops import check_finite, frozen, rows_of
 from ncf_tf.networks.rows import Audiences
@@ -64,6 +64,8 @@ class Towers:
         """The most values that the head holds for one user-item pair."""
 
     def _record(self, layer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if isinstance(layer, LogOdds):
+            return args[0]  # The chances are in the same order, and stay linear in the item's vector.
         if isinstance(layer, ConcatDense):
             halves = map(self._record, (layer.user_half, layer.item_half), args[0])
             return self._record(layer.join, *halves)

@@ -145,6 +145,18 @@ class Dot(keras.Layer):
         return (shapes[0][0], shapes[1][1])
 
 
+@serializable
+class LogOdds(keras.Layer):
+    """A chance p -> the logit log(p / (1 - p)), with p kept at least `floor` from 0 and from 1."""
+
+    def __init__(self, floor: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.floor = floor
+
+    def call(self, p: tf.Tensor) -> tf.Tensor:
+        return tf.math.log(tf.maximum(p, self.floor) / tf.maximum(1 - p, self.floor))
+
+
 def _dot(p: tf.Tensor, q: tf.Tensor) -> tf.Tensor:
     if q.shape[0] == 1:
         return tf.matmul(p, tf.squeeze(q, 0), transpose_b=True)

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ncf_tf.data import Interactions
 from ncf_tf.errors import SettingsError
 
 Side = Literal["user", "item"]
@@ -149,6 +150,18 @@ def _checked_inputs(graph: keras.Model) -> frozenset[str]:
             f"Its inputs may be named {', '.join(INPUTS)}."
         )
     return frozenset(graph.input)
+
+
+def check_rows(graph: keras.Model, log: Interactions) -> None:
+    """Refuse a graph that was built for another number of users or items. Its rows would mean others."""
+    inputs, heights = _checked_inputs(graph), {weight.shape[0] for weight in graph.weights if weight.ndim}
+    users, items = len(log.user_ids), len(log.item_ids)
+    needed = {items, users} if inputs & {"user", "audience"} else {items}
+    if not (needed <= heights or users + items in heights):
+        raise SettingsError(
+            f"The network {graph.name} was not built for {users:,} users and {items:,} items, as these "
+            "events have. Give the log that it was built for; negative_samples takes that as like=."
+        )
 
 
 def takes_single_pairs(graph: keras.Model) -> bool:

@@ -141,3 +141,15 @@ class MatrixInputs:
     def _read(self, users: Ints, items: Ints) -> dict[str, Any]:
         history, ages, counts = history_rows(self._histories, users)
         return {"history": history, "ages": ages, "counts": counts, "audience": self._audiences.of(items)}
+
+
+class WholeMatrix:
+    """The same for steps that would read most of the matrix, so that picking rows out does not pay."""
+
+    def __init__(self, histories: Histories) -> None:
+        history, ages, counts = history_rows(histories, np.arange(histories.n_users))
+        audience = tf.SparseTensor(*Audiences(histories).of(np.arange(histories.n_items)))
+        self._inputs = history_inputs(tf.SparseTensor(*history), ages, counts) | {"audience": audience}
+
+    def __call__(self, batch: Batch) -> Batch:
+        return {**batch, **self._inputs, "user_slot": batch["user"], "item_slot": batch["item"]}

@@ -23,7 +23,7 @@ from ncf_tf.models.base import require_memory
 from ncf_tf.progress import logger
 from ncf_tf.runs.drift import affinity, novelty, usual_affinity
 from ncf_tf.runs.exports import ExportFolder, Version
-from ncf_tf.training.callbacks import EpochLog
+from ncf_tf.training.callbacks import StageLog
 from ncf_tf.training.distributed import describe_devices
 from ncf_tf.training.session import Session
 
@@ -60,7 +60,7 @@ class Update:
         epochs = {"continuation": self.training["epochs"]} if "epochs" in self.training else {}
         model.training = model.training.changed(**self.training, **epochs)
         require_memory(model.model, model.training, log)
-        model.fit_update(log, Session(callbacks=[EpochLog()])).training = self.live.training
+        model.fit_update(log, Session(callbacks=[StageLog()])).training = self.live.training
         return model
 
     @cached_property

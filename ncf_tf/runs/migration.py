@@ -60,6 +60,7 @@ def model(about: dict[str, Any], log: Interactions, state: dict[str, Any]) -> di
         if about["model"] == "history":
             about["settings"]["features"] = False
     about["training"].pop("rate_cuts", None)
+    about["training"]["warm_epochs"] = 0
     for learned in [about, *(member["learned"] for member in about.get("members", ()))]:
         if "horizon" in learned:
             learned["validation_stats"] = learned.pop("horizon")

@@ -20,10 +20,11 @@ def write_results(model: Estimator, folder: Path, with_report: bool) -> None:
     """A model that has not been tested has no report."""
     log, metrics = model.interactions, model.summary()
     files.write_json(folder / METRICS, metrics)
-    shown = np.argsort(-log.histories.popularity, kind="stable")[: board.PROJECTOR_ITEMS]
-    labels = [log.titles.get(item, item) for item in log.item_ids[shown]]
-    vectors = model.scorer.item_vectors()
-    board.write_run(folder / BOARD, metrics, None if vectors is None else vectors[shown], labels)
+    board.write_run(folder / BOARD, model.facts.run[:8], metrics, model.job_records, model.scorer.graph)
+    if (vectors := model.scorer.item_vectors()) is not None:
+        shown = np.argsort(-log.histories.popularity, kind="stable")[: board.PROJECTOR_ITEMS]
+        labels = [log.titles.get(item, item) for item in log.item_ids[shown]]
+        board.write_projector(folder / BOARD, vectors[shown], labels)
     if with_report and model.facts.test:
         files.write_text(folder / REPORT, _report(model, metrics))
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ncf_tf import data, files
-from ncf_tf.backend import SMALL_LOG, tune_xla
-from ncf_tf.data import Interactions, SplitName
+from ncf_tf.backend import SMALL_LOG, tune_xla, xla_is_allowed
+from ncf_tf.data import Interactions
 from ncf_tf.data.combining import under_catalogue
 from ncf_tf.data.shop import Shop
 from ncf_tf.errors import LowMemoryError, NcfError, RefusedError, RunError
@@ -28,7 +28,7 @@ from ncf_tf.runs.folder import REFUSED, UNFINISHED
 from ncf_tf.runs.results import BOARD
 from ncf_tf.runs.run import Job, Run
 from ncf_tf.training.board import TensorBoard
-from ncf_tf.training.callbacks import Checkpoints, EpochLog
+from ncf_tf.training.callbacks import Checkpoints, StageLog
 from ncf_tf.training.distributed import default_strategy, describe_devices, is_chief, require_same, together
 from ncf_tf.training.session import Session
 
@@ -46,7 +46,7 @@ class Trained(NamedTuple):
 def train(
     run: Run,
     log: Interactions,
-    split: SplitName | None,
+    split: Callable[..., tuple[Interactions, Interactions]],
     candidates: Sequence[Estimator],
     experiment: Experiment,
     rules: Mapping[str, Any],
@@ -57,7 +57,7 @@ def train(
 
     Args:
         run: Where to save and publish.
-        log, split: The events, and how to set the test rows aside.
+        log, split: The events, and `ncf_tf.split` with its options for setting the test rows aside.
         candidates, experiment: The models, and how to compare them.
         rules: Keywords of `Recommender.set_rules`.
         resume, overwrite: What to do with an interrupted or a finished run that is there already.
@@ -66,7 +66,8 @@ def train(
         None on every worker but the chief, which alone tests and writes.
     """
     strategy = default_strategy()
-    tune_xla(quick_to_compile=len(log) <= SMALL_LOG)
+    if all(candidate.training.jit_compile for candidate in candidates) and xla_is_allowed():
+        tune_xla(quick_to_compile=len(log) <= SMALL_LOG)
     chief, seed = is_chief(strategy), experiment.seeds[0]
     with together(strategy):
         run_folder.check_ours(run.folder)
@@ -74,16 +75,17 @@ def train(
         log = shop.forgotten.removed_from(log)
         data.check_trainable(log)
         log.release()
-        rows, test = data.split(log, split, seed=seed, allow_repeats=candidates[0].training.allow_repeats)
+        rows, test = split(log, seed=seed, allow_repeats=candidates[0].training.allow_repeats)
         for candidate in candidates:
             require_memory(candidate.model, candidate.training, log)
         job = _describe_job(log, rows, test, candidates, experiment)
         require_same(strategy, job | {"seeds": experiment.seeds})
         with _workspace(run.folder, job, resume, overwrite) if chief else nullcontext():
             logger.info("Training on %s", describe_devices(strategy))
-            sessions = partial(resumable_session, run.folder / UNFINISHED, resume, strategy)
+            curves = [TensorBoard(run.folder / UNFINISHED / BOARD)] if chief else []
+            sessions = partial(resumable_session, run.folder / UNFINISHED, resume, strategy, curves=curves)
             named = {candidate.model.name: candidate for candidate in candidates}
-            best = experiment.run(named, rows, test if chief else None, sessions)
+            best = experiment.run(named, rows, test if chief else None, sessions)[0]
             log = replace(log.for_training(), split=rows.split)
             del rows, test
             # A catalogue that was inherited joins only now, so the test's figures follow from the command.
@@ -205,10 +207,16 @@ def _settings(candidate: Estimator) -> dict[str, Any]:
     return {f"{candidate.model.name} {key}": value for key, value in settings.items()}
 
 
-def resumable_session(work: Path, resume: bool, strategy: Any, seed: int, candidate: Estimator) -> Session:
-    """It keeps checkpoints and live TensorBoard logs in `work`."""
+def resumable_session(
+    work: Path,
+    resume: bool,
+    strategy: Any,
+    seed: int,
+    candidate: Estimator,
+    curves: Sequence[TensorBoard] = (),
+) -> Session:
+    """It keeps checkpoints in `work`."""
     # Named by what is trained, as a resumed search may try other settings, or in another order.
     name = hashlib.sha256(json.dumps([seed, _settings(candidate)]).encode()).hexdigest()[:16]
     checkpoints = Checkpoints(work / name, writes=is_chief(strategy), reads=resume)
-    curves = [TensorBoard(work / BOARD)] if is_chief(strategy) else []
-    return Session(strategy=strategy, callbacks=[checkpoints, EpochLog(), *curves])
+    return Session(strategy=strategy, callbacks=[checkpoints, StageLog(), *curves])

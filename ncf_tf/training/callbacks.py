@@ -1,12 +1,14 @@
 """What happens between epochs: averaging, validation, early stopping, deadlines and checkpoints."""
 
 import json
+import math
 import time
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from ncf_tf.errors import RunError, TrainingError
@@ -16,6 +18,8 @@ from ncf_tf.training.loop import Record, StageCallback
 
 WORK_PER_SAVE = 20
 """Checkpoints may take a twentieth of the time."""
+QUIET_SECONDS = 30
+BUCKETS, HISTOGRAM_VALUES = 21, 20_000
 
 
 class Averaging(StageCallback):
@@ -36,16 +40,39 @@ class Averaging(StageCallback):
 
 
 class Validation(StageCallback):
-    """Adds what `measure` returns to the epoch's record, and to `logs` under keys such as "val_ndcg@10"."""
+    """Adds ranking metrics and a loss to the epoch's record, and to `logs` as "val_ndcg@10" and the like."""
 
-    def __init__(self, measure: Callable[[], dict[str, float]], protocol: str) -> None:
+    def __init__(
+        self, metrics: Callable[[], dict[str, float]], loss: Callable[[], float], protocol: str
+    ) -> None:
         super().__init__()
-        self.measure, self.protocol = measure, protocol
+        self.metrics, self.loss, self.protocol = metrics, loss, protocol
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        metrics = self.measure()
-        self.progress.records[-1] |= {"validation": metrics, "protocol": self.protocol}
-        logs |= {f"val_{name}": value for name, value in metrics.items()}
+        metrics, loss = self.metrics(), self.loss()
+        self.progress.records[-1] |= {
+            "validation": metrics,
+            "validation_loss": loss,
+            "protocol": self.protocol,
+        }
+        logs |= {f"val_{name}": value for name, value in (metrics | {"loss": loss}).items()}
+
+
+class Histograms(StageCallback):
+    """Records how each weight is spread: its least and its greatest value, and the counts between."""
+
+    def __init__(self, weights: Mapping[str, keras.Variable]) -> None:
+        super().__init__()
+        self.weights = weights
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        found = self.progress.records[-1]["histograms"] = {}
+        for name, weight in self.weights.items():
+            if weight.trainable and (size := math.prod(weight.shape)) > 1:
+                stride = -(-size // HISTOGRAM_VALUES)  # Of a large table, a sample of rows is enough.
+                counts, edges = np.histogram(weight.value[::stride].numpy().astype(float), BUCKETS)
+                ends = [float(f"{edge:.4g}") for edge in edges[[0, -1]]]
+                found[f"{self.model.name}/{name}"] = [*ends, *counts.tolist()]
 
 
 class EarlyStopping(StageCallback):
@@ -97,8 +124,8 @@ class Deadline(StageCallback):
         self.model.stop_training |= time.monotonic() > self.progress.session.deadline
 
 
-class EpochLog(StageCallback):
-    """Logs a line for each epoch, a resumed stage's earlier ones too."""
+class RecordWriter(StageCallback):
+    """Calls `write` for each epoch, a resumed stage's earlier ones too."""
 
     def on_train_begin(self, logs: Any = None) -> None:
         for record in self.progress.records:
@@ -108,6 +135,26 @@ class EpochLog(StageCallback):
         self.write(self.progress.records[-1])
 
     def write(self, record: Record) -> None:
+        raise NotImplementedError
+
+
+class StageLog(StageCallback):
+    """Logs a stage's last epoch and, in a long stage, epochs 1, 2, 4, 8 and so on."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._quiet_until, self._shown = time.monotonic() + QUIET_SECONDS, 0
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if (epoch + 1).bit_count() == 1 and time.monotonic() > self._quiet_until:
+            self._show()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if len(self.progress.records) > self._shown:
+            self._show()
+
+    def _show(self) -> None:
+        record = self.progress.records[-1]
+        self._quiet_until, self._shown = time.monotonic() + QUIET_SECONDS, record["epoch"]
         rate = record["examples"] / record["seconds"]
         text = f"{record['stage']} epoch {record['epoch']}: loss {record['loss']:.4f}, {rate:,.0f} examples/s"
         scores = " ".join(f"{name} {value:.4f}" for name, value in record["validation"].items())

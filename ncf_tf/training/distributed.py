@@ -173,8 +173,10 @@ class DistributedTrainer(Trainer):
         self._replicas = [int(number) for number in strategy.experimental_local_results(numbers)]
         shards = [partial(shard, replica=r, replicas=strategy.num_replicas_in_sync) for r in self._replicas]
         self._batches = tf.data.Dataset.zip(tuple(map(self.sampler.batches, shards)))
+
+    def compile(self, jit_compile: bool) -> None:
         self._gradients = [
-            tf.function(partial(self.gradients, graph), jit_compile=self.sampler.compiles, autograph=False)
+            tf.function(partial(self.gradients, graph), jit_compile=jit_compile, autograph=False)
             for graph, _ in self._copies
         ]
         spec = [self._batches.element_spec, tf.TensorSpec([])]

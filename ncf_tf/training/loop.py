@@ -60,7 +60,9 @@ class Trainer:
     ) -> None:
         self.graph, self.loss, self.optimizer, self.sampler = graph, loss, optimizer, sampler
         optimizer.build(graph.trainable_weights)
-        self._run = tf.function(self._many_steps, jit_compile=sampler.compiles, autograph=False)
+
+    def compile(self, jit_compile: bool) -> None:
+        self._run = tf.function(self._many_steps, jit_compile=jit_compile, autograph=False)
 
     def train_step(self, batch: Batch) -> tf.Tensor:
         """Move the weights once, and return the batch's summed loss."""
@@ -89,6 +91,7 @@ class Trainer:
             decay: Whether the rate falls in a line to 0 over the epochs.
         """
         graph, steps = self.graph, self.sampler.steps
+        self.compile(self.sampler.is_stacked and progress.session.jit_compile)
         hooks = keras.callbacks.CallbackList(
             list(callbacks), model=graph, epochs=epochs, steps=steps, verbose=0
         )
@@ -105,8 +108,15 @@ class Trainer:
                 hooks.on_epoch_begin(epoch)
                 elapsed = (epoch + np.arange(steps) / steps) / epochs
                 shares = 1 - elapsed if decay else np.ones(steps)
-                progress.records.append(self._epoch(progress, shares, hooks))
-                hooks.on_epoch_end(epoch, {"loss": progress.records[-1]["loss"]})
+                try:
+                    record = self._epoch(progress, shares, hooks)
+                except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+                    # XLA lacks some operations, such as sparse products, and says so before the first step.
+                    # Any other fault is met again.
+                    self.compile(jit_compile=False)
+                    record = self._epoch(progress, shares, hooks)
+                progress.records.append(record)
+                hooks.on_epoch_end(epoch, {name: record[name] for name in ("loss", "learning_rate")})
             hooks.on_train_end()
         finally:
             graph.optimizer = None
@@ -146,6 +156,8 @@ class Trainer:
             "epoch": epoch,
             "examples": sampler.count,
             "seconds": time.perf_counter() - started,
+            "finished": time.time(),
+            "learning_rate": rate * float(shares.mean()),
             "loss": total / sampler.count,
             "validation": {},
         }
@@ -162,7 +174,7 @@ class Trainer:
 
     def _many_steps(self, source: Any, rates: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         def step(i: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            if self.sampler.compiles:  # XLA cannot read a pipeline, so its source is a stack of batches.
+            if self.sampler.is_stacked:  # XLA cannot read a pipeline, so its source is a stack of batches.
                 batch = {name: tf.gather(stack, i) for name, stack in source.items()}
             else:
                 batch = next(source)

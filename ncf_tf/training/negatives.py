@@ -5,17 +5,13 @@ lacks, with label 0. In a batch, `item` is [B, 1 + negatives], and column 0 hold
 """
 
 import math
-from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from ncf_tf.backend import SMALL_LOG
 from ncf_tf.data import Histories, Interactions
-from ncf_tf.errors import SettingsError
-from ncf_tf.training.sampler import StackedSampler, prefetched
-from ncf_tf.training.session import Session
+from ncf_tf.training.sampler import StackedSampler
 
 
 def binary_cross_entropy(logits: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
@@ -51,7 +47,7 @@ class SampledNegatives(StackedSampler):
             rows = tf.cast(number, tf.int32) * size + tf.range(size)
             pairs = tf.gather(self._pairs, tf.gather(order, tf.minimum(rows, self._rows - 1)))
             user, positive, strength = tf.unstack(pairs, axis=1)
-            negatives, has_unseen = self._unseen.draw(user, self.negatives, tf.random.fold_in(seed, number))
+            negatives, has_unseen = self.unseen.draw(user, self.negatives, tf.random.fold_in(seed, number))
             is_real = (rows < self._rows)[:, None]
             weight = tf.concat([is_real, tf.tile(is_real & has_unseen, [1, self.negatives])], 1)
             flat = {
@@ -69,7 +65,7 @@ class SampledNegatives(StackedSampler):
 
     def prepare(self, log: Interactions) -> None:
         histories, per_pair = self.histories, 1 + self.negatives
-        self._unseen = UnseenItems(histories)
+        self.unseen = UnseenItems(histories, self.session.jit_compile)
         # Side by side, so that fetching a shuffled pair misses the cache once.
         columns = [histories.users, histories.items, histories.strengths.view(np.int32)]
         self._pairs = tf.constant(np.stack(columns, 1), tf.int32)
@@ -77,7 +73,11 @@ class SampledNegatives(StackedSampler):
         self.count = self._rows * per_pair
 
         # By default an epoch has about 256 steps. A batch holds whole pairs, each with its negatives.
-        wanted = self.session.batch_size or int(np.clip(2 ** round(math.log2(self.count / 256)), 256, 4096))
+        # A step that reads rows of the matrix costs nearly as much whatever its size, so it may be larger.
+        largest = 4096 if self.is_stacked else 2**17
+        wanted = self.session.batch_size or int(
+            np.clip(2 ** round(math.log2(self.count / 256)), 256, largest)
+        )
         self._positives = int(np.clip(round(wanted / per_pair), 1, self._rows))
         self.batch_size = self._positives * per_pair
         self.steps = math.ceil(self._rows / self._positives)
@@ -96,13 +96,15 @@ class UnseenItems:
     unseen item is r plus the number of j with s_j - j <= r, which a binary search finds.
     """
 
-    def __init__(self, histories: Histories) -> None:
+    def __init__(self, histories: Histories, jit_compile: bool) -> None:
         places = np.arange(len(histories.items)) - np.repeat(histories.indptr[:-1], histories.lengths)
         self._unseen_below = tf.constant(histories.items - places, tf.int32)
         self._indptr = tf.constant(histories.indptr, tf.int32)
         self._n_items = histories.n_items
         self._stride = tf.constant(2 ** (int(histories.lengths.max()).bit_length() - 1))
-        self._search = _compiled_seen_below if len(histories.items) > SMALL_LOG else _seen_below
+        self._search = (
+            _compiled_seen_below if jit_compile and len(histories.items) > SMALL_LOG else _seen_below
+        )
 
     def draw(self, users: tf.Tensor, count: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return `count` items for each user, and which users [B, 1] have an unseen item at all."""
@@ -126,47 +128,3 @@ def _seen_below(
 
 
 _compiled_seen_below = tf.function(_seen_below, jit_compile=True, autograph=False)
-
-
-def negative_samples(
-    train: Interactions,
-    negatives: int = 4,
-    batch_size: int = 256,
-    seed: int = 0,
-    network: keras.Model | None = None,
-) -> tf.data.Dataset:
-    """Batches of `({"user": [B], "item": [B, 1]}, labels [B, 1])` for Keras's own `fit`.
-
-    Every pass holds each observed pair once, with label 1, in a new order and with new negatives.
-
-    Args:
-        train: The events. Ids come as row numbers of `train.user_ids` and `train.item_ids`.
-        negatives: Items that the user lacks, with label 0, for each observed pair.
-        batch_size: Positives and negatives together, rounded to a multiple of 1 + `negatives`.
-        seed: Decides the order and the negatives of every pass.
-        network: Give it if it reads more than ids, as DMF's does. Batches then hold its inputs.
-
-    Example:
-        >>> network = ncf_tf.NeuMF().build(len(train.user_ids), len(train.item_ids))
-        >>> network.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True))
-        >>> network.fit(ncf_tf.negative_samples(train), epochs=5)
-    """
-    if negatives < 1 or batch_size < 1:
-        raise SettingsError(f"negatives and batch_size must be at least 1, not {negatives} and {batch_size}.")
-    names = ("user", "item") if network is None else tuple(network.input)
-    sampler = SampledNegatives(
-        train.for_training(), Session().but(negatives=negatives, batch_size=batch_size), names
-    )
-
-    def labelled(batch: dict[str, tf.Tensor]) -> tuple[dict[str, Any], tf.Tensor]:
-        real = tf.where(batch["weight"] > 0)
-        pairs = {
-            "user": tf.gather(batch["user"], real[:, 0]),
-            "item": tf.gather_nd(batch["item"], real)[:, None],
-        }
-        inputs = sampler.with_matrix(pairs)
-        return {name: inputs[name] for name in names}, tf.cast(real[:, 1:] == 0, tf.float32)
-
-    seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2).take(1)
-    batches = seeds.flat_map(sampler.epoch).unbatch().take(sampler.steps)
-    return prefetched(batches.map(labelled).apply(tf.data.experimental.assert_cardinality(sampler.steps)))

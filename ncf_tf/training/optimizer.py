@@ -28,6 +28,7 @@ class Adam(keras.optimizers.Optimizer):
         span: It forgets as much in one step as Adam usually does in this many.
         by_row: The places, among the weights, of the tables of which a step touches few rows.
         exact: Whether the idle rows of those tables go on moving, as under plain Adam.
+        jit_compile: Whether XLA fuses each update into one pass.
 
     Example:
         >>> network.compile(Adam(0.001), keras.losses.BinaryCrossentropy(from_logits=True))
@@ -39,14 +40,16 @@ class Adam(keras.optimizers.Optimizer):
         span: float = 1,
         by_row: Sequence[int] = (),
         exact: bool = False,
+        jit_compile: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, **kwargs)
-        self.span, self.by_row, self.exact = span, tuple(by_row), exact
+        self.span, self.by_row, self.exact, self.jit_compile = span, tuple(by_row), exact, jit_compile
         self.beta_1, self.beta_2 = 0.9**span, 0.999**span
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"span": self.span, "by_row": list(self.by_row), "exact": self.exact}
+        own = {name: getattr(self, name) for name in ("span", "by_row", "exact", "jit_compile")}
+        return super().get_config() | own
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
@@ -73,7 +76,7 @@ def adam_for(net: Network, sampler: Sampler, rate: float) -> Adam:
             if session.updates == "rows" or weight.shape[0] > DENSE_ADVANTAGE * touched:
                 by_row.append(place)
     span = sampler.rate_scale**2 if session.scale_betas else 1
-    return Adam(rate, span, by_row, exact=session.updates == "dense")
+    return Adam(rate, span, by_row, session.updates == "dense", session.jit_compile)
 
 
 class _Update:
@@ -92,7 +95,7 @@ class _DenseUpdate(_Update):
     def __init__(self, adam: Adam, shape: Sequence[int]) -> None:
         super().__init__(adam, shape)
         self.means, self.squares = (adam.add_variable(shape).value for _ in range(2))
-        self._fused = tf.function(self._move, jit_compile=True, autograph=False)
+        self._fused = tf.function(self._move, jit_compile=adam.jit_compile, autograph=False)
 
     def __call__(self, weight: tf.Variable, gradient: Gradient, rate: tf.Tensor, step: tf.Tensor) -> None:
         if isinstance(gradient, tf.IndexedSlices):
@@ -137,7 +140,7 @@ class _ScaledUpdate(_TableUpdate):
         self.means, self.roots = (adam.add_variable(shape).value for _ in range(2))
         self._decays = (self.beta_1, math.sqrt(self.beta_2))
         self._period = max(int(math.log(SMALLEST_DECAY, self.beta_1)), 1)
-        self._fused = tf.function(self._move, jit_compile=True, autograph=False)
+        self._fused = tf.function(self._move, jit_compile=adam.jit_compile, autograph=False)
 
     def __call__(self, table: tf.Variable, gradient: Gradient, rate: tf.Tensor, step: tf.Tensor) -> None:
         rows, summed, collector = self.summed(gradient)

@@ -13,7 +13,7 @@ from ncf_tf.arrays import NONE, Ints
 from ncf_tf.backend import tune_xla
 from ncf_tf.data import Interactions
 from ncf_tf.networks.network import Batch
-from ncf_tf.networks.rows import MatrixInputs, matrix_reach
+from ncf_tf.networks.rows import MatrixInputs, WholeMatrix, matrix_reach
 from ncf_tf.training.session import Session
 
 EXAMPLES_PER_CALL = 2**17
@@ -45,8 +45,6 @@ class Sampler(ABC):
     """About how many rows of a user table and of an item table one step touches."""
     grace_steps = 0
     """Before which a flat validation score means nothing."""
-    compiles = False
-    """Whether XLA can compile a step on these batches. It has no sparse product."""
     steps_per_call = 16
 
     def __init__(
@@ -58,12 +56,18 @@ class Sampler(ABC):
         oversampled: Ints = NONE,
     ) -> None:
         assert session.negatives is not None
-        tune_xla()
+        if session.jit_compile:
+            tune_xla()
         self.histories, self.session, self.negatives = log.histories, session, session.negatives
         self.inputs, self.whole_baskets, self.oversampled = set(inputs), whole_baskets, oversampled
         with tf.device("CPU"):
             self.seed = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
             self.prepare(log)
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether batches come in dense stacks, on which XLA can compile many steps."""
+        return False
 
     @abstractmethod
     def prepare(self, log: Interactions) -> None:
@@ -98,19 +102,24 @@ class StackedSampler(Sampler):
     def epoch(self, seed: tf.Tensor) -> tf.data.Dataset:
         """The `stacks` stacks of the epoch that a seed of two numbers stands for."""
 
+    @property
+    def is_stacked(self) -> bool:
+        return self.inputs <= {"user", "item"}
+
     def prepare_stacks(self, users: int) -> None:
         """Call this once the sizes are set. A batch has this many `users`."""
         calls = math.ceil(self.count / max(EXAMPLES_PER_CALL, self.batch_size))
         self.stack_size = math.ceil(self.steps / calls)
         self.stacks = math.ceil(self.steps / self.stack_size)
         self._running: dict[tuple[int, int], tf.data.Iterator] = {}
-        self.compiles = self.inputs <= {"user", "item"}
         self.with_matrix: Callable[[Batch], Batch] = dict
-        if self.compiles:
+        if self.is_stacked:
             self.steps_per_call = self.stack_size
             self.table_rows = {"user": users, "item": self.batch_size}
         else:
-            self.with_matrix = MatrixInputs(self.histories, "user_slot" in self.inputs)
+            histories, by_slot = self.histories, "user_slot" in self.inputs
+            reads_most = by_slot and 2 * users >= histories.n_users and self.batch_size >= histories.n_items
+            self.with_matrix = WholeMatrix(histories) if reads_most else MatrixInputs(histories, by_slot)
             self.table_rows = matrix_reach(self.histories, users, self.batch_size)
 
     def batches(self, shard: Shard = dict) -> tf.data.Dataset:
@@ -118,7 +127,7 @@ class StackedSampler(Sampler):
         return prefetched(stacks.unbatch().take(self.steps).map(lambda batch: self.with_matrix(shard(batch))))
 
     def groups(self) -> Iterator[Any]:
-        if not self.compiles:
+        if not self.is_stacked:
             yield from super().groups()
             return
         # Starting a pipeline can take as long as a small epoch, so one runs on from each epoch into the next.

@@ -43,22 +43,31 @@ class Training(Settings):
     """Whether what is validated and kept is a moving average of the epochs' weights."""
     pretrain: bool = True
     """Whether NeuMF starts from a trained GMF and a trained MLP."""
-    finetune_optimizer: Literal["adam", "sgd"] = "adam"
-    finetune_rate: float = Field(default=2.0, gt=0)
-    """The rate after fusion, as a multiple of the learning rate. It falls to 0."""
-    finetune_epochs: int = Field(default=8, ge=1)
+    warm_epochs: int = Field(default=3, ge=0)
+    """An MLP's, from a GMF's embeddings. With 0 it starts from random ones, as in the paper."""
+    finetune_optimizer: Literal["adam", "sgd"] | None = None
+    """After fusion. Fine-tuning seldom gains, so it runs only if this or one of the next two is given."""
+    finetune_rate: float | None = Field(default=None, gt=0)
+    """As a multiple of the learning rate. It falls to 0."""
+    finetune_epochs: int | None = Field(default=None, ge=1)
     continuation: int | None = Field(default=None, ge=1)
     """Epochs in which held-out or new rows are learned. None takes a share of what training needed."""
     recency: bool = True
     """Whether a continuation favours its new rows, where they are the newest events."""
     updates: Literal["auto", "dense", "rows"] = "auto"
     """Whether Adam goes over whole tables or a step's rows. `auto` takes rows for large tables."""
+    jit_compile: bool = True
+    """Whether XLA compiles the training step, where it can."""
     k: int = Field(default=10, ge=1, le=1000)
     """The length of the lists that validation scores."""
     allow_repeats: bool = False
     """Whether a list may hold the user's own items."""
     exact: bool = False
     """Whether exports and lists for all users score every item, even of a large catalogue."""
+
+    @property
+    def fine_tunes(self) -> bool:
+        return bool(self.finetune_optimizer or self.finetune_rate or self.finetune_epochs)
 
 
 class Session(Training):

@@ -21,7 +21,7 @@ from benchmarks.prepare import rows_of
 from benchmarks.processes import hardware, run
 from benchmarks.tables import table
 from benchmarks.timing import Limits
-from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.holdout import Holdout, Negatives
 from ncf_tf.evaluation.validation import ValidationSplit
 
 MODELS = ("ease", "next-item", "gmf", "dmf", "neumf", "history", "blend")
@@ -48,7 +48,7 @@ def _recbole(
 ) -> np.ndarray:
     with tempfile.TemporaryDirectory() as name:
         folder, limits = Path(name), json.dumps(asdict(Limits(window=1, target=1, cap=seconds)))
-        rows_of(train, Holdout.build(train, test, sampled=True)).save(folder)
+        rows_of(train, Holdout.build(train, test, negatives=Negatives())).save(folder)
         run(
             [python_for("recbole", peers), "-m", "benchmarks.runner", "recbole", "quality", folder, limits],
             folder,

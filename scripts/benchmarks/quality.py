@@ -17,7 +17,7 @@ import ncf_tf
 from benchmarks.tables import table
 from ncf_tf import files
 from ncf_tf.evaluation.assessment import Assessment
-from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.holdout import Holdout, Negatives
 from ncf_tf.evaluation.protocol import Metrics, Score, joined, means, measure, scored
 from ncf_tf.evaluation.verdict import judge, paired_difference
 
@@ -45,11 +45,12 @@ SOURCES = {
     "Beauty": Source("logs/beauty.csv.gz", two_stages=True),
     "Beauty with its catalogue": Source("logs/beauty.csv.gz", items="logs/beauty.items.csv.gz"),
     "MovieLens-1M": Source("ncf/ml-1m", seeds=1),
+    "The demo": Source("demo"),
     "Gowalla": Source(
         "logs/gowalla.train.csv.gz", "logs/gowalla.test.csv.gz", k=20, seeds=1, two_stages=True
     ),
 }
-PAPERS_DATA = ("MovieLens-100K", "Online Retail", "AMusic", "Beauty")
+PAPERS_DATA = ("MovieLens-1M", "MovieLens-100K", "Online Retail", "AMusic", "The demo")
 RUNS = [
     *((data, model, 0) for data in SOURCES for model in ("baselines", "history", "blend")),
     *(
@@ -59,8 +60,10 @@ RUNS = [
         for model in ("history", "blend")
         if seed < SOURCES[data].seeds
     ),
-    *((data, model, 0) for data in PAPERS_DATA for model in ("gmf", "neumf", "dmf")),
-    *(("MovieLens-1M", f"gmf {updates}", 0) for updates in ("dense", "rows")),
+    # NeuMF's halves are ranked too, and its GMF is the default one.
+    *((data, model, seed) for data in PAPERS_DATA for model in ("neumf", "dmf") for seed in range(3)),
+    *(("MovieLens-1M", "neumf recency=false", seed) for seed in range(3)),
+    *(("MovieLens-1M", f"gmf updates={updates}", 0) for updates in ("dense", "rows")),
 ]
 Result = dict[str, Any]
 
@@ -68,19 +71,19 @@ Result = dict[str, Any]
 @cache
 def _split(folder: Path, source: Source) -> tuple[ncf_tf.Interactions, ncf_tf.Interactions, Holdout]:
     log = ncf_tf.load(
-        folder / source.path,
+        source.path if source.path == "demo" else folder / source.path,
         test=source.test and folder / source.test,
         items=source.items and folder / source.items,
     )
     train, test = ncf_tf.split(log, allow_repeats=source.repeats)
-    sampled = train.split == "leave-one-out"
-    return train, test, Holdout.build(train, test, allow_repeats=source.repeats, sampled=sampled)
+    negatives = Negatives().if_sampled(train, test)
+    return train, test, Holdout.build(train, test, allow_repeats=source.repeats, negatives=negatives)
 
 
 def _fit(
     train: ncf_tf.Interactions, holdout: Holdout, source: Source, what: str, seed: int, checkpoints: Path
 ) -> Iterator[tuple[str, Score, Result]]:
-    """Yield names, scorers and what else is known. A fused model's halves follow it: it has trained them."""
+    """Yield names, scorers and what else is known. A fused model's halves follow it."""
     from ncf_tf.experiment import baselines_named
     from ncf_tf.models import model_class
     from ncf_tf.training.callbacks import Checkpoints
@@ -102,14 +105,13 @@ def _fit(
                 )
         return
     started = time.process_time()
-    name, _, updates = what.partition(" ")
+    name, *settings = what.split()
+    common |= dict(setting.split("=") for setting in settings)
     # The blend goes on from HistoryMF's checkpoints. A run that is timed from the start must find none.
     if name != "blend":
         files.discard(checkpoints)
     model, callbacks = model_class(name)(), [Checkpoints(checkpoints)]
-    whole = ncf_tf.Recommender(model, updates=updates or "auto", **common).fit(
-        train, seed, callbacks=callbacks
-    )
+    whole = ncf_tf.Recommender(model, **common).fit(train, seed, callbacks=callbacks)
     about = {"seconds": time.process_time() - started, **whole.scorer.findings}
     if source.two_stages and name in ("history", "blend") and not seed:
         from benchmarks.retrieval import quality
@@ -117,9 +119,8 @@ def _fit(
 
         about["two stages"] = quality(whole.ranker, fastest(whole.ranker, 1), holdout.sample(4000))
     yield what, whole.scores, about
-    for part in getattr(model, "halves", ()):
-        half = ncf_tf.Recommender(part, **common).fit(train, seed, callbacks=callbacks)
-        yield f"{name}'s {part.name}", half.scores, {}
+    for half in getattr(whole.scorer, "halves", ()):
+        yield f"{what}: its {half.model.name}", half.user_scores, {}
 
 
 def _rank(score: Score, holdout: Holdout, k: int) -> dict[str, Metrics]:
@@ -146,9 +147,7 @@ def _results(folder: Path, out: Path, name: str, what: str, seed: int) -> dict[s
             ranked = _rank(score, holdout, source.k)
             results[label] = about | {protocol: means(metrics) for protocol, metrics in ranked.items()}
             if source.items and what == "blend":
-                assessment = Assessment(
-                    train, test, k=source.k, seed=seed, allow_repeats=source.repeats, sampled=False
-                )
+                assessment = Assessment(train, test, k=source.k, allow_repeats=source.repeats, negatives=None)
                 results[label]["new items"] = assessment.figures(score)[0].get("new_items")
             results[label]["ndcg"] = ranked["full"][f"ndcg@{source.k}"].tolist()
         if before:

@@ -1,21 +1,25 @@
-"""Every experiment, as a cell: a data set, a model and what differs from the paper's preset."""
+"""Every experiment, as a cell: a data set, a model and its settings."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 FACTORS = (8, 16, 32, 64)
-SEEDS = (0, 1, 2)
+MODELS = ("gmf", "mlp", "neumf")
+RATES = (0.0001, 0.0005, 0.001, 0.005)
+"""The NCF paper's grid (section 4.1)."""
 DEPTHS = range(5)
-NEGATIVES = range(1, 11)
+NEGATIVES = (1, 2, 4, 7, 10)
 SOURCES = {"ml-1m": "ncf/ml-1m", "ml-100k": "ml-100k/u.data", "AMusic": "ncf/AMusic"}
 BASELINES = ("popularity", "item-knn", "bpr", "als")
 SMALL = ("ml-100k", "AMusic")
 BATCH = 4096
-# A step of DMF runs its towers over most of the matrix whatever the batch, so its epochs are the dearest.
+# A step of DMF runs its towers over most of the matrix whatever the batch, so its steps must be few.
 DMF_BUDGETS: dict[str, dict[str, Any]] = {
-    "ml-1m": {"batch_size": 4 * BATCH, "epochs": 20},
-    "ml-100k": {"batch_size": BATCH},
-    "AMusic": {"batch_size": BATCH, "epochs": 10},
+    "ml-1m": {"batch_size": 16 * BATCH, "epochs": 20},
+    "ml-100k": {"batch_size": 4 * BATCH, "epochs": 30},
+    "AMusic": {"batch_size": 4 * BATCH, "epochs": 10},
 }
 DMF_VARIANTS: dict[str, dict[str, Any]] = {
     "The preset": {},
@@ -25,7 +29,6 @@ DMF_VARIANTS: dict[str, dict[str, Any]] = {
     "1 layer": {"layers": 1},
     "3 layers": {"layers": 3},
     "1 negative": {"negatives": 1},
-    "10 negatives": {"negatives": 10},
 }
 
 
@@ -33,67 +36,70 @@ DMF_VARIANTS: dict[str, dict[str, Any]] = {
 class Cell:
     data: str
     model: str
-    seed: int
     options: tuple[tuple[str, Any], ...]
-
-    @property
-    def group(self) -> str:
-        """Cells of one group share checkpoints, so NeuMF is fused from the GMF and MLP beside it."""
-        return ",".join([self.data, f"seed={self.seed}", *(f"{key}={value}" for key, value in self.options)])
+    rates: tuple[float, ...] = ()
+    """Base rates to choose from on validation."""
 
     @property
     def key(self) -> str:
-        return f"{self.model},{self.group}"
+        options = (f"{key}={value}" for key, value in self.options)
+        return ",".join([self.model, self.data, *options, *["grid"] * bool(self.rates)])
 
 
-def cell(data: str, model: str, seed: int = 0, **options: Any) -> Cell:
-    return Cell(data, model, seed, tuple(sorted(options.items())))
+def cell(data: str, model: str, rates: tuple[float, ...] = (), **options: Any) -> Cell:
+    return Cell(data, model, tuple(sorted(options.items())), rates)
 
 
-def ncf(model: str, factors: int = 8, seed: int = 0, **options: Any) -> Cell:
-    """`scratch` is NeuMF without pre-training."""
+def preset(model: str, factors: int = 8, rates: tuple[float, ...] = (), **options: Any) -> Cell:
+    """The paper's recipe, by default at the rate of the authors' code."""
     usual = {"layers": 3, "negatives": 4}
     options = {key: value for key, value in options.items() if usual.get(key) != value}
-    if model == "scratch":
-        model, options = "neumf", options | {"pretrain": False}
-    return cell("ml-1m", model, seed, **{"factors": factors, "batch_size": BATCH, **options})
+    return cell("ml-1m", model, rates, preset="paper", factors=factors, batch_size=BATCH, **options)
+
+
+def recipe(model: str, factors: int) -> Cell:
+    return preset(model, factors, RATES)
+
+
+def ours(model: str, factors: int) -> Cell:
+    return cell("ml-1m", model, factors=factors, recency=False)
+
+
+def scratch(factors: int = 8, **options: Any) -> Cell:
+    return preset("neumf", factors, pretrain=False, **options)
 
 
 def dmf(data: str, **options: Any) -> Cell:
-    return cell(data, "dmf", **DMF_BUDGETS[data], **options)
+    return cell(data, "dmf", preset="paper", **DMF_BUDGETS[data], **options)
 
 
-NCF_MODELS = ("gmf", "mlp", "neumf", "scratch")
-SEEDED = [*((model, 8) for model in NCF_MODELS), *((model, f) for f in (16, 32) for model in NCF_MODELS[:3])]
-# A diagnosis, never a result: these choose their epochs on the test set, as the NCF authors' code does.
-CHOSEN_ON_TEST = {model: ncf(model, 64, chosen_on_test=True) for model in NCF_MODELS[:3]}
-PAPER_BATCH = ncf("gmf", 32, batch_size=256)
-STOCK_BETAS = ncf("gmf", 32, scale_betas=False)
-HALF_RATE = {model: ncf(model, 64, base_rate=0.0005) for model in NCF_MODELS[:3]}
-WIDE_AT_PAPER_BATCH = ncf("mlp", 64, batch_size=256)
-SHALLOW = {
-    "at the papers' batch of 256": ncf("mlp", layers=1, batch_size=256),
-    "trained for all 100 epochs": ncf("mlp", layers=1, patience=100),
-}
-SHARED = ncf("scratch", shared_embeddings=True)
+def in_chains(cells: Iterable[Cell]) -> list[list[Cell]]:
+    """Cells that share checkpoints, as NeuMF does with its halves, must run one after the other."""
+    chains = defaultdict(list)
+    for each in cells:
+        chains[each.data, each.options].append(each)
+    return list(chains.values())
+
+
+SHARED = scratch(shared_embeddings=True)
 DMF_REPLICATION = dmf("ml-1m", inputs="binary", loss="binary")
+OUR_DMF = cell("ml-1m", "dmf", recency=False)
 
+QUICK = [*(form(model, 8) for form in (recipe, ours) for model in MODELS), dmf("ml-100k")]
+# The longest come first, so that the workers end together.
 CELLS = list(
     dict.fromkeys(
         [
-            *(ncf(model, factors) for factors in FACTORS for model in NCF_MODELS),
-            *(ncf(model, factors, seed) for seed in SEEDS for model, factors in SEEDED),
-            *(ncf("mlp", layers=depth) for depth in DEPTHS),
-            *(ncf("gmf", negatives=count) for count in NEGATIVES),
-            SHARED,
-            PAPER_BATCH,
-            STOCK_BETAS,
-            *HALF_RATE.values(),
-            *CHOSEN_ON_TEST.values(),
-            *SHALLOW.values(),
-            DMF_REPLICATION,
+            *(recipe(model, factors) for factors in reversed(FACTORS) for model in MODELS),
+            *(preset("neumf", factors) for factors in FACTORS),
+            *(ours(model, factors) for factors in reversed(FACTORS) for model in MODELS),
+            *(scratch(factors) for factors in reversed(FACTORS)),
             dmf("ml-1m"),
-            WIDE_AT_PAPER_BATCH,
+            DMF_REPLICATION,
+            OUR_DMF,
+            *(preset("mlp", layers=depth) for depth in DEPTHS),
+            *(preset("gmf", negatives=count) for count in NEGATIVES),
+            SHARED,
             *(dmf(data, **options) for data in SMALL for options in DMF_VARIANTS.values()),
             *(cell("ml-1m", name) for name in BASELINES),
             *(cell(data, name) for data in SMALL for name in BASELINES[:2]),

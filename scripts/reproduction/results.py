@@ -1,7 +1,9 @@
 """Finished cells, and whether one is ahead of another beyond the noise."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,25 +24,31 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def per_user(self, *cells: Cell) -> np.ndarray:
-        """HR and NDCG [2, users], averaged over the cells. NaN unless all of them have run."""
-        paths = [self._folder / f"{cell.key}.json" for cell in cells]
-        if not all(path.exists() for path in paths):
-            return np.full((2, 1), np.nan)
-        found = [json.loads(path.read_bytes()) for path in paths]
-        return np.mean([[result["hr"], result["ndcg"]] for result in found], axis=0)
+    def _read(self, cell: Cell) -> dict[str, Any]:
+        path = self._folder / f"{cell.key}.json"
+        return json.loads(path.read_bytes()) if path.exists() else {"hr": [np.nan], "ndcg": [np.nan]}
 
-    def figures(self, *cells: Cell) -> Figures:
-        hr, ndcg = self.per_user(*cells).mean(1)
+    def per_user(self, cell: Cell) -> np.ndarray:
+        """HR and NDCG [2, users]. NaN for a cell that has not run."""
+        found = self._read(cell)
+        return np.array([found["hr"], found["ndcg"]])
+
+    def figures(self, cell: Cell) -> Figures:
+        hr, ndcg = self.per_user(cell).mean(1)
         return hr, ndcg
 
     def text(self, cell: Cell) -> str:
-        return pair(self.figures(cell))
+        """Its figures, and the rate if that was chosen."""
+        rate = self._read(cell).get("rate")
+        return pair(self.figures(cell)) + (f" ({rate:g})" if rate else "")
 
-    def claim(self, ahead: list[Cell], behind: list[Cell]) -> list[str]:
+    def minutes(self, cells: Iterable[Cell]) -> int:
+        return round(sum(self._read(cell).get("seconds", 0) for cell in cells) / 60)
+
+    def claim(self, ahead: Cell, behind: Cell) -> list[str]:
         """The difference in NDCG@10 with its interval, and what that says of the claim."""
-        if NOT_RUN in (pair(self.figures(*ahead)), pair(self.figures(*behind))):
+        if NOT_RUN in (self.text(ahead), self.text(behind)):
             return ["", NOT_RUN]
-        gap = paired_difference(self.per_user(*ahead)[1], self.per_user(*behind)[1])
+        gap = paired_difference(self.per_user(ahead)[1], self.per_user(behind)[1])
         outcome = "Held" if gap.low > 0 else "Reversed" if gap.high < 0 else "Within the noise"
         return [f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})", outcome]

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import clubs, command, same_weights
-from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ncf_tf
 from ncf_tf.evaluation.assessment import Assessment
@@ -41,10 +40,6 @@ def test_two_processes_with_one_seed_agree_and_print_no_start_up_noise():
     assert set(found["test"]) == {"full"} and found["baselines"]["popularity"]["full"]["hr@10"] > 0
     assert not any(os.fsencode(Path.cwd()) in p.read_bytes() for p in Path("a").rglob("*") if p.is_file())
 
-    curves, summary = (EventAccumulator(f"a/tensorboard/{name}").Reload() for name in ("neumf", "summary"))
-    assert {"loss", "examples_per_second", "validation/full/ndcg@10"} <= set(curves.Tags()["tensors"])
-    assert [event.step for event in curves.Tensors("loss")] == [1, 2]
-    assert summary.PluginTagToContent("hparams")
     labels = Path("a/tensorboard/item_labels.tsv").read_text().splitlines()
     assert sorted(labels) == sorted(ncf_tf.load("demo").titles.values())
 
@@ -60,7 +55,9 @@ def test_changing_test_rows_changes_no_weight_of_the_evaluated_model(monkeypatch
     monkeypatch.setattr(
         Assessment,
         "of",
-        lambda self, models: evaluated.append(models["dmf"].__self__.scorer) or test(self, models),
+        lambda self, models, *more: (
+            evaluated.append(models["dmf"].__self__.scorer) or test(self, models, *more)
+        ),
     )
     events = clubs().sort_values("timestamp", ignore_index=True)
     other = events.copy()

@@ -8,13 +8,14 @@ from scipy import stats
 import ncf_tf
 from ncf_tf import data
 from ncf_tf.evaluation.assessment import Assessment
+from ncf_tf.evaluation.holdout import Negatives
 from ncf_tf.evaluation.verdict import judge, paired_difference
 
-OPTIONS = {"k": 10, "seed": 0, "allow_repeats": False}
+OPTIONS = {"k": 10, "allow_repeats": False}
 
 
 def assessed(train, test, popularity, **options):
-    assessment = Assessment(train, test, **{**OPTIONS, "sampled": False, **options})
+    assessment = Assessment(train, test, **{**OPTIONS, "negatives": None, **options})
     assessment.add_baseline("popularity", popularity, notes=[])
     return assessment
 
@@ -107,7 +108,7 @@ def test_a_sample_is_declared_and_each_user_is_scored_once(generated, monkeypatc
         asked.extend(users)
         return popularity(users)
 
-    result = assessed(train, generated(1), popularity, sampled=True).of({"model": model})
+    result = assessed(train, generated(1), popularity, negatives=Negatives()).of({"model": model})
     assert len(asked) == len(set(asked)) == result["evaluated"]["users"] == 70
     assert result["evaluated"]["sample"]
     assert result["test"]["sampled"] == result["baselines"]["popularity"]["sampled"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from ncf_tf.evaluation.holdout import Holdout, draw_negatives
+from ncf_tf.evaluation.holdout import Holdout, Negatives, draw_negatives
 from ncf_tf.evaluation.validation import ValidationSplit
 
 
@@ -42,7 +42,7 @@ def test_a_sample_of_users_follows_the_seed(generated):
 def test_given_negatives_lose_the_target_repeats_and_unknown_items(written):
     train = written(ann="a", bob="b", cat="cde")
     test = written({"ann": tuple("bccdz")}, ann="b", bob="c")
-    ann, bob = Holdout.build(train, test, sampled=True).negatives
+    ann, bob = Holdout.build(train, test, negatives=Negatives()).negatives
     assert letters(train, ann) == "cd"
     assert letters(train, bob) == "ade"  # None were given, so they are drawn.
 

@@ -5,7 +5,7 @@ import pytrec_eval
 import ncf_tf
 from ncf_tf import SettingsError, TrainingError, data, load
 from ncf_tf.evaluation.assessment import Assessment
-from ncf_tf.evaluation.holdout import Holdout
+from ncf_tf.evaluation.holdout import Holdout, Negatives
 from ncf_tf.evaluation.protocol import means, rank_full, rank_sampled
 
 
@@ -37,7 +37,7 @@ def test_several_values_of_k_give_what_each_gives_alone(generated, table_scorer)
 def test_metrics_equal_trec_eval(generated, table_scorer, small_blocks, protocol, allow_repeats, k):
     train, test = generated(0, 60, 150, 12), generated(1, 70, 170, 5)
     table = np.random.default_rng(k).integers(30, size=(60, len(train.item_ids)))  # Many ties.
-    holdout = Holdout.build(train, test, allow_repeats=allow_repeats, sampled=True)
+    holdout = Holdout.build(train, test, allow_repeats=allow_repeats, negatives=Negatives())
 
     truth, run = {}, {}
     for row, user in enumerate(holdout.users):
@@ -57,7 +57,7 @@ def test_metrics_equal_trec_eval(generated, table_scorer, small_blocks, protocol
     names["mrr"] = "recip_rank"
     expected = pytrec_eval.RelevanceEvaluator(truth, set(names.values())).evaluate(run)
 
-    assessment = Assessment(train, test, k=k, seed=0, allow_repeats=allow_repeats, sampled=True)
+    assessment = Assessment(train, test, k=k, allow_repeats=allow_repeats, negatives=Negatives())
     in_one_pass = assessment.figures(table_scorer(table))[0][protocol]
     if protocol == "full":
         alone = rank_full(table_scorer(table), holdout, k)
@@ -70,14 +70,14 @@ def test_metrics_equal_trec_eval(generated, table_scorer, small_blocks, protocol
 
 
 def test_a_constant_scorer_gets_no_hits(generated, table_scorer):
-    holdout, table = Holdout.build(generated(0), generated(1), sampled=True), np.ones((300, 60))
+    holdout, table = Holdout.build(generated(0), generated(1), negatives=Negatives()), np.ones((300, 60))
     assert set(means(rank_full(table_scorer(table), holdout, 10)).values()) == {0}
     assert set(means(rank_sampled(pair_scorer(table), holdout, 10)).values()) == {0}
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_a_non_finite_score_is_an_error(written, table_scorer, bad):
-    holdout = Holdout.build(written(ann="a", bob="bc"), written(ann="b"), sampled=True)
+    holdout = Holdout.build(written(ann="a", bob="bc"), written(ann="b"), negatives=Negatives())
     with pytest.raises(TrainingError, match="finite"):
         rank_full(table_scorer([[0, bad, 0]]), holdout, 1)
     with pytest.raises(TrainingError, match="finite"):
@@ -85,7 +85,7 @@ def test_a_non_finite_score_is_an_error(written, table_scorer, bad):
 
 
 def test_no_users_give_no_figures(written):
-    holdout = Holdout.build(written(ann="a"), written(bob="a"), sampled=True)
+    holdout = Holdout.build(written(ann="a"), written(bob="a"), negatives=Negatives())
     assert len(holdout) == 0
     assert (
         means(rank_full(None, holdout, 10))
@@ -104,7 +104,7 @@ def test_k_must_be_positive(written):
 def test_popularity_on_the_ncf_split(real_data):
     train, test = data.split(load(real_data / "ncf/ml-1m"), seed=0, allow_repeats=False)
     counts = np.bincount(train.items).astype(np.float32)
-    holdout = Holdout.build(train, test, sampled=True)
+    holdout = Holdout.build(train, test, negatives=Negatives())
     full = means(rank_full(lambda users: np.tile(counts, (len(users), 1)), holdout, 10))
     sampled = means(rank_sampled(lambda _, items: counts[items], holdout, 10))
     figures = [found[metric] for found in (sampled, full) for metric in ("hr@10", "ndcg@10")]

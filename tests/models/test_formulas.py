@@ -154,10 +154,12 @@ def test_dmf_cosines_and_losses(loss, depth, inputs, whole_table_rows, monkeypat
     model = DMF(factors=8, user_width=16, item_width=20, layers=depth, loss=loss, inputs=inputs, l2=0.001)
     network, w = random_graph(model, top_rating=5)
     batch, cosines = dmf_batch(), dmf_cosines(model, w)
-    for training in (False, True):
-        np.testing.assert_allclose(forward(network.graph, batch, training), cosines, atol=1e-5)
-
     y, predicted = LABELS * (1 if loss == "binary" else STRENGTH[:, None]), np.maximum(cosines, 1e-6)
+    for training in (False, True):
+        found = forward(network.graph, batch, training)
+        found, wanted = (found, cosines) if loss == "softmax" else (tf.sigmoid(found), predicted)
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
+
     if loss == "softmax":
         offset, target = np.float32([[0, 0.7, -1e9]] * 3), np.float32([[0.25, 0.75, 0]] * 3)
         batch |= {

@@ -112,7 +112,7 @@ def as_dense(rows):
 def stock_dmf(name, w, inputs):
     def tower(side, rows):
         x = as_dense(rows)[np.ravel(inputs[f"{side}_slot"])]
-        x = x * 5 if name == "dmf" else layers.UnitNormalization()(np.sign(x))
+        x = x * 5 if name == "dmf" else layers.UnitNormalization()(x)
         x = stock(layers.Dense(8, use_bias=False), w[f"{side}_layer_1/kernel"])(x)
         if name == "softmax":
             return dense(w, f"{side}_layer_2")(x)
@@ -151,7 +151,8 @@ def stock_history(name, w, inputs):
 def test_a_network_equals_one_of_stock_layers(name, log):
     model, weights, inputs = randomised(MODELS[name], log)
     expected = {"dmf": stock_dmf, "softmax": stock_dmf, "history": stock_history}.get(name, stock_ncf)
-    np.testing.assert_allclose(model.network(inputs), expected(name, weights, inputs), atol=1e-5)
+    found = tf.sigmoid(model.network(inputs)) if name == "dmf" else model.network(inputs)
+    np.testing.assert_allclose(found, expected(name, weights, inputs), atol=1e-5)
 
 
 def test_keras_fit_trains_a_network_and_everything_follows_its_weights(log, tmp_path):

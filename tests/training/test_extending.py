@@ -72,7 +72,7 @@ def test_dropout_acts_in_training_and_a_resumed_run_ends_as_an_unbroken_one(rows
 
     def fit(dropout, *callbacks):
         session = Session(callbacks=callbacks)
-        model = Recommender(MLP(widths=[8], dropout=dropout), epochs=3, learning_rate=0.02)
+        model = Recommender(MLP(widths=[8], dropout=dropout), epochs=3, warm_epochs=0, learning_rate=0.02)
         return model.fit(rows[0], session=session, validation=rows[1])
 
     with pytest.raises(ZeroDivisionError):
@@ -94,7 +94,7 @@ def test_two_fitted_models_fuse_and_training_goes_on_from_the_result(rows, tmp_p
     fused.save(tmp_path / "run")
     np.testing.assert_allclose(Recommender.load(tmp_path / "run").scores(USERS), expected, atol=1e-5)
     fused.fit(rows[0], finetune_optimizer="sgd")
-    assert [record["stage"] for record in fused.records] == ["gmf", "mlp", "neumf"]
+    assert [record["stage"] for record in fused.records] == ["gmf", "gmf", "mlp", "neumf"]
     assert not np.allclose(fused.scores(USERS), expected)
     assert np.corrcoef(fused.scores(USERS).ravel(), expected.ravel())[0, 1] > 0.99
     with pytest.raises(SettingsError, match="GMF, and then"):

@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import replace
 
+import keras
 import numpy as np
 import pytest
 from helpers import clubs, log_of, same_weights
@@ -59,7 +60,8 @@ def test_what_is_validated_is_a_moving_average_and_training_goes_on_from_the_lat
 @pytest.mark.parametrize(("gain", "stages"), [(-0.1, ["gmf-update-1", "mlp-update-1"]), (0.1, ["update-1"])])
 def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, validated, gain, stages):
     scores = [0.3, 0.3, 0.5, 0.5 + gain]  # GMF, MLP, the fusion, and after tuning
-    model, _ = validated(Recommender(NeuMF(factors=4, layers=1, alpha=0.25), epochs=1), log, scores)
+    neumf = Recommender(NeuMF(factors=4, layers=1, alpha=0.25), epochs=1, finetune_optimizer="adam")
+    model, _ = validated(neumf, log, scores)
     first, later = model.scorer, model.update(log).scorer
     assert [record["stage"] for record in later.records] == ["gmf", "mlp", "neumf", *stages]
     for scorer in (first, later) if gain < 0 else ():
@@ -79,9 +81,41 @@ def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, new
 
 
 def test_fine_tuning_may_dip_and_recover_but_ends_when_it_keeps_falling(log, validated):
-    neumf = Recommender(NeuMF(factors=2, layers=0, alpha=0.5), epochs=8, patience=2)
+    neumf = Recommender(
+        NeuMF(factors=2, layers=0, alpha=0.5), epochs=8, patience=2, warm_epochs=0, finetune_epochs=8
+    )
     model, _ = validated(neumf, log, [*[0.1] * 16, 0.5, 0.2, 0.3, 0.6, 0.55, 0.5, 0.9])
     assert [record["validation"]["ndcg@10"] for record in model.records[16:]] == [0.2, 0.3, 0.6, 0.55, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("scores", "alpha"),
+    [([0.5, 0.504, 0.3, 0.1], 0.9), ([0.5, 0.504, 0.507, 0.5], 0.5), ([1, 2, 3, 4], 0.25)],
+)
+def test_a_neumf_keeps_both_halves_and_favours_gmf_unless_that_clearly_loses(log, validated, scores, alpha):
+    model, _ = validated(Recommender(NeuMF(factors=4, layers=1), epochs=1), log, [0.9, 0.1, *scores])
+    assert [record["stage"] for record in model.records] == ["gmf", "mlp"]
+    h = model.network.get_layer("h").h.numpy()
+    assert np.allclose(h[:4], alpha) and h[4:].all()
+    assert model.summary()["settings"]["alpha"] == alpha
+
+
+def test_an_mlp_starts_from_a_gmfs_strongest_directions(log):
+    rows, validation = ncf_tf.split(log, "random")
+    neumf = Recommender(NeuMF(gmf_factors=8, widths=[4]), epochs=5)
+
+    class StillMLP(keras.callbacks.LearningRateScheduler):
+        def on_train_begin(self, logs=None):
+            self.schedule = lambda _, rate: 0.0 if self.model.name == "mlp" else rate
+
+    network = neumf.fit(rows, validation=validation, callbacks=[StillMLP(None)]).network
+    p, q, mlp_p, mlp_q = (
+        network.get_layer(name).embeddings.numpy()
+        for name in ("gmf_user", "gmf_item", "mlp_user", "mlp_item")
+    )
+    # Eckart and Young: no four columns keep more of the two tables than their singular vectors do.
+    kept = (np.linalg.svd(np.vstack([p, q]), compute_uv=False)[:4] ** 2).sum()
+    assert (mlp_p**2).sum() + (mlp_q**2).sum() == pytest.approx(kept, rel=1e-4)
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(log):

@@ -81,13 +81,15 @@ def as_dense(rows):
     return matrix
 
 
-def test_dmf_gets_each_distinct_row_and_column_once():
+@pytest.mark.parametrize("batch_size", [40, 400])
+def test_dmf_gets_each_distinct_row_and_column_once_or_else_the_whole_matrix(batch_size):
     log = ncf_tf.load(clubs())
     histories = log.histories
     matrix = histories.matrix(histories.strengths).toarray()
-    batch = epoch(SampledNegatives(log, *options(3, 400, MATRIX)))[0]
+    batch = epoch(SampledNegatives(log, *options(3, batch_size, MATRIX)))[0]
     rows, audiences = as_dense(batch["history"]), as_dense(batch["audience"])
-    assert (len(rows), len(audiences)) == (len(np.unique(batch["user"])), len(np.unique(batch["item"])))
+    distinct = (len(np.unique(batch["user"])), len(np.unique(batch["item"])))
+    assert (len(rows), len(audiences)) == (distinct if batch_size == 40 else matrix.shape)
     np.testing.assert_allclose(rows[batch["user_slot"]], matrix[batch["user"]])
     np.testing.assert_allclose(audiences[batch["item_slot"]], matrix.T[batch["item"]])
 
