@@ -58,7 +58,8 @@ class Estimator(Inference):
         options, preset = self.options | training, preset or self.preset
         self.model, self.training = self.model.resolve(preset, options)
         self.options, self.preset = options, preset
-        if idle := ", ".join(name for name in training if name not in self.model.training_settings):
+        in_effect = self.model.training_settings - self.model.idle_settings(self.training)
+        if idle := ", ".join(name for name in training if name not in in_effect):
             logger.warning("%s has no use for %s.", self.model.name, idle)
 
     def with_settings(self, model: Model | None = None, **training: Any) -> Self:
@@ -121,7 +122,7 @@ class Estimator(Inference):
         self._configure(**session.model_dump(exclude_unset=True) | training)
         train, repeats = self.training_rows(train), self.training.allow_repeats
         story = OneTraining([*session.callbacks, *callbacks])
-        session = session.but(callbacks=story.per_stage)
+        session = session.but(callbacks=story.for_stages)
         if validation is None:
             # Fused halves have learned any rows that could be held out.
             split = ValidationSplit(train) if self.start else ValidationSplit.from_log(train, seed, repeats)
@@ -133,7 +134,7 @@ class Estimator(Inference):
         lead = lead_over_popularity(split, self.scorer.user_scores, self.training.k)
         self.facts = replace(self.facts, lead_over_popularity=lead)
         self.fit_more(train, "with-validation", session)
-        story.end()
+        story.end(self.scorer.graph)
         return self.keep_shop()
 
     def fit_split(self, split: ValidationSplit, seed: int, session: Session | None = None) -> Self:
@@ -256,7 +257,9 @@ class Estimator(Inference):
             "settings": settings | {"seed": self.seed},
             "data": self.interactions.summary(),
             **self.facts.test,
-            "paper": beside_paper(self.model, self.training, self.scorer.chosen, self.interactions),
+            "paper": beside_paper(
+                self.model, self.training, self.scorer.chosen, self.interactions, self.facts.test
+            ),
             "epochs": [
                 {key: x for key, x in each.items() if key != "histograms"} for each in self.job_records
             ],

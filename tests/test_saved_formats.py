@@ -103,3 +103,7 @@ def test_a_user_is_erased_from_a_shop_of_format_2(old_shop):
     assert command("forget", "run", "--user", "u8") == 0 and not Path("served/3").exists()
     assert command("rollback", "run") == 0 and "u8" not in Recommender.load("run").interactions.user_ids
     assert "Verdict" in Path("run/report.html").read_text()
+
+
+def test_what_a_saved_none_stands_for_changes_only_with_the_format():
+    assert [half.factors for half in ncf_tf.NeuMF(factors=None, gmf_factors=None).halves] == [64, 16]

@@ -144,9 +144,9 @@ def _print_paper(metrics: Mapping[str, Any]) -> None:
         _print(paper["fusion"])
     listed = "; ".join("{what}: {ours} ({paper})".format(**each) for each in paper["departures"])
     if listed:
-        _print(f"Departs from {paper['source']}, whose choices are in brackets. {listed}.", "")
+        _print(f"Departures from {paper['source']}, with its choices in brackets:\n  {listed}.", "")
     else:
-        _print(f"The settings and the protocol are those of {paper['source']}.", "")
+        _print(f"The settings and the split are those of {paper['source']}.", "")
 
 
 def _print_comparison(metrics: Mapping[str, Any]) -> None:

@@ -66,7 +66,7 @@ class Assessment:
         self.baselines[name] = result | about
 
     def of(self, models: Mapping[str, Score], uses_order: bool = False) -> dict[str, Any]:
-        """Test these models, and return all the figures. The first is the chosen one, which `uses_order`."""
+        """Test these models, and return all figures. The first is the chosen one, and `uses_order` is its."""
         tested = {
             name: self.figures(score) for name, score in track(models.items(), "Testing models", len(models))
         }

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ncf_tf.data import Interactions
+from ncf_tf.evaluation.holdout import NEGATIVES
 from ncf_tf.models.base import MODELS, Model
 from ncf_tf.training.session import Training
 
@@ -39,14 +40,16 @@ TERMS = {
     "allow_repeats": "repeats count",
     "dislikes": "dislikes are left out",
     "split": "split",
+    "test_negatives": "test negatives",
+    "test_sampling": "their sampling",
 }
 """What a paper decides, by the name of its setting. Papers leave open when training stops."""
 
 
 def beside_paper(
-    model: Model, training: Training, chosen: Mapping[str, Any], log: Interactions
+    model: Model, training: Training, chosen: Mapping[str, Any], log: Interactions, test: Mapping[str, Any]
 ) -> dict[str, Any] | None:
-    """`paper` in metrics.json. `chosen` has the settings that were left open."""
+    """`paper` in metrics.json. `chosen` has the settings that were left open, and `test` the figures."""
     original = next((kind for kind in type(model).__mro__ if kind in MODELS.values()), None)
     if model.paper is None or original is None:
         return None
@@ -55,8 +58,12 @@ def beside_paper(
     theirs |= {"network": original.__name__, "dislikes": False, "split": "leave-one-out"}
     ours = model.model_dump() | training.model_dump() | dict(chosen)
     ours |= {"network": type(model).__name__, "dislikes": not log.liked.all(), "split": log.split}
-    ours["finetune_optimizer"] = training.fine_tunes and (training.finetune_optimizer or "adam")
+    ours["finetune_optimizer"] = ours["finetune_optimizer"] or (training.fine_tunes and "adam")
     ours["finetune_rate"] = training.finetune_rate or theirs["finetune_rate"]
+    if negatives := test.get("evaluated", {}).get("negatives"):
+        theirs |= {"test_negatives": NEGATIVES, "test_sampling": "uniform"}
+        ours["test_negatives"] = negatives["count"]
+        ours["test_sampling"] = negatives["sampling"].replace("given", "uniform")
     compared = (ours.keys() & theirs.keys()) - model.idle_settings(training)
     compared -= Training.model_fields.keys() - model.training_settings
     departures = [

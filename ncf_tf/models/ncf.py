@@ -69,7 +69,7 @@ class NCF(NeuralModel):
     search_space: ClassVar[Mapping[str, tuple[float, float]]] = {"factors": (8, 96), "l2": (1e-4, 0.02)}
 
     loss: Literal["binary", "bpr"] = "binary"
-    l2: float | None = Field(default=MLP_L2, ge=0)
+    l2: float = Field(default=MLP_L2, ge=0)
     weight_l2: float = Field(default=1e-5, ge=0)
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
@@ -91,8 +91,8 @@ class NCF(NeuralModel):
 
     def is_plain(self, kind: type["NCF"]) -> bool:
         """Whether it has the graph and the loss of this class of ours, as a subclass may not."""
-        own = type(self)
-        return all(getattr(own, name) is getattr(kind, name) for name in ("build", "total_loss", "sampler"))
+        parts = ("build", "tower", "total_loss", "sampler")
+        return all(getattr(type(self), part, None) is getattr(kind, part, None) for part in parts)
 
     def validation_loss(self, scores: tf.Tensor) -> tf.Tensor:
         loss = bpr if self.loss == "bpr" else binary_cross_entropy
@@ -119,7 +119,7 @@ class GMF(NCF):
 
     factors: int = Field(default=64, ge=1, le=1024)
     learn_h: bool = False
-    l2: float | None = Field(default=0.004, ge=0)
+    l2: float = Field(default=0.004, ge=0)
 
     def build(self, users: int, items: int) -> keras.Model:
         user, item = id_inputs()
@@ -234,7 +234,7 @@ class NeuMF(TowerSettings):
         alpha: GMF's share when pre-trained halves are fused. None chooses it on validation.
         shared_embeddings: The paper's simpler fusion, φ = relu(p ⊙ q + W [p ; q] + b) (equation 11). It has
             no halves.
-        l2: As for `MLP`. None leaves each half its own.
+        l2: As for `MLP`. None leaves each half its own in pre-training, and is the MLP's otherwise.
         layers, widths, dropout, loss, weight_l2: As for `MLP`.
 
     Example:
@@ -257,7 +257,7 @@ class NeuMF(TowerSettings):
     factors: int | None = Field(default=None, ge=1, le=1024)
     gmf_factors: int | None = Field(default=None, ge=1, le=1024)
     learn_h: bool = False
-    l2: float | None = Field(default=None, ge=0)
+    l2: float | None = Field(default=None, ge=0)  # type: ignore[assignment]
     alpha: float | None = Field(default=None, ge=0, le=1)
     shared_embeddings: bool = False
 
@@ -328,7 +328,7 @@ class NeuMF(TowerSettings):
         neumf = self.untrained(mlp.log, session, mlp.validation_stats)
         fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
         neumf.records = [*gmf.records, *mlp.records]
-        neumf.chosen = {**neumf.chosen, "alpha": alpha}
+        neumf.chosen = {**neumf.chosen, "alpha": alpha, "gmf_l2": gmf.model.model_dump()["l2"]}
         neumf.epochs_needed = max(gmf.epochs_needed, mlp.epochs_needed)
         return neumf
 
@@ -339,12 +339,14 @@ class NeuMF(TowerSettings):
 
         The paper uses plain SGD here, since Adam's moments are not carried over from the halves.
         """
+        optimizer = session.finetune_optimizer or "adam"
+        neumf.chosen = {**neumf.chosen, "finetune_optimizer": optimizer}
         return neumf.train(
             stage,
             session,
             holdout,
             session.finetune_epochs or 8,
-            optimizer=session.finetune_optimizer or "adam",
+            optimizer=optimizer,
             rate_share=session.finetune_rate or 2,
             to_beat=neumf.validate(holdout, session)[f"ndcg@{session.k}"] if holdout else -1,
         )
@@ -362,7 +364,7 @@ class NeuMF(TowerSettings):
         return found
 
     def idle_settings(self, training: Training) -> set[str]:
-        fusion = {"alpha", "warm_epochs", "finetune_optimizer", "finetune_rate"}
+        fusion = {"alpha", "warm_epochs", "finetune_optimizer", "finetune_rate", "finetune_epochs"}
         return set() if self._is_pretrained(training) else fusion
 
     @property

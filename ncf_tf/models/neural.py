@@ -185,6 +185,8 @@ class NeuralScorer(TowerScorer):
     ) -> Trainer:
         """Join the graph to the model's loss, its sampler and an optimiser. The arguments are `train`'s."""
         model, net = self.model, self.net
+        jit_compile = session.jit_compile and xla_is_allowed(self.graph)
+        session = session.but(negatives=session.negatives or model.usual_negatives, jit_compile=jit_compile)
         # The future never begins in the middle of a basket.
         sampler = model.sampler(self.log, session, net.inputs, self.validation_stats.is_future, oversampled)
         # Adam's rate grows with the square root of the batch size, and SGD's in proportion.
@@ -219,10 +221,6 @@ class NeuralScorer(TowerScorer):
             to_beat: The validation NDCG of the present weights, which stay unless an epoch passes it.
             oversampled: Pairs to show more often.
         """
-        session = session.but(
-            negatives=session.negatives or self.model.usual_negatives,
-            jit_compile=session.jit_compile and xla_is_allowed(self.graph),
-        )
         trainer = self.trainer(session, optimizer, rate_share, oversampled)
         callbacks: list[StageCallback] = []
         if epochs:
@@ -238,7 +236,7 @@ class NeuralScorer(TowerScorer):
             callbacks += [validation, stopping, Deadline()]
         callbacks.append(Histograms(self.net.weights))
 
-        # A blend may have a GMF beside the one in its NeuMF.
+        # One job may train several networks of one name.
         settings = zlib.crc32(self.model.model_dump_json().encode())
         progress = Progress(f"{self.model.name}-{settings:08x}", stage, session)
         most = min(epochs or session.epochs, session.epochs)

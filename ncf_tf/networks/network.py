@@ -155,6 +155,8 @@ def _checked_inputs(graph: keras.Model) -> frozenset[str]:
 def check_rows(graph: keras.Model, log: Interactions) -> None:
     """Refuse a graph that was built for another number of users or items. Its rows would mean others."""
     inputs, heights = _checked_inputs(graph), {weight.shape[0] for weight in graph.weights if weight.ndim}
+    # Many programs give a stock embedding one row to spare.
+    heights |= {layer.input_dim - 1 for layer in graph.layers if type(layer) is keras.layers.Embedding}
     users, items = len(log.user_ids), len(log.item_ids)
     needed = {items, users} if inputs & {"user", "audience"} else {items}
     if not (needed <= heights or users + items in heights):

@@ -134,7 +134,7 @@ def load(
         log = _read_all(source if isinstance(source, list | tuple) else [source], options)
     if like:
         fresh = {item: text for item, text in log.titles.items() if item not in like.titles}
-        log = replace(log.judged_like(like), titles=fresh, event_titles=None, follows=like)
+        log = replace(log.judged_like(like), titles=fresh, event_titles=None)
     given_test = None if test is None else _read_all([test], options.after(log).changed(is_test=True))
     log = replace(log, given_test=given_test, min_events=(int(min_user_events), int(min_item_events)))
 

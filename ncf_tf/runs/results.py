@@ -10,6 +10,7 @@ from ncf_tf import files
 from ncf_tf.backend import unoptimised_graphs
 from ncf_tf.estimator import Estimator
 from ncf_tf.training import board
+from ncf_tf.training.session import Training
 
 METRICS, REPORT, BOARD = "metrics.json", "report.html", "tensorboard"
 HISTORY_SHOWN, RECOMMENDED = 8, 5
@@ -20,7 +21,11 @@ def write_results(model: Estimator, folder: Path, with_report: bool) -> None:
     """A model that has not been tested has no report."""
     log, metrics = model.interactions, model.summary()
     files.write_json(folder / METRICS, metrics)
-    board.write_run(folder / BOARD, model.facts.run[:8], metrics, model.job_records, model.scorer.graph)
+    idle = Training.model_fields.keys() - model.model.training_settings
+    in_effect = {"settings": {name: x for name, x in metrics["settings"].items() if name not in idle}}
+    board.write_run(
+        folder / BOARD, model.facts.run[:8], metrics | in_effect, model.job_records, model.scorer.graph
+    )
     if (vectors := model.scorer.item_vectors()) is not None:
         shown = np.argsort(-log.histories.popularity, kind="stable")[: board.PROJECTOR_ITEMS]
         labels = [log.titles.get(item, item) for item in log.item_ids[shown]]

@@ -115,7 +115,7 @@ def _histogram(named: tuple[str, Sequence[float]]) -> Any:
     found = tf.compat.v1.HistogramProto(
         min=low, max=high, num=sum(counts), bucket_limit=limits, bucket=counts
     )
-    return Summary.Value(tag=name, histo=found)
+    return Summary.Value(tag=f"weights/{name}", histo=found)
 
 
 def _text(tag: str, text: str) -> Any:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ncf_tf.arrays import NONE, Bools, Ints
-from ncf_tf.data import Interactions
+from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation.validation import ValidationStats
 from ncf_tf.networks.network import Network
@@ -21,6 +21,8 @@ CATCH_UP = 2
 """Extra times that an epoch shows a new pair, since it missed every epoch that the old ones had."""
 RECENT_CATCH_UP = 15
 """The same for pairs that are also their users' newest, and so say most about what comes next."""
+HALF_LIFE = 5
+"""In items. A user's next newest pairs say much too, and get extra times that halve at this pace."""
 MOSTLY = 0.8
 
 
@@ -113,4 +115,17 @@ def oversampled_pairs(
     if newest and validation_stats.is_future and times is not None and len(added) < old // max(most, 1):
         # One night's pairs alone would swing the model their way, so the next newest join them.
         added = np.sort(np.argsort(np.where(is_new, -np.inf, -times), kind="stable")[: old // max(most, 1)])
-    return np.tile(added.astype(np.int32), np.clip(old // max(len(added), 1), CATCH_UP, most))
+    again = np.tile(added.astype(np.int32), np.clip(old // max(len(added), 1), CATCH_UP, most))
+    if newest and not validation_stats.is_future:
+        return np.concatenate([again, _next_newest(log.histories, is_new, room=old - len(again))])
+    return again
+
+
+def _next_newest(histories: Histories, is_new: Bools, room: int) -> Ints:
+    """At most `room` extra times for the old pairs that came shortly before their users' new ones."""
+    assert histories.ages is not None
+    users = histories.users
+    entries = np.flatnonzero(np.isin(users, users[is_new]) & ~is_new).astype(np.int32)
+    times = RECENT_CATCH_UP * np.exp2(-histories.ages[entries] / HALF_LIFE)
+    times *= np.clip(room / max(times.sum(), 1), 0, 1)
+    return np.repeat(entries, times.astype(int))

@@ -175,12 +175,8 @@ class DistributedTrainer(Trainer):
         self._batches = tf.data.Dataset.zip(tuple(map(self.sampler.batches, shards)))
 
     def compile(self, jit_compile: bool) -> None:
-        self._gradients = [
-            tf.function(partial(self.gradients, graph), jit_compile=jit_compile, autograph=False)
-            for graph, _ in self._copies
-        ]
-        spec = [self._batches.element_spec, tf.TensorSpec([])]
-        self._step = tf.function(self._step_on_all, input_signature=spec, autograph=False)
+        self.jit_compile = jit_compile
+        self._step: Callable[..., tf.Tensor] | None = None  # It is made once the batches are known.
 
     def groups(self) -> Iterator[Any]:
         # Since the last epoch, callbacks may have changed the first replica.
@@ -191,15 +187,18 @@ class DistributedTrainer(Trainer):
         return repeat(iter(self._batches), -(-self.sampler.steps // self.sampler.steps_per_call))
 
     def steps(self, source: Any, rates: Floats) -> float:
+        spec = [self._batches.element_spec, tf.TensorSpec([])]
+        self._step = self._step or tf.function(self._step_on_all, input_signature=spec, autograph=False)
         return sum(float(self._step(next(source), rate)) for rate in rates)
 
     def _step_on_all(self, shards: Sequence[Batch], rate: tf.Tensor) -> tf.Tensor:
         strategy, own = self._strategy, {}
-        for replica, device, gradients, batch in zip(
-            self._replicas, self._devices, self._gradients, shards, strict=True
+        for replica, device, (graph, _), batch in zip(
+            self._replicas, self._devices, self._copies, shards, strict=True
         ):
             with tf.device(device):
-                total, changes = gradients(batch)
+                gradients = partial(self.gradients, graph)
+                total, changes = tf.function(gradients, jit_compile=self.jit_compile, autograph=False)(batch)
             own[replica] = (
                 total,
                 [(g.values, g.indices) if isinstance(g, tf.IndexedSlices) else g for g in changes],

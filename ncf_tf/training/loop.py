@@ -18,7 +18,7 @@ from ncf_tf.arrays import Floats
 from ncf_tf.errors import TrainingError
 from ncf_tf.networks.layers import row_gradients
 from ncf_tf.networks.network import Batch
-from ncf_tf.progress import track
+from ncf_tf.progress import logger, track
 from ncf_tf.training.sampler import Sampler
 from ncf_tf.training.session import Session
 
@@ -60,8 +60,11 @@ class Trainer:
     ) -> None:
         self.graph, self.loss, self.optimizer, self.sampler = graph, loss, optimizer, sampler
         optimizer.build(graph.trainable_weights)
+        self.compile(sampler.is_stacked and sampler.session.jit_compile)
 
     def compile(self, jit_compile: bool) -> None:
+        """Make the function that runs the steps, with or without XLA."""
+        self.jit_compile = jit_compile
         self._run = tf.function(self._many_steps, jit_compile=jit_compile, autograph=False)
 
     def train_step(self, batch: Batch) -> tf.Tensor:
@@ -91,7 +94,6 @@ class Trainer:
             decay: Whether the rate falls in a line to 0 over the epochs.
         """
         graph, steps = self.graph, self.sampler.steps
-        self.compile(self.sampler.is_stacked and progress.session.jit_compile)
         hooks = keras.callbacks.CallbackList(
             list(callbacks), model=graph, epochs=epochs, steps=steps, verbose=0
         )
@@ -108,19 +110,25 @@ class Trainer:
                 hooks.on_epoch_begin(epoch)
                 elapsed = (epoch + np.arange(steps) / steps) / epochs
                 shares = 1 - elapsed if decay else np.ones(steps)
-                try:
-                    record = self._epoch(progress, shares, hooks)
-                except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-                    # XLA lacks some operations, such as sparse products, and says so before the first step.
-                    # Any other fault is met again.
-                    self.compile(jit_compile=False)
-                    record = self._epoch(progress, shares, hooks)
+                record = self._epoch_with_or_without_xla(progress, shares, hooks)
                 progress.records.append(record)
                 hooks.on_epoch_end(epoch, {name: record[name] for name in ("loss", "learning_rate")})
             hooks.on_train_end()
         finally:
             graph.optimizer = None
             progress.kept.clear()
+
+    def _epoch_with_or_without_xla(self, *args: Any) -> Record:
+        """XLA lacks some operations, such as sparse products, and says so only when it is to run them."""
+        steps = int(self.optimizer.iterations)
+        try:
+            return self._epoch(*args)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            if not self.jit_compile or int(self.optimizer.iterations) > steps:
+                raise
+        logger.info("XLA cannot compile the step of %s, so it runs without.", self.graph.name)
+        self.compile(jit_compile=False)
+        return self._epoch(*args)
 
     def _epoch(self, progress: Progress, shares: Floats, hooks: keras.callbacks.CallbackList) -> Record:
         """Take a step at each of these shares of the optimiser's rate."""

@@ -73,8 +73,8 @@ class SampledNegatives(StackedSampler):
         self.count = self._rows * per_pair
 
         # By default an epoch has about 256 steps. A batch holds whole pairs, each with its negatives.
-        # A step that reads rows of the matrix costs nearly as much whatever its size, so it may be larger.
-        largest = 4096 if self.is_stacked else 2**17
+        # DMF's towers read much of the matrix whatever the batch, so its batches may be larger.
+        largest = 2**17 if "user_slot" in self.inputs else 4096
         wanted = self.session.batch_size or int(
             np.clip(2 ** round(math.log2(self.count / 256)), 256, largest)
         )

@@ -75,7 +75,7 @@ class Session(Training):
 
     Args:
         strategy: The devices or machines to train on.
-        callbacks: Keras callbacks, for each stage of a network.
+        callbacks: Keras callbacks, as for `Recommender.fit`.
 
     Example:
         >>> recommender.fit(train, session=Session(strategy=tf.distribute.MirroredStrategy()))

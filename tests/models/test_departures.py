@@ -49,6 +49,21 @@ def test_the_summary_and_the_report_name_alpha_and_the_departures(stub_exports, 
     assert "<td>time</td><td>leave-one-out</td>" in page
 
 
+def test_a_setting_of_the_fusion_is_refused_where_there_is_none(capsys):
+    assert command("train", "--no-pretrain", "--set", "warm_epochs=2") == 2
+    assert "warm_epochs would have no effect" in capsys.readouterr().err
+
+
+def test_a_fusion_by_hand_reports_its_fine_tuning():
+    log = ncf_tf.load(clubs())
+    halves = [Recommender(model).build(log) for model in (GMF(factors=2, l2=0.1), MLP(factors=2))]
+    found = ncf_tf.fuse(*halves).fit(log, epochs=1).summary()["paper"]["departures"]
+    assert {each["setting"]: each["ours"] for each in found}.items() >= {
+        ("finetune_optimizer", "adam"),
+        ("gmf_l2", "0.1"),
+    }
+
+
 class Wider(NeuMF):
     factors: int = 4
 

@@ -36,7 +36,7 @@ def events(log):
     return set(log.to_frame()[["user_id", "item_id"]].itertuples(index=False, name=None))
 
 
-@pytest.mark.parametrize("how", ["split", "given", "like", "loaded like"])
+@pytest.mark.parametrize("how", ["split", "given", "like"])
 def test_held_out_events_come_in_the_training_logs_numbers(halves, how):
     train, held = halves
     frames = [half.to_frame() for half in halves]
@@ -44,7 +44,6 @@ def test_held_out_events_come_in_the_training_logs_numbers(halves, how):
         "split": lambda: negative_samples(held),
         "given": lambda: negative_samples(ncf_tf.split(ncf_tf.load(frames[0], test=frames[1]))[1]),
         "like": lambda: negative_samples(ncf_tf.load(frames[1]), like=train),
-        "loaded like": lambda: negative_samples(ncf_tf.load(frames[1], like=train)),
     }[how]()
     found = pairs(dataset, train)
     known = {(user, item) for user, item in events(held) if user in train.user_ids and item in train.item_ids}

@@ -43,6 +43,22 @@ def test_callbacks_see_one_training_with_each_stages_name(log):
     assert table["val_loss"].notna().tolist() == [bool(record["validation"]) for record in model.records]
 
 
+def test_callbacks_share_their_logs_in_the_order_given(log):
+    mine = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(mine=epoch))
+    stop, history = keras.callbacks.EarlyStopping("mine", mode="min"), keras.callbacks.History()
+    rows, validation = ncf_tf.split(log)
+    Recommender(GMF(factors=2), epochs=5).fit(rows, validation=validation, callbacks=[mine, stop, history])
+    assert history.history["mine"] == [0, 1]
+
+
+@pytest.mark.parametrize("settings", [NeuMF(factors=2, layers=1), ncf_tf.MLP(factors=2, layers=1)])
+def test_a_checkpoint_ends_with_the_network_that_was_asked_for(log, settings):
+    last = keras.callbacks.ModelCheckpoint("last.keras")
+    best = keras.callbacks.ModelCheckpoint("best.keras", "val_ndcg@10", save_best_only=True, mode="max")
+    Recommender(settings, epochs=2).fit(log, callbacks=[last, best])
+    assert {keras.models.load_model(f"{name}.keras").name for name in ("last", "best")} == {settings.name}
+
+
 def test_a_continuation_does_not_overwrite_the_best_checkpoint(log):
     saver = keras.callbacks.ModelCheckpoint("{stage}.keras", "val_ndcg@10", save_best_only=True, mode="max")
     Recommender(GMF(factors=2), epochs=1).fit(log, callbacks=[saver])
@@ -86,7 +102,7 @@ def test_tensorboard_tells_each_job_as_one_story(stub_exports, capsys):
     ]
     assert events.Scalars("learning_rate")[0].value == pytest.approx(0.001)
     assert len(events.Scalars("validation/loss")) == sum(bool(r["validation"]) for r in records)
-    assert events.Histograms("gmf/gmf_item/embeddings")[0].histogram_value.num == 40 * 2
+    assert events.Histograms("weights/gmf/gmf_item/embeddings")[0].histogram_value.num == 40 * 2
     inputs = {node.name: list(node.input) for node in events.Graph().node}
     assert inputs["product"] == ["gmf_user", "gmf_item"] and inputs["h"] == ["concatenation"]
 

@@ -76,6 +76,7 @@ def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, validated, 
 def test_a_continuation_favours_new_rows_only_where_they_are_the_newest(log, newest, options, added, extra):
     order = np.argsort(log.times if newest else -log.times)
     model = Recommender(GMF(factors=2), epochs=1, **options).build(log.take(order[:-added]))
+    model.scorer.validation_stats = ValidationStats(is_future=True)
     (record,) = model.update(log).records
     assert record["examples"] == (960 + added * extra) * (1 + 8)
 
@@ -144,6 +145,15 @@ def test_a_new_pair_is_among_the_newest_though_an_old_one_comes_again_after_it()
     log = log_of([(user, item) for user in "uv" for item in "abca"], timestamp=[1, 2, 3, 4] * 2)
     for old, newest in ((log.take(log.times < 3), True), (log.take(log.times != 2), False)):
         assert continuation.are_newest(old, log, continuation.new_pairs(old, log)) == newest
+
+
+def test_after_each_users_newest_pair_come_their_next_newest():
+    log = log_of(
+        [("u", f"i{n}") for n in range(30)] + [("idle", f"i{n}") for n in range(200)], timestamp=range(230)
+    )
+    is_new = continuation.new_pairs(log.take(log.times != 29), log)
+    again = Counter(log.histories.times[continuation.oversampled_pairs(log, is_new, True, ValidationStats())])
+    assert [again[time] for time in (29, 28, 24, 19, 9, 229)] == [15, 13, 7, 3, 0, 0]
 
 
 def test_a_small_update_favours_the_newest_pairs_beside_its_own():
