@@ -220,6 +220,10 @@ class MLP(TowerSettings):
         warm_epochs = training.warm_epochs if self.is_plain(MLP) else 0
         return {**super().implied_settings(training), "warm_epochs": warm_epochs}
 
+    def continuation_pace(self, training: Training) -> float:
+        # After a warm start it has a single epoch for them, where a GMF has several.
+        return 4 if self.implied_settings(training)["warm_epochs"] else 1
+
 
 class NeuMF(TowerSettings):
     """Neural matrix factorisation: GMF and the MLP side by side, each with its own embeddings (section 3.4).

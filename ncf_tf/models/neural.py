@@ -90,6 +90,10 @@ class NeuralModel(Model):
     def implied_settings(self, training: Training) -> Mapping[str, Any]:
         return {"negatives": training.negatives or self.usual_negatives}
 
+    def continuation_pace(self, training: Training) -> float:
+        """A factor for the rate at which it learns new events."""
+        return 1
+
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
         """Return the loss summed over one of the sampler's batches. The loop adds layers' regularisers."""
         return binary_cross_entropy(forward(graph, batch), batch["weight"])
@@ -280,6 +284,7 @@ class NeuralScorer(TowerScorer):
             self.log, log, session, self.validation_stats, self.epochs_needed, self.model.sampler.catches_up
         )
         other = self.resize(log, session)
+        rate_share *= self.model.continuation_pace(session)
         # Always with Adam: SGD would barely move a new row.
         other.train(stage, session, None, epochs, rate_share=rate_share, oversampled=oversampled)
         return other

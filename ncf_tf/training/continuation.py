@@ -19,6 +19,8 @@ SLOWEST_PACE = 0.4
 """However few the new rows, this much of that rate is left, so that a new user or item is learned."""
 CATCH_UP = 2
 """Extra times that an epoch shows a new pair, since it missed every epoch that the old ones had."""
+SLOW_CATCH_UP = 3
+"""At that pace they need this many times the epochs. Without L2 and averaging, those would overfit."""
 RECENT_CATCH_UP = 15
 """The same for pairs that are also their users' newest, and so say most about what comes next."""
 HALF_LIFE = 5
@@ -50,6 +52,8 @@ def plan_continuation(
     oversampled = oversampled_pairs(new, is_new, newest, validation_stats) if newest or catch_up else NONE
     # Averaging saves about half of the epochs, and a continuation has no average.
     needed = epochs_needed * (2 if session.average else 1)
+    if session.average and catch_up and not newest:
+        needed *= SLOW_CATCH_UP
     epochs, pace = continuation_schedule(needed, len(new) - len(old), validation_stats)
     if session.continuation:
         epochs, pace = session.continuation, 1
