@@ -30,7 +30,8 @@ def _trained(cell: Cell, split: ValidationSplit, folder: Path, **rate: float) ->
     from ncf_tf.training.callbacks import Checkpoints
     from ncf_tf.training.session import Session
 
-    kind, options = MODELS[cell.model], dict(cell.options) | rate
+    options: dict[str, Any] = dict(cell.options) | rate
+    kind = MODELS[cell.model]
     model = kind(**{key: options.pop(key) for key in list(options) if key in kind.model_fields})
     recommender = ncf_tf.Recommender(model, options.pop("preset", None), **options)
     # Named by what a half of NeuMF depends on, so that NeuMF finds the GMF and the MLP of its row.
