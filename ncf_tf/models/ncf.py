@@ -305,14 +305,9 @@ class NeuMF(TowerSettings):
 
         # 2. Copy their weights into one network, with the alpha that is given or that validation likes best.
         neumf = self.fused(gmf, mlp, ALPHAS[0] if self.alpha is None else self.alpha, session)
-        alpha, best = neumf.chosen["alpha"], -1.0
         if self.alpha is None and holdout:
-            for share in ALPHAS:
-                fuse_networks(gmf.graph, mlp.graph, neumf.graph, share)
-                if (ndcg := neumf.validate(holdout, session)[f"ndcg@{session.k}"]) > CLEAR_GAIN * best:
-                    alpha, best = share, ndcg
-            fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
-            neumf.chosen = {**neumf.chosen, "alpha": alpha}
+            _choose_alpha(gmf, mlp, neumf, holdout, session)
+        alpha = neumf.chosen["alpha"]
         logger.info("Fused as %g gmf + %g mlp", alpha, 1 - alpha)
 
         # 3. Fine-tune the whole. Unless Adam gains by that, keep the halves, to go on apart with new events.
@@ -387,3 +382,17 @@ def fuse_networks(gmf: keras.Model, mlp: keras.Model, neumf: keras.Model, alpha:
     first, second, fused = (network.get_layer("h") for network in (gmf, mlp, neumf))
     fused.h.assign(keras.ops.concatenate([alpha * first.h, (1 - alpha) * second.h]))
     fused.bias.assign(alpha * first.bias + (1 - alpha) * second.bias)
+
+
+def _choose_alpha(
+    gmf: NeuralScorer, mlp: NeuralScorer, neumf: NeuralScorer, holdout: Holdout, session: Session
+) -> None:
+    """Leave `neumf` fused with the best of `ALPHAS`."""
+    alpha, best = ALPHAS[0], -1.0
+    for share in ALPHAS:
+        fuse_networks(gmf.graph, mlp.graph, neumf.graph, share)
+        if (ndcg := neumf.validate(holdout, session)[f"ndcg@{session.k}"]) > CLEAR_GAIN * best:
+            alpha, best = share, ndcg
+    fuse_networks(gmf.graph, mlp.graph, neumf.graph, alpha)
+    neumf.refresh()
+    neumf.chosen = {**neumf.chosen, "alpha": alpha}
