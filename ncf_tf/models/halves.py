@@ -7,6 +7,7 @@ from ncf_tf.arrays import prefixed, under
 from ncf_tf.data import Interactions
 from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.models.scorer import State
+from ncf_tf.models.warm_start import following
 from ncf_tf.training.session import Session
 
 
@@ -35,10 +36,20 @@ class HalvesScorer(NeuralScorer):
             half.records = ()  # The whole has them.
 
     def fit_more(self, log: Interactions, stage: str, session: Session) -> NeuralScorer:
-        halves = [
-            half.fit_more(log, f"{half.model.name}-{stage}", session) if share else half.resize(log, session)
-            for half, share in zip(self.halves, (self.alpha, 1 - self.alpha), strict=True)
-        ]
+        gmf, mlp = self.halves
+
+        def more(half: NeuralScorer, share: float) -> NeuralScorer:
+            return (
+                half.fit_more(log, f"{half.model.name}-{stage}", session)
+                if share
+                else half.resize(log, session)
+            )
+
+        later = more(gmf, self.alpha)
+        if self.alpha and self.model.halves[1].starts_from(gmf.model, session):
+            halves = [later, following(mlp, gmf, later, session)]
+        else:
+            halves = [later, more(mlp, 1 - self.alpha)]
         whole = self.model.fused(*halves, self.alpha, session)
         whole.records = [*self.records, *whole.records]
         if self.tuned_epochs:

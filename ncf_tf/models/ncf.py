@@ -208,13 +208,21 @@ class MLP(TowerSettings):
         """The paper starts from random embeddings, and we from a GMF's: this one, if it is wide enough."""
         if not self.implied_settings(session)["warm_epochs"]:
             return super().fit(split, session)
-        source = GMF(factors=min(self.embedding_width, GMF().factors), loss=self.loss)
-        if gmf and gmf.graph.get_layer("gmf_user").output_dim >= source.factors:
+        if gmf and self.starts_from(gmf.model, session):
             return warm_started(self, gmf, split, session)
-        gmf = source.fit(split, session.share(1 / 2))
+        gmf = self._source.fit(split, session.share(1 / 2))
         mlp = warm_started(self, gmf, split, session)
         mlp.records = [*gmf.records, *mlp.records]
         return mlp
+
+    @property
+    def _source(self) -> GMF:
+        return GMF(factors=min(self.embedding_width, GMF().factors), loss=self.loss)
+
+    def starts_from(self, gmf: NeuralModel, training: Training) -> bool:
+        """Whether it would take this GMF's embeddings, and need no GMF of its own."""
+        is_wide = isinstance(gmf, GMF) and gmf.factors >= self._source.factors
+        return is_wide and bool(self.implied_settings(training)["warm_epochs"])
 
     def implied_settings(self, training: Training) -> Mapping[str, Any]:
         warm_epochs = training.warm_epochs if self.is_plain(MLP) else 0

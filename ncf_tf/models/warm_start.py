@@ -1,17 +1,22 @@
 """Our way to train the MLP: for a few epochs, from the embeddings of a trained GMF.
 
 From random embeddings, a tower spends most of its epochs on finding out which users and items are alike.
-A GMF learns that far more cheaply.
+A GMF learns that far more cheaply, and new events too.
 """
 
 import numpy as np
+from scipy.linalg import polar
 
+from ncf_tf.arrays import Floats
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.training.session import Session
 
 RATE = 2
 """As a multiple of the learning rate. It falls to 0."""
+STRIDE = 2
+"""The MLP's vectors move this many times as far as the GMF's, so the fusion leans further to new events."""
+SIDES = ("user", "item")
 
 
 def warm_started(
@@ -19,10 +24,10 @@ def warm_started(
 ) -> NeuralScorer:
     """Train an MLP whose embeddings begin with the GMF's. Any further columns start at random."""
     mlp = model.untrained(split.rows, session, split.validation_stats)
-    p, q = (gmf.graph.get_layer(f"gmf_{side}").embeddings.numpy() for side in ("user", "item"))
+    p, q = (_vectors(gmf, side) for side in SIDES)
     # Turning both keeps every p · q, and puts the directions that matter most in the first columns.
     turn = np.linalg.eigh(p.T @ p + q.T @ q).eigenvectors[:, ::-1]
-    for side, learned in (("user", p), ("item", q)):
+    for side, learned in zip(SIDES, (p, q), strict=True):
         table = mlp.graph.get_layer(f"mlp_{side}").embeddings
         values = table.numpy()
         values[:, : len(turn)] = learned @ turn[:, : values.shape[1]]
@@ -30,3 +35,19 @@ def warm_started(
     holdout = model.validation_holdout(split)
     mlp.epochs_needed = mlp.train(model.name, session, holdout, session.warm_epochs, rate_share=RATE)
     return mlp
+
+
+def following(mlp: NeuralScorer, gmf: NeuralScorer, later: NeuralScorer, session: Session) -> NeuralScorer:
+    """An MLP that started from `gmf`, moved as that has moved to become `later`. It trains no further."""
+    mlp, gmf = mlp.resize(later.log, session), gmf.resize(later.log, session)
+    for side in SIDES:
+        table, before = mlp.graph.get_layer(f"mlp_{side}").embeddings, _vectors(gmf, side)
+        # The nearest rotation from the one's vectors to the other's. A regression's scale would creep up.
+        turn = polar(before.T @ table.numpy())[0]
+        table.assign_add(STRIDE * (_vectors(later, side) - before) @ turn)
+    mlp.refresh()
+    return mlp
+
+
+def _vectors(gmf: NeuralScorer, side: str) -> Floats:
+    return gmf.graph.get_layer(f"gmf_{side}").embeddings.numpy()

@@ -57,16 +57,34 @@ def test_what_is_validated_is_a_moving_average_and_training_goes_on_from_the_lat
     np.testing.assert_allclose(averaged[2], latest[0] / 4 + latest[1] / 4 + latest[2] / 2, atol=1e-7)
 
 
-@pytest.mark.parametrize(("gain", "stages"), [(-0.1, ["gmf-update-1", "mlp-update-1"]), (0.1, ["update-1"])])
-def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, validated, gain, stages):
+@pytest.mark.parametrize(
+    ("gain", "warm_epochs", "stages"),
+    [(-0.1, 0, ["gmf-update-1", "mlp-update-1"]), (-0.1, 1, ["gmf-update-1"]), (0.1, 1, ["update-1"])],
+)
+def test_fused_halves_go_on_together_only_if_fine_tuning_gained(log, validated, gain, warm_epochs, stages):
     scores = [0.3, 0.3, 0.5, 0.5 + gain]  # GMF, MLP, the fusion, and after tuning
     neumf = Recommender(NeuMF(factors=4, layers=1, alpha=0.25), epochs=1, finetune_optimizer="adam")
-    model, _ = validated(neumf, log, scores)
+    model, _ = validated(neumf.with_settings(warm_epochs=warm_epochs), log, scores)
     first, later = model.scorer, model.update(log).scorer
     assert [record["stage"] for record in later.records] == ["gmf", "mlp", "neumf", *stages]
     for scorer in (first, later) if gain < 0 else ():
         gmf, mlp, whole = (one.user_scores(np.arange(5)) for one in (*scorer.halves, scorer))
         np.testing.assert_allclose(whole, 0.25 * gmf + 0.75 * mlp, atol=1e-6)
+
+
+def test_a_warm_started_mlp_follows_its_gmf_through_new_events_and_users(log):
+    is_old = (np.arange(len(log)) % 5 > 0) & (log.users < log.users.max())
+    model = Recommender(NeuMF(factors=4, layers=1), epochs=3).fit(log.take(is_old))
+
+    def vectors():
+        return [model.network.get_layer(f"{half}_user").embeddings.numpy() for half in ("gmf", "mlp")]
+
+    before, _, after = vectors(), model.update(log), vectors()
+    assert len(after[1]) == len(before[1]) + 1
+    gmf, mlp = (new[:-1] - old for old, new in zip(before, after, strict=True))
+    # A rotation keeps the angle between any two users' moves.
+    assert np.abs(gmf).max() > 1e-3
+    np.testing.assert_allclose(mlp @ mlp.T, 2**2 * gmf @ gmf.T, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +147,7 @@ def test_a_saved_neumf_goes_on_exactly_as_one_that_was_never_saved(log, tmp_path
     model = Recommender(NeuMF(factors=2, layers=1, alpha=0.25), epochs=1, finetune_optimizer="sgd")
     model.fit_split(ValidationSplit(some), seed=0).save(tmp_path / "run")
     loaded = Recommender.load(tmp_path / "run").fit_more(log, "more")
-    assert [record["stage"] for record in loaded.records[-3:]] == ["gmf-more", "mlp-more", "more"]
+    assert [record["stage"] for record in loaded.records[-2:]] == ["gmf-more", "more"]
     assert same_weights(loaded, model.fit_more(log, "more"))
 
 
