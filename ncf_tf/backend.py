@@ -1,6 +1,7 @@
 """How TensorFlow is imported and set to compile, and the few private parts of it that we need."""
 
 import importlib
+import logging
 import os
 import sys
 import warnings
@@ -37,6 +38,12 @@ def import_tensorflow() -> None:
             raise
         backend = error.name
     _require_tensorflow(backend)
+    logging.getLogger("tensorflow").addFilter(_is_not_about_our_tracing)
+
+
+def _is_not_about_our_tracing(record: logging.LogRecord) -> bool:
+    """Each stage traces its own step once, which TensorFlow counts as one function traced many times."""
+    return not all(words in record.getMessage() for words in ("tf.function retracing", "ncf_tf."))
 
 
 def _require_tensorflow(backend: str) -> None:

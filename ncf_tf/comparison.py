@@ -182,6 +182,8 @@ def evaluate(
     """
     if not isinstance(model, Recommender):
         raise SettingsError("evaluate takes a Recommender. For a Keras model, use Recommender.from_network.")
+    if isinstance(per_user, str):
+        raise SettingsError("per_user is True or False. The sampled protocol's table is per_user_sampled.")
     negatives = Negatives(test_negatives=test_negatives, test_sampling=test_sampling)
     if baselines:
         names = None if baselines is True else [baselines] if isinstance(baselines, str) else baselines
@@ -223,4 +225,9 @@ def _holdout(model: Recommender, test: Interactions, negatives: Negatives | None
     if not len(holdout):
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in holdout.skipped.items())
         raise DataError(f"No user can be evaluated ({reasons}). Give events that the model has not learned.")
+    if not holdout.targets.nnz:
+        raise DataError(
+            "No test item can be ranked: each is unknown to the model, or one that its user has already. "
+            "Give later events than those that it has learned."
+        )
     return holdout

@@ -13,7 +13,7 @@ import pandas as pd
 from ncf_tf.arrays import NONE
 from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable, with_catalogue
 from ncf_tf.data.combining import Combined, check_columns, under_catalogue
-from ncf_tf.data.interactions import summary_lines
+from ncf_tf.data.interactions import as_log, summary_lines
 from ncf_tf.data.shop import Shop
 from ncf_tf.errors import DataError, NoEventsError, SettingsError
 from ncf_tf.evaluation.validation import ValidationSplit, ValidationStats
@@ -58,7 +58,7 @@ class Estimator(Inference):
         options, preset = self.options | training, preset or self.preset
         self.model, self.training = self.model.resolve(preset, options)
         self.options, self.preset = options, preset
-        in_effect = self.model.training_settings - self.model.idle_settings(self.training)
+        in_effect = self.model.training_settings - self.model.idle_settings(self.training).keys()
         if idle := ", ".join(name for name in training if name not in in_effect):
             logger.warning("%s has no use for %s.", self.model.name, idle)
 
@@ -76,7 +76,7 @@ class Estimator(Inference):
 
     def training_rows(self, train: Interactions) -> Interactions:
         """What it would learn from: no erased user's events and, under the preset, no dislikes."""
-        train = self.shop.forgotten.removed_from(_log(train))
+        train = self.shop.forgotten.removed_from(as_log(train))
         train = (train.for_papers() if self.preset else train).for_training()
         check_trainable(train)
         return train
@@ -117,17 +117,19 @@ class Estimator(Inference):
         Example:
             >>> ncf_tf.Recommender(ncf_tf.GMF()).fit(train, seed=1, epochs=10)
         """
+        if "validation_data" in training:
+            raise SettingsError("Give validation events as validation=. validation_data is for Keras's fit.")
         session = session or Session()
         seed = seed or session.seed
         self._configure(**session.model_dump(exclude_unset=True) | training)
         train, repeats = self.training_rows(train), self.training.allow_repeats
-        story = OneTraining([*session.callbacks, *callbacks])
+        story = OneTraining([*session.callbacks, *keras.tree.flatten(callbacks)])
         session = session.but(callbacks=story.for_stages)
         if validation is None:
             # Fused halves have learned any rows that could be held out.
             split = ValidationSplit(train) if self.start else ValidationSplit.from_log(train, seed, repeats)
         else:
-            split = ValidationSplit.of(train, scorable(train, _log(validation), repeats), seed, repeats)
+            split = ValidationSplit.of(train, scorable(train, as_log(validation), repeats), seed, repeats)
             if split.holdout is None:
                 raise DataError("validation has no event of a known user and item that train lacks.")
         self.fit_split(split, seed, session)
@@ -281,9 +283,3 @@ class Estimator(Inference):
         self.preset, self.seed, self.facts = about["preset"], about["seed"], Facts(**about["facts"])
         self.scorer, self.shop = self.model.restore(State(about, arrays), log, self.session()), shop
         return self
-
-
-def _log(events: Interactions) -> Interactions:
-    if not isinstance(events, Interactions):
-        raise DataError(f"Pass what ncf_tf.load returns, not a {type(events).__name__}.")
-    return events

@@ -41,6 +41,8 @@ class Recommender(Estimator):
         Example:
             >>> model = ncf_tf.Recommender.from_network(keras.models.load_model("neumf.keras"), train)
         """
+        if not isinstance(network, keras.Model):
+            raise SettingsError(f"Pass a Keras model, as keras.models.load_model gives, not {network!r}.")
         return cls(GivenNetwork.of(network), **training).build(train)
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 PROTOCOLS = {
     "full": "Full ranking: among all items that could be recommended",
-    "sampled": "Sampled, as in the papers: among {count} negatives ({sampling}), so figures are far higher",
+    "sampled": "Sampled ranking: among {count} negatives ({sampling}), so figures are far higher",
 }
 FORMULA = r"[=+\-@\t\r]"
 NEGATIVE_NUMBER = r"-[0-9]+(?:\.[0-9]+)?"
@@ -142,9 +142,10 @@ def _print_paper(metrics: Mapping[str, Any]) -> None:
         return
     if paper["fusion"]:
         _print(paper["fusion"])
-    listed = "; ".join("{what}: {ours} ({paper})".format(**each) for each in paper["departures"])
+    entries = ["{what}: {ours} ({paper})".format(**each) for each in paper["departures"]]
+    listed = ";\n  ".join("; ".join(entries[first : first + 4]) for first in range(0, len(entries), 4))
     if listed:
-        _print(f"Departures from {paper['source']}, with its choices in brackets:\n  {listed}.", "")
+        _print(f"Departures from {paper['source']}, with the paper's choices in brackets:\n  {listed}.", "")
     else:
         _print(f"The settings and the split are those of {paper['source']}.", "")
 

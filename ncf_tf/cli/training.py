@@ -148,10 +148,9 @@ def _recommenders(
         left_out = settings.keys() - own.keys() - training.keys()
         if left_out and len(kinds) > 1:
             logger.info("%s is trained without %s, which it does not have.", kind.name, ", ".join(left_out))
-        if len(kinds) == 1 and (
-            idle := settings.keys() & model.idle_settings(model.resolve(preset, training)[1])
-        ):
-            raise SettingsError(f"{min(idle)} would have no effect beside the other settings of {kind.name}.")
+        idle = model.idle_settings(model.resolve(preset, training)[1]) if len(kinds) == 1 else {}
+        if name := min(settings.keys() & idle.keys(), default=None):
+            raise SettingsError(f"{name} would have no effect {idle[name]}.")
         recommenders.append(ncf_tf.Recommender(model, preset, **training))
         known.update(kind.model_fields, model.training_settings)
     if unknown := [key for key in settings if key not in known]:

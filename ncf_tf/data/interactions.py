@@ -365,6 +365,13 @@ class Interactions:
         return Sketch.of(self.user_ids.tolist(), self.item_ids.tolist(), self.users, self.items, self.times)
 
 
+def as_log(events: Any) -> Interactions:
+    """Refuse what a caller may take for a log, such as a path or a DataFrame."""
+    if not isinstance(events, Interactions):
+        raise DataError(f"Pass what ncf_tf.load returns, not a {type(events).__name__}.")
+    return events
+
+
 def summary_lines(data: Mapping[str, Any]) -> list[str]:
     """`Interactions.summary` in words."""
     dislikes = f"{data['dislikes']:,} disliked, " if data["dislikes"] else ""

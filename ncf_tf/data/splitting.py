@@ -13,7 +13,7 @@ import numpy as np
 from ncf_tf.arrays import Bools, Floats
 from ncf_tf.data.combining import scorable
 from ncf_tf.data.histories import order_within, run_starts
-from ncf_tf.data.interactions import Interactions, SplitName
+from ncf_tf.data.interactions import Interactions, SplitName, as_log
 from ncf_tf.errors import DataError, SettingsError
 
 TEST_SHARES = {"time": 0.1, "random": 0.2}
@@ -43,6 +43,7 @@ def split(
     Example:
         >>> train, test = ncf_tf.split(ncf_tf.load("demo"), "leave-one-out", seed=1)
     """
+    as_log(log)
     if how is not None and how not in get_args(SplitName):
         raise SettingsError(f"--split cannot be {how!r}. Choose one of {', '.join(get_args(SplitName))}.")
     if how is None:
@@ -86,7 +87,7 @@ def k_core(log: Interactions, k: int) -> Interactions:
     """
     if not isinstance(k, Integral) or k < 1:
         raise SettingsError(f"--k-core takes a whole number from 1, not {k!r}.")
-    if log.given_test is not None:
+    if as_log(log).given_test is not None:
         raise SettingsError(
             f"--k-core comes before the split, and {log.origin.name} is split already. "
             "Use --min-user-events and --min-item-events."

@@ -79,9 +79,9 @@ class Model(Settings):
         """For metrics.json: what the settings that were left open stand for."""
         return {}
 
-    def idle_settings(self, training: Training) -> set[str]:
-        """Those that others of its settings leave with no effect."""
-        return set()
+    def idle_settings(self, training: Training) -> dict[str, str]:
+        """Those that others of its settings leave with no effect, each with the reason."""
+        return {}
 
     def resolve(self, preset: str | None, options: Mapping[str, Any]) -> tuple[Self, Training]:
         """Lay what was asked for over the preset, and that over the model's defaults."""

@@ -64,7 +64,7 @@ def beside_paper(
         theirs |= {"test_negatives": NEGATIVES, "test_sampling": "uniform"}
         ours["test_negatives"] = negatives["count"]
         ours["test_sampling"] = negatives["sampling"].replace("given", "uniform")
-    compared = (ours.keys() & theirs.keys()) - model.idle_settings(training)
+    compared = (ours.keys() & theirs.keys()) - model.idle_settings(training).keys()
     compared -= Training.model_fields.keys() - model.training_settings
     departures = [
         {"setting": name, "what": what, "ours": _plain(ours[name]), "paper": _plain(theirs[name])}

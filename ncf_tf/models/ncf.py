@@ -150,6 +150,9 @@ class TowerSettings(NCF):
     def training_settings(self) -> set[str]:
         return super().training_settings | {"warm_epochs"}
 
+    def idle_settings(self, training: Training) -> dict[str, str]:
+        return {"layers": "beside widths"} if self.widths else {}
+
 
 class MLP(TowerSettings):
     """The multi-layer perceptron (section 3.3).
@@ -370,9 +373,10 @@ class NeuMF(TowerSettings):
             found |= {"gmf_l2": gmf.l2, "gmf_negatives": training.negatives or gmf.usual_negatives}
         return found
 
-    def idle_settings(self, training: Training) -> set[str]:
-        fusion = {"alpha", "warm_epochs", "finetune_optimizer", "finetune_rate", "finetune_epochs"}
-        return set() if self._is_pretrained(training) else fusion
+    def idle_settings(self, training: Training) -> dict[str, str]:
+        fusion = ("alpha", "warm_epochs", "finetune_optimizer", "finetune_rate", "finetune_epochs")
+        idle = {} if self._is_pretrained(training) else dict.fromkeys(fusion, "without pre-training")
+        return super().idle_settings(training) | idle
 
     @property
     def training_settings(self) -> set[str]:

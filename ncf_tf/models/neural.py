@@ -226,14 +226,12 @@ class NeuralScorer(TowerScorer):
             oversampled: Pairs to show more often.
         """
         trainer = self.trainer(session, optimizer, rate_share, oversampled)
-        callbacks: list[StageCallback] = []
-        if epochs:
-            stopping = EarlyStopping(to_beat=to_beat)
-        else:
-            stopping = EarlyStopping(session.least_gain, trainer.sampler.grace_steps)
-            if session.average:
-                callbacks.append(Averaging())
+        callbacks: list[StageCallback] = [Averaging()] if session.average and not epochs else []
+        stopping = EarlyStopping(to_beat=to_beat)
         if holdout:
+            if not epochs:
+                popular = partial(self._popular, holdout, session.k)
+                stopping = EarlyStopping(session.least_gain, trainer.sampler.grace_steps, popular)
             protocol = "full" if holdout.negatives is None else "sampled"
             loss = self._validation_loss(holdout, trainer.sampler.negatives)
             validation = Validation(partial(self.validate, holdout, session), loss, protocol)
@@ -258,6 +256,15 @@ class NeuralScorer(TowerScorer):
             metrics = rank_sampled(self.pair_scores, holdout, session.k)
         names = (f"hr@{session.k}", f"ndcg@{session.k}")
         return {name: session.from_chief(float(metrics[name].mean())) for name in names}
+
+    def _popular(self, holdout: Holdout, k: int) -> float:
+        """The NDCG that `validate` would give popularity."""
+        users = self.log.histories.popularity.astype(np.float32)
+        if holdout.negatives is None:
+            metrics = rank_full(lambda rows: np.tile(users, (len(rows), 1)), holdout, k)
+        else:
+            metrics = rank_sampled(lambda _, items: users[items], holdout, k)
+        return float(metrics[f"ndcg@{k}"].mean())
 
     def _validation_loss(self, holdout: Holdout, negatives: int) -> Callable[[], float]:
         """The loss of some held-out pairs, each with as many negatives as in training, and with no L2."""

@@ -13,6 +13,7 @@ from ncf_tf.networks.layers import normal
 from ncf_tf.networks.network import Batch
 from ncf_tf.networks.sparse import ScaleRows, SparseTower
 from ncf_tf.training.sampler import Sampler
+from ncf_tf.training.session import Training
 from ncf_tf.training.softmax import HiddenItems, softmax_cross_entropy
 
 
@@ -79,6 +80,9 @@ class DMF(PaperDMF):
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         return (1 + scores) / 2 if self.loss == "softmax" else super().prediction(scores)
+
+    def idle_settings(self, training: Training) -> dict[str, str]:
+        return {} if self.loss == "softmax" else {"temperature": "under a loss other than the softmax"}
 
     @property
     def sampler(self) -> type[Sampler]:

@@ -5,6 +5,7 @@ import math
 import time
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from ncf_tf.training.loop import Record, StageCallback
 WORK_PER_SAVE = 20
 """Checkpoints may take a twentieth of the time."""
 QUIET_SECONDS = 30
+LONGEST_GRACE, PAST_POPULARITY = 4, 1.1
+"""A narrow network can stay at popularity's level for long. Until it is past that, its grace is longer."""
 BUCKETS, HISTOGRAM_VALUES = 21, 20_000
 
 
@@ -81,12 +84,20 @@ class EarlyStopping(StageCallback):
     Args:
         least_gain: A smaller relative gain is kept, but counts as a stall.
         grace_steps: No epoch that ends before this step is a stall.
+        popular: Gives the NDCG of popularity.
         to_beat: The NDCG of the starting weights, which stay unless an epoch passes it.
     """
 
-    def __init__(self, least_gain: float = 0, grace_steps: int = 0, to_beat: float = -1) -> None:
+    def __init__(
+        self,
+        least_gain: float = 0,
+        grace_steps: int = 0,
+        popular: Callable[[], float] = float,
+        to_beat: float = -1,
+    ) -> None:
         super().__init__()
         self.least_gain, self.grace_steps, self.to_beat = least_gain, grace_steps, to_beat
+        self._popular = cache(popular)
 
     @property
     def _scores(self) -> list[float]:
@@ -109,12 +120,18 @@ class EarlyStopping(StageCallback):
             is_early = number * self.params["steps"] < self.grace_steps
             stalls = 0 if is_early or score > best * (1 + self.least_gain) else stalls + 1
             best = max(best, score)
-        self.model.stop_training |= stalls >= self.progress.session.patience
+        if stalls >= self.progress.session.patience:
+            may_yet_start = (epoch + 1) * self.params["steps"] < LONGEST_GRACE * self.grace_steps
+            self.model.stop_training |= not (may_yet_start and best < PAST_POPULARITY * self._popular())
 
     def on_train_end(self, logs: Any = None) -> None:
         if "best" in self.progress.kept:
             self.model.set_weights(self.progress.kept["best"])
-            logger.info("%s: kept epoch %d, the best on validation", self.progress.stage, self.best_epoch)
+            session, best = self.progress.session, max(self.to_beat, *self._scores)
+            kept = f"kept epoch {self.best_epoch}, the best on validation, with ndcg@{session.k} {best:.4f}"
+            was_cut_short = self.least_gain and self.best_epoch == session.epochs
+            hint = ". It was still gaining; see --epochs." if was_cut_short else ""
+            logger.info("%s: %s%s", self.progress.title, kept, hint)
 
 
 class Deadline(StageCallback):
@@ -155,8 +172,8 @@ class StageLog(StageCallback):
     def _show(self) -> None:
         record = self.progress.records[-1]
         self._quiet_until, self._shown = time.monotonic() + QUIET_SECONDS, record["epoch"]
-        rate = record["examples"] / record["seconds"]
-        text = f"{record['stage']} epoch {record['epoch']}: loss {record['loss']:.4f}, {rate:,.0f} examples/s"
+        title, rate = self.progress.title, record["examples"] / record["seconds"]
+        text = f"{title} epoch {record['epoch']}: loss {record['loss']:.4f}, {rate:,.0f} examples/s"
         scores = " ".join(f"{name} {value:.4f}" for name, value in record["validation"].items())
         logger.info("%s", f"{text}, validation ({record['protocol']}) {scores}" if scores else text)
 

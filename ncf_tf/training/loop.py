@@ -41,6 +41,11 @@ class Progress:
     kept: dict[str, list[np.ndarray]] = field(default_factory=dict)
     """Copies of the weights that callbacks have put aside, such as the best."""
 
+    @property
+    def title(self) -> str:
+        """For a person. Several models of a job may have a stage of one name."""
+        return self.stage if self.session.label in ("", self.stage) else f"{self.session.label}, {self.stage}"
+
 
 class StageCallback(keras.callbacks.Callback):
     """A Keras callback that keeps its state in the stage's `Progress`, where a checkpoint finds it."""

@@ -49,8 +49,10 @@ class OneTraining(StageCallback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         # With no score to go by, as in a continuation, ModelCheckpoint would overwrite the best weights.
-        blind = [each for each in self._savers if each.save_best_only and "val_loss" not in logs]
-        blind = [each for each in blind if each.monitor.startswith("val_")]
+        judges = [*(each for each in self._savers if each.save_best_only), *self._per_stage]
+        blind = [
+            each for each in judges if getattr(each, "monitor", "")[:4] == "val_" and "val_loss" not in logs
+        ]
         self._call([each for each in self._callbacks if each not in blind], "on_epoch_end", logs, epoch)
         self._latest_logs |= logs
 

@@ -144,3 +144,22 @@ def test_the_verdict_says_when_order_is_what_the_model_lacks():
         verdict = ncf_tf.compare(model, *halves, baselines=["next-item"]).verdict
         assert verdict["outcome"] == "worse"
         assert ("ignores it" in verdict["text"] and "--model blend" in verdict["text"]) == says
+
+
+def test_a_test_with_nothing_to_rank_is_refused(halves):
+    train, _ = halves
+    events = pd.concat([train.to_frame(), train.to_frame().assign(item_id="unheard of")])
+    with pytest.raises(DataError, match="No test item can be ranked"):
+        ncf_tf.evaluate(Recommender(Popularity()).fit(train), ncf_tf.load(events))
+
+
+def test_usual_slips_name_their_remedy(halves):
+    train, test = halves
+    with pytest.raises(DataError, match=r"ncf_tf\.load"):
+        ncf_tf.k_core(train.to_frame(), 5)
+    with pytest.raises(SettingsError, match="load_model"):
+        Recommender.from_network("neumf.keras", train)
+    with pytest.raises(SettingsError, match="validation="):
+        Recommender(Popularity()).fit(train, validation_data=test)
+    with pytest.raises(SettingsError, match="per_user_sampled"):
+        ncf_tf.evaluate(Recommender(Popularity()).fit(train), test, per_user="sampled")

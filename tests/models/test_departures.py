@@ -49,9 +49,17 @@ def test_the_summary_and_the_report_name_alpha_and_the_departures(stub_exports, 
     assert "<td>time</td><td>leave-one-out</td>" in page
 
 
-def test_a_setting_of_the_fusion_is_refused_where_there_is_none(capsys):
-    assert command("train", "--no-pretrain", "--set", "warm_epochs=2") == 2
-    assert "warm_epochs would have no effect" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--no-pretrain --set warm_epochs=2", "warm_epochs would have no effect without pre-training"),
+        ("--set widths=64,16 --layers 2", "layers would have no effect beside widths"),
+        ("--model dmf --loss normalized --set temperature=0.5", "temperature would have no effect"),
+    ],
+)
+def test_a_setting_that_others_leave_idle_is_refused(capsys, options, message):
+    assert command("train", *options.split()) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_a_fusion_by_hand_reports_its_fine_tuning():

@@ -23,6 +23,7 @@ def log():
     return ncf_tf.load(clubs())
 
 
+@pytest.mark.filterwarnings("error:Early stopping")
 def test_callbacks_see_one_training_with_each_stages_name(log):
     calls = []
     callbacks = [
@@ -33,8 +34,7 @@ def test_callbacks_see_one_training_with_each_stages_name(log):
             on_train_begin=lambda _: calls.append("begin"), on_train_end=lambda _: calls.append("end")
         ),
     ]
-    with pytest.warns(UserWarning, match="val_loss"):  # Keras's own, for the continuation
-        model = Recommender(NeuMF(factors=2, layers=1), epochs=2).fit(log, callbacks=callbacks)
+    model = Recommender(NeuMF(factors=2, layers=1), epochs=2).fit(log, callbacks=callbacks)
     table = pd.read_csv("log.csv")
     assert calls == ["begin", "end"] and table["epoch"].tolist() == list(range(len(model.records)))
     assert table["stage"].tolist() == [record["stage"] for record in model.records]

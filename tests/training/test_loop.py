@@ -246,3 +246,10 @@ def test_scaling_adams_memory_leaves_the_papers_batch_alone(log, batch_size, sam
         return model.fit(log).network.get_layer("h").h.numpy()
 
     assert np.array_equal(weights(), weights(scale_betas=False)) == same
+
+
+def test_a_narrow_network_is_not_stopped_while_it_knows_only_popularity():
+    train, test = ncf_tf.split(ncf_tf.load("demo"), seed=8)
+    model = Recommender(GMF(factors=8), epochs=20).fit(train, seed=8)
+    scores = [record["validation"]["ndcg@10"] for record in model.records if record["validation"]]
+    assert max(scores[:8]) < 0.05 and ncf_tf.evaluate(model, test)["full"]["ndcg@10"] > 0.15
