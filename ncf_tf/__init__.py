@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ncf_tf.models.history import HistoryMF
     from ncf_tf.models.item_knn import ItemKNN
     from ncf_tf.models.item_to_item import BuyAgain
+    from ncf_tf.models.looked_at import LookedAt
     from ncf_tf.models.ncf import GMF, MLP, NeuMF
     from ncf_tf.models.next_item import LastItem, NextItem
     from ncf_tf.models.popularity import Popularity, RecentPopularity
@@ -44,6 +45,7 @@ __all__ = [
     "Interactions",
     "ItemKNN",
     "LastItem",
+    "LookedAt",
     "Model",
     "NcfError",
     "NeuMF",

@@ -11,12 +11,13 @@ import keras
 import pandas as pd
 
 from ncf_tf.arrays import NONE
-from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable, with_catalogue
+from ncf_tf.data import Interactions, as_ids, check_trainable, combine, scorable
 from ncf_tf.data.combining import Combined, check_columns, under_catalogue
 from ncf_tf.data.interactions import as_log, summary_lines
 from ncf_tf.data.shop import Shop
 from ncf_tf.errors import DataError, NoEventsError, SettingsError
 from ncf_tf.evaluation.validation import ValidationSplit, ValidationStats
+from ncf_tf.models.attributes import attributes_l2
 from ncf_tf.models.base import Model, describe, described, require_memory
 from ncf_tf.models.departures import beside_paper
 from ncf_tf.models.ncf import NeuMF
@@ -24,8 +25,8 @@ from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.models.popularity import fallback_half_life, lead_over_popularity
 from ncf_tf.models.scorer import State
 from ncf_tf.progress import logger
-from ncf_tf.reading import load, load_catalogue
-from ncf_tf.reading.loading import CATALOGUE_OPTIONS, Source
+from ncf_tf.reading import load
+from ncf_tf.reading.loading import CATALOGUE_OPTIONS, Source, with_tables
 from ncf_tf.serving.inference import Facts, Ids, Inference
 from ncf_tf.training.loop import Record
 from ncf_tf.training.one_training import OneTraining
@@ -153,7 +154,9 @@ class Estimator(Inference):
             if split.holdout is None:
                 logger.info("The log is too small to spare validation rows, so there is no early stopping.")
             self.scorer = self.model.fit(split, session)
-        self.facts = Facts(fallback=fallback_half_life(split, self.training.k))
+        half_life = fallback_half_life(split, self.training.k)
+        l2 = None if self.preset else attributes_l2(split.rows, half_life, self.training.k)
+        self.facts = Facts(fallback=half_life, attributes_l2=l2)
         return self
 
     def keep_shop(self) -> Self:
@@ -169,29 +172,34 @@ class Estimator(Inference):
         if len(log) > len(self.interactions):
             self.scorer = scorer.fit_more(log, stage, self.session(session))
             self.facts = replace(self.facts, revision=uuid.uuid4().hex)
-        elif len(log) < len(self.interactions) or not log.has_items_of(self.interactions):
+        elif len(log) < len(self.interactions) or not log.has_tables_of(self.interactions):
             self.scorer = scorer.resize(log, self.session(session))
         return self
 
-    def update(self, events: Events | None = None, items: Items | None = None) -> Self:
+    def update(
+        self, events: Events | None = None, items: Items | None = None, user_features: Items | None = None
+    ) -> Self:
         """Learn new events, users and items included. Unlike `Run.update`, this has no gate.
 
         Args:
             events: What `ncf_tf.load` returns, or what it takes. That is read as the training log was.
             items: A table that adds items to the catalogue, or changes them. It needs no training.
+            user_features: The same for the table of users.
 
         Example:
             >>> model.update("yesterday.csv", items="launched_today.csv")
         """
-        whole, added = self.extended(events, items)
+        whole, added = self.extended(events, items, user_features)
         self.rules.check(whole)
         return self.fit_update(whole).record_update(added)
 
-    def extended(self, events: Events | None, items: Items | None, **reading: Any) -> Combined:
-        """Its log with these events and items, and the events that are new. `reading` is for `load`."""
+    def extended(
+        self, events: Events | None, items: Items | None, users: Items | None = None, **reading: Any
+    ) -> Combined:
+        """Its log with these events and tables, and the events that are new. `reading` is for `load`."""
         log = under_catalogue(self.interactions, self.shop.catalogue)
-        if items is not None:
-            log = with_catalogue(log, load_catalogue(items, log, **reading))
+        if items is not None or users is not None:
+            log = self.shop.forgotten.removed_from(with_tables(log, items, users, reading))
             reading = {name: value for name, value in reading.items() if name not in CATALOGUE_OPTIONS}
         if events is None:
             return Combined(log, log.take(NONE))
@@ -210,6 +218,9 @@ class Estimator(Inference):
 
     def fit_update(self, log: Interactions, session: Session | None = None) -> Self:
         """Go on with a log from `extended`."""
+        if log.attributes is not self.interactions.attributes and not self.preset:
+            l2 = attributes_l2(log, self.facts.fallback, self.training.k)
+            self.facts = replace(self.facts, attributes_l2=l2, revision=uuid.uuid4().hex)
         self.fit_more(log, f"update-{len(self.facts.updates) + 1}", session)
         self.shop = replace(self.shop, catalogue=log.catalogue)
         return self
@@ -221,7 +232,7 @@ class Estimator(Inference):
         return self
 
     def forget(self, users: Ids) -> Self:
-        """Erase these users' events, ids and vectors, and ignore those events from now on.
+        """Erase these users' events, ids, attributes and vectors, and ignore those events from now on.
 
         This changes no file. Saving the model in its run erases them there and from the run's exports.
 
@@ -229,7 +240,7 @@ class Estimator(Inference):
             >>> model.forget(["C17"]).save("runs/shop", overwrite=True)
         """
         log = self.interactions
-        return self._obey(Shop(forgotten=self.shop.forgotten.including(as_ids(users, log.user_ids), log)))
+        return self._obey(Shop(forgotten=self.shop.forgotten.including(as_ids(users, log.all_user_ids), log)))
 
     def under(self, shop: Shop) -> Self:
         """A copy that also keeps to these rules, this catalogue and these erasures."""

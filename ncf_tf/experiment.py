@@ -25,6 +25,7 @@ USUAL = (
     "popularity",
     "recent-popularity",
     "buy-again",
+    "looked-at",
     "item-knn",
     "ease",
     "ease-recency",

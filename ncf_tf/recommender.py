@@ -112,7 +112,14 @@ def fuse(gmf: Recommender, mlp: Recommender, alpha: float = 0.5) -> Recommender:
     log = second.log
     if not (log.user_ids.equals(first.log.user_ids) and log.item_ids.equals(first.log.item_ids)):
         raise SettingsError("The GMF and the MLP have different users or items. Fit both on the same events.")
-    model = NeuMF(**deep.model_dump(), gmf_factors=linear.factors, learn_h=linear.learn_h, alpha=alpha)
+    if (features := first.chosen.get("features", False)) != second.chosen.get("features", False):
+        raise SettingsError("Only one of the two reads features. Give both the same features=.")
+    model = NeuMF(
+        **deep.model_dump() | {"features": features},
+        gmf_factors=linear.factors,
+        learn_h=linear.learn_h,
+        alpha=alpha,
+    )
     neumf = Recommender(model, mlp.preset, **mlp.options)
     neumf.seed, neumf.shop = mlp.seed, mlp.shop
     neumf.scorer = neumf.start = model.fused(first, second, alpha, neumf.session())

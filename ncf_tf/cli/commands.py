@@ -40,8 +40,8 @@ RunFolder = Annotated[Path, typer.Argument(help="A run folder.", show_default=Fa
 K = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
 Output = Annotated[Path | None, typer.Option(help="Write to this .csv, .parquet or .jsonl file.")]
 Titles = Annotated[bool, typer.Option("--titles", help="Add each item's title to a file, or to --all.")]
-# The options of `Reading` that have an effect on a catalogue.
-FOR_ITEMS = {"items", "items_id_col", "items_encoding", "kind", "item_col"}
+# The options of `Reading` that have an effect on a table of items or users.
+FOR_TABLES = {"items", "items_id_col", "items_encoding", "kind", "item_col", "user_features", "user_col"}
 FOR_ANY_FILE = {"encoding", "quotes", "decimal", "day_first"}
 
 
@@ -78,7 +78,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score a saved run on other interactions, beside baselines."""
-    reading.refuse(["items", "titles"], "the run is scored with its own catalogue")
+    reading.refuse(["items", "titles", "user_features"], "the run is scored with its own tables")
     check_output(per_user)
     model = ncf_tf.Recommender.load(run)
     from ncf_tf.comparison import beside_baselines
@@ -183,7 +183,7 @@ def embeddings(
     found = Embeddings(model.scorer)
     write_tables(found.tables(users), output)
     typer.echo(
-        f"{output}: {found.items.shape[1]} numbers for each {'user' if users else 'item'} that has events.\n"
+        f"{output}: {found.items.shape[1]} numbers for each {'user who has events' if users else 'item'}.\n"
         "For items that are alike, use the cosine of their vectors.\n"
         "For a user's items, use the dot product of the user's vector with theirs. "
         f"It finds {found.agreement():.0%} of the model's own top 10."
@@ -215,16 +215,17 @@ def update(
     config: Path | None = CONFIG,
 ) -> None:
     """Give a run new events or items, and publish it only if it is no worse. A refusal exits with 3."""
-    if not (data or reading.items):
-        raise SettingsError("Give new events with --data, or new and changed items with --items.")
+    if not (data or reading.items or reading.user_features):
+        raise SettingsError("Give new events with --data, items with --items, or users with --user-features.")
     if not data:
-        for_events = [field.name for field in fields(reading) if field.name not in FOR_ITEMS | FOR_ANY_FILE]
+        for_events = [field.name for field in fields(reading) if field.name not in FOR_TABLES | FOR_ANY_FILE]
         reading.refuse(for_events, "there is no --data")
     options = reading.keywords()
     try:
         result = publishing.run(run).update(
             one_or_all(data) if data else None,
             options.pop("items", None),
+            options.pop("user_features", None),
             rules=rules.keywords(reading.encoding),
             reading=options,
             **given({"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}),

@@ -23,7 +23,9 @@ def describe(files: list[str], reading: Reading, selection: Selection) -> list[s
     kept = log.for_training()
     lines = [*summary_lines(log.summary()), "", *_columns(kept), ""]
     if kept.catalogue:
-        lines += [*_catalogue(kept.catalogue), ""]
+        lines += [*_table("Catalogue", kept.catalogue), ""]
+    if kept.attributes:
+        lines += [*_table("Users", kept.attributes), ""]
     lines += [
         _heaviest("users", kept.user_ids, kept.users),
         _heaviest("items", kept.item_ids, kept.items),
@@ -51,15 +53,17 @@ def _columns(log: Interactions) -> list[str]:
         else:
             shown["rating"] = ", ".join(f"{v:g} ({count:,})" for v, count in zip(values, counts, strict=True))
     shown["event"] = "the types are listed above"
+    if log.baskets is not None:
+        shown["basket"] = f"{len(np.unique(log.baskets[log.baskets != 0])):,} different orders"
     names, positions = log.origin.reading["names"], log.origin.reading["positions"]
     labels = {role: names.get(role) or f"column {at + 1}" for role, at in positions.items()}
     width = max(map(len, labels.values()))
     return [f"{role:8}{label:{width}}  {shown.get(role) or 'empty'}" for role, label in labels.items()]
 
 
-def _catalogue(catalogue: Catalogue) -> list[str]:
+def _table(title: str, catalogue: Catalogue) -> list[str]:
     """Each of its columns, with its kind and values."""
-    lines = [f"Catalogue, by {catalogue.id_column!r}; --kind COLUMN=KIND changes a kind:"]
+    lines = [f"{title}, by {catalogue.id_column!r}; --kind COLUMN=KIND changes a kind:"]
     width = max(map(len, catalogue.kinds), default=0)
     for name, kind in catalogue.kinds.items():
         lines.append(f"  {name:{width}}  {kind:11}  {_values(catalogue, name)}".rstrip())

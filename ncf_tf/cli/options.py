@@ -56,6 +56,11 @@ class Reading:
     time_col: str | None = _column("The times, or 'none'")
     rating_col: str | None = _column("Ratings or quantities, or 'none'")
     event_col: str | None = _column("Event types, or 'none'")
+    basket_col: str | None = _column("The order that a row belongs to, or 'none'")
+    target: list[str] | None = _reading(
+        metavar="EVENT",
+        help="An event type that counts as success, or 'all'; by default purchases. Repeatable.",
+    )
     event_weight: list[str] | None = _reading(
         metavar="TYPE=WEIGHT",
         help="An event type's weight; 0 leaves it out, and -1 is a dislike. Repeatable.",
@@ -91,10 +96,11 @@ class Reading:
     items_encoding: str | None = _reading(help="The catalogue's, if it is not the log's.")
     kind: list[str] | None = _reading(
         metavar="COLUMN=KIND",
-        help="A column of the catalogue is a category, list, text, number, date or vector; or ignore it. "
+        help="A column of the items or users is a category, list, text, number, date or vector; or ignore it. "
         "Repeatable.",
     )
     titles: Path | None = _reading(help="A file of item ids and titles.")
+    user_features: Path | None = _reading(help="A column of user ids, and any others that describe them.")
     encoding: str | None = _reading(help="For text that is not UTF-8, such as cp1252.")
     decimal: Literal[".", ","] | None = _reading(help="The decimal mark, for a number such as 1,250.")
     day_first: bool | None = _reading(

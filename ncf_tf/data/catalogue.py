@@ -23,7 +23,7 @@ _LATELY = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    """A table of items. The frames and the series share one sorted index of item ids.
+    """A table of items, or of users. The frames and the series share one sorted index of ids.
 
     Example:
         >>> catalogue = ncf_tf.load("orders.csv", items="products.csv").catalogue
@@ -99,13 +99,14 @@ class Catalogue:
         words = [cell for cell in cells if cell[:1].isalpha()]
         return f"{item}: {' / '.join(words[:4])}" if words else ""
 
-    def describe(self, logged: int, cold: int) -> list[str]:
-        """Sentences for the summary of a log that has `logged` items, and no event for `cold` of these."""
+    def describe(self, logged: int, cold: int, name: str = "catalogue") -> list[str]:
+        """Sentences for the summary of a log that has `logged` ids, and no event for `cold` of these."""
         columns = ", ".join(f"{name} ({kind})" for name, kind in self.kinds.items()) or "none"
         unlisted = logged - (len(self.ids) - cold)
         lacking = f", and lacks {unlisted:,} of the log's" if unlisted else ""
         return [
-            f"The catalogue has {len(self.ids):,} items, {cold:,} of them with no event{lacking}.",
+            f"The {name} has {len(self.ids):,} {'items' if name == 'catalogue' else 'rows'}, {cold:,} of them "
+            f"with no event{lacking}.",
             f"Its columns: {columns}.",
         ]
 

@@ -18,7 +18,8 @@ from ncf_tf.data.interactions import Interactions, Origin
 from ncf_tf.errors import DataError
 from ncf_tf.progress import logger
 
-_ABSENT = {"ratings": np.float32(0), "weights": np.float32(1), "opinions": NO_OPINION}
+_ABSENT: dict[str, Any] = {"ratings": np.float32(0), "weights": np.float32(1), "opinions": NO_OPINION}
+_ABSENT |= dict.fromkeys(("types", "baskets"), np.int32(0))
 """What an event stands for when its extract lacks the column."""
 _ABOVE_THE_SCALE = 1.25
 """A small log may have no rating above 4, and a later 5 is still on its scale."""
@@ -45,7 +46,7 @@ def combine(old: Interactions, new: Interactions) -> Combined:
     Example:
         >>> whole, added = combine(log, ncf_tf.load("today.csv", like=log))
     """
-    old = with_catalogue(old, new.catalogue).with_fixed_scale()
+    old = with_attributes(with_catalogue(old, new.catalogue), new.attributes).with_fixed_scale()
     return _union(old, _on_the_scale(old, new.for_training().judged_like(old)))
 
 
@@ -106,7 +107,7 @@ def _concatenated(old: Interactions, new: Interactions) -> Interactions:
     def column(log: Interactions, name: str) -> np.ndarray:
         return log.values[name] if name in log.values else np.full(len(log), _ABSENT[name])
 
-    names = old.values.keys() | (new.values.keys() - {"ratings"})
+    names = old.values.keys() | (new.values.keys() & {"weights", "opinions"})
     values: dict[str, Any] = {name: np.concatenate([column(old, name), column(new, name)]) for name in names}
     return replace(
         old, user_ids=user_ids, item_ids=item_ids, users=users, items=items, event_titles=None, **values
@@ -165,6 +166,14 @@ def with_catalogue(log: Interactions, newer: Catalogue | None) -> Interactions:
         # Not the shop's whole range, then, but what is new in it.
         newer = replace(newer, added=pd.Series(len(log), newer.ids))
     return under_catalogue(log, newer)
+
+
+def with_attributes(log: Interactions, newer: Catalogue | None) -> Interactions:
+    """The same events, with users added to their table or changed in it."""
+    if newer is None or newer is log.attributes:
+        return log
+    table = log.attributes.updated(newer, 0) if log.attributes else newer
+    return log if table.same_as(log.attributes) else replace(log, attributes=table)
 
 
 def under_catalogue(log: Interactions, catalogue: Catalogue | None) -> Interactions:

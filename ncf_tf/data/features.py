@@ -23,7 +23,7 @@ LONGEST_VECTOR = 64
 
 
 @dataclass(frozen=True, eq=False)
-class ItemFeatures:
+class Features:
     """What items are like, so that the dot product of two rows is their similarity."""
 
     matrix: sparse.csr_array
@@ -46,15 +46,13 @@ class _Terms(NamedTuple):
         return self.items * np.int64(len(all_names)) + all_names.get_indexer(self.names)[self.codes]
 
 
-def item_features(
-    ids: pd.Index, catalogue: Catalogue | None, titles: Mapping[str, str]
-) -> ItemFeatures | None:
+def features_of(ids: pd.Index, catalogue: Catalogue | None, titles: Mapping[str, str]) -> Features | None:
     """All of an item's terms count as much as each of its vectors. None if nothing tells any items apart."""
     terms, names = _tf_idf(list(_terms(ids, catalogue, titles)), len(ids))
     columns = [catalogue.cells[name] for name in catalogue.of_kind("vector")] if catalogue else []
     vectors = [_vectors(cells, ids) for cells in columns]
     matrix = _of_length_one(sparse.hstack([terms, *vectors], "csr")) if vectors else terms
-    return ItemFeatures(matrix.astype(np.float32).sorted_indices(), names) if matrix.nnz else None
+    return Features(matrix.astype(np.float32).sorted_indices(), names) if matrix.nnz else None
 
 
 def _tf_idf(found: list[_Terms], n_items: int) -> tuple[sparse.csr_array, pd.Index]:

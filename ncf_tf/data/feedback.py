@@ -4,7 +4,7 @@ A user-item pair that has events, but no like among them, is a dislike. The func
 are sorted by pair and then by time: those of pair p begin at `starts[p]`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,10 +133,20 @@ def describe_rule(dislikes: bool, scale: Scale | None, min_rating: float | None)
     return [f"{rule} --min-rating moves the line, and --no-dislikes removes it."]
 
 
-def describe_types(types: Mapping[str, list[Any]]) -> list[str]:
-    """A sentence for the summary, unless the log has no types of event. The commonest come first."""
+def describe_types(types: Mapping[str, list[Any]], targets: Sequence[str]) -> list[str]:
+    """Sentences for the summary, unless the log has no types of event. The commonest come first."""
     if not types:
         return []
     ranked = sorted(types.items(), key=lambda entry: -entry[1][0])
-    listed = abridged([f"{name!r} ({count:,}, {meaning})" for name, (count, meaning) in ranked], 200)
-    return [f"Event types: {listed}. --event-weight NAME=W changes that: 0 is neither, -1 a dislike."]
+    role = {name: "target" if name in targets else "evidence" for name in types if targets}
+    listed = [
+        f"{name!r} ({count:,}, {role.get(name, meaning) if meaning == 'like' else meaning})"
+        for name, (count, meaning) in ranked
+    ]
+    lines = [f"Event types: {abridged(listed, 200)}. --event-weight NAME=W: 0 is neither, -1 a dislike."]
+    if targets:
+        lines.append(
+            f"The target is {' or '.join(map(repr, targets))}: only that hides an item, and models are judged "
+            "on it. --target names others, and --target all counts every like."
+        )
+    return lines

@@ -6,8 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ncf_tf.arrays import Floats, Ints
+from ncf_tf.arrays import Bools, Floats, Ints
 from ncf_tf.data.feedback import pair_strengths
+from ncf_tf.data.targets import looks
+
+LOOK_SHARE = 0.01
+"""In `sales`, what a pair with no target counts. It orders the items that nobody has bought."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,18 @@ class Histories:
     """[pairs], int32: on how many occasions the pair occurred."""
     top_rating: float = 1.0
     """What a strength of 1 stands for: the highest rating, or 1 where there are no ratings."""
+    weights: Floats | None = None
+    """[pairs], float32, with mean 1: the highest weight among the pair's types of event, if any were given."""
+    taken: Floats | None = None
+    """[pairs], float32: how many of the pair's events are targets. None where all events are."""
+    looks: Floats | None = None
+    """[pairs, half-lives], float32: the evidence of its other events, as `targets.looks` sums it."""
+
+    @property
+    def details(self) -> dict[str, Floats]:
+        """Those of weights, taken and looks that it has."""
+        found = {name: getattr(self, name) for name in ("weights", "taken", "looks")}
+        return {name: values for name, values in found.items() if values is not None}
 
     @property
     def n_users(self) -> int:
@@ -53,6 +69,17 @@ class Histories:
         """How many users have each item."""
         return np.bincount(self.items, minlength=self.n_items)
 
+    @property
+    def successes(self) -> Floats:
+        """[pairs]: how far each counts as a success. Without targets or weights, that is 1."""
+        counted = np.ones(len(self.items), np.float32) if self.weights is None else self.weights
+        return counted if self.taken is None else np.where(self.taken > 0, counted, LOOK_SHARE * counted)
+
+    @property
+    def sales(self) -> Floats:
+        """Each item's `successes`, which is what a list of popular items goes by."""
+        return np.bincount(self.items, self.successes, self.n_items).astype(np.float32)
+
     def matrix(self, values: Floats | None = None) -> sparse.csr_array:
         """The users-by-items matrix holding `values`, or ones."""
         data = np.ones(len(self.items), np.float32) if values is None else values
@@ -68,6 +95,8 @@ def merge_repeats(
     times: Floats | None = None,
     ratings: Floats | None = None,
     weights: Floats | None = None,
+    types: Ints | None = None,
+    is_target: Bools | None = None,
 ) -> Histories:
     """Merge events that are sorted by user, item, time and rating. `with_ages` completes the result."""
     starts = run_starts(users, items)
@@ -81,6 +110,13 @@ def merge_repeats(
         counts = np.diff(np.searchsorted(occasions, starts), append=len(occasions))
         del occasions
     strengths, top_rating = pair_strengths(starts, ratings, weights, quantities=quantities)
+    details = {}
+    if weights is not None and types is not None and len(starts):
+        highest = np.maximum.reduceat(weights, starts)
+        details["weights"] = highest / highest.mean()
+    if is_target is not None:
+        details["taken"] = np.add.reduceat(is_target, starts, dtype=np.float32)
+        details["looks"] = looks(starts, is_target, is_target if types is None else types, times, weights)
     return Histories(
         n_items=shape[1],
         indptr=indptr,
@@ -90,6 +126,7 @@ def merge_repeats(
         times=latest,
         counts=counts.astype(np.int32),
         top_rating=top_rating,
+        **details,
     )
 
 

@@ -1,5 +1,6 @@
 """Ids are text as written, less surrounding spaces. A vocabulary is the sorted ids that events point into."""
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from os import PathLike
@@ -123,6 +124,11 @@ def sort_ids(ids: pd.Index | pd.Series, rows: Ints) -> tuple[pd.Index, Ints]:
     """Return the distinct `ids` in order, and `rows` pointing into those instead."""
     places, distinct = pd.factorize(ids, sort=True)
     return pd.Index(distinct, dtype="str"), places.astype(np.int32)[rows]
+
+
+def code(name: str) -> int:
+    """A number for a type of event or an order, which is the same in every file. It is 0 for ""."""
+    return (zlib.crc32(name.encode()) ^ 2**31) - 2**31
 
 
 def compact(ids: pd.Index, rows: Ints) -> tuple[pd.Index, Ints]:

@@ -14,14 +14,15 @@ from scipy import sparse
 
 from ncf_tf.arrays import NONE, Bools, Floats, Ints
 from ncf_tf.data.catalogue import Catalogue
-from ncf_tf.data.features import ItemFeatures, item_features
+from ncf_tf.data.features import Features, features_of
 from ncf_tf.data.feedback import NO_OPINION, Scale, describe_rule, describe_types, find_likes, find_scale
 from ncf_tf.data.histories import Histories, event_order, merge_repeats, run_starts, with_ages
-from ncf_tf.data.ids import among, compact
+from ncf_tf.data.ids import among, code, compact
 from ncf_tf.data.sketch import Sketch
 from ncf_tf.errors import DataError
 
 SplitName = Literal["time", "leave-one-out", "random"]
+EVENT_COLUMNS = ("times", "ratings", "weights", "opinions", "types", "baskets")
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,14 @@ class Interactions:
     """The fewest events of a user and of an item that `for_training` keeps."""
     catalogue: Catalogue | None = None
     event_titles: EventTitles | None = None
+    types: Ints | None = None
+    """int32: the `code` of each event's type, or 0. In a run that has none, weights only scale strengths."""
+    targets: tuple[str, ...] = ()
+    """The types of event that count as success. With none, every like does."""
+    baskets: Ints | None = None
+    """int32: the `code` of each event's order, or 0."""
+    attributes: Catalogue | None = None
+    """The table of users. It may hold some who have no event."""
 
     def __len__(self) -> int:
         return len(self.users)
@@ -131,14 +140,18 @@ class Interactions:
 
     @property
     def values(self) -> dict[str, Any]:
-        """Those of times, ratings, weights and opinions that the log has, by field name."""
-        fields = {name: getattr(self, name) for name in ("times", "ratings", "weights", "opinions")}
+        """The columns of the events that the log has, beside users and items, by field name."""
+        fields = {name: getattr(self, name) for name in EVENT_COLUMNS}
         return {name: column for name, column in fields.items() if column is not None}
 
     def to_frame(self) -> pd.DataFrame:
-        """One row an event: user_id, item_id and, where there are any, time, rating, weight and opinion."""
-        ids = {"user_id": self.user_ids[self.users], "item_id": self.item_ids[self.items]}
-        return pd.DataFrame(ids | {name.removesuffix("s"): column for name, column in self.values.items()})
+        """One row an event: user_id, item_id, and any time, rating, weight, opinion, event and basket."""
+        columns = {"user_id": self.user_ids[self.users], "item_id": self.item_ids[self.items]}
+        columns |= {name.removesuffix("s"): column for name, column in self.values.items()}
+        if self.types is not None:
+            names = {code(name): name for name in self.origin.event_types}
+            columns["event"] = pd.Series(columns.pop("type")).map(names)
+        return pd.DataFrame(columns)
 
     def order(self) -> Ints:
         """Event numbers by user, item, time, rating and weight: an order that ignores the file's."""
@@ -157,7 +170,8 @@ class Interactions:
             self.items[rows],
             shape=(len(self.user_ids), len(self.item_ids)),
             quantities=self.scale.amounts if self.dislikes and self.scale else self.quantities,
-            **{name: column[rows] for name, column in self.values.items() if name != "opinions"},
+            is_target=self.is_target[rows] if self.targets else None,
+            **{name: each[rows] for name, each in self.values.items() if name not in ("opinions", "baskets")},
         )
         return with_ages(merged)
 
@@ -182,6 +196,13 @@ class Interactions:
             liked[rows] = find_likes(starts, self.scale, values.get("times"), values.get("ratings"), opinions)
         return liked
 
+    @property
+    def is_target(self) -> Bools:
+        """For each event, whether it is of a type that counts as success, as one with no type is."""
+        if not self.targets or self.types is None:
+            return np.ones(len(self), bool)
+        return np.isin(self.types, [0, *map(code, self.targets)])
+
     @cached_property
     def disliked(self) -> sparse.csr_array:
         """[users, items], bool: the pairs that are never recommended, even where repeats are allowed."""
@@ -199,7 +220,7 @@ class Interactions:
         order = self.order()
         return slice(None) if (order[1:] > order[:-1]).all() else order
 
-    # Items
+    # Items and users
 
     @cached_property
     def cold_ids(self) -> pd.Index:
@@ -218,14 +239,27 @@ class Interactions:
         return self.catalogue.status(self.cold_ids, self.times, len(self)) if self.catalogue else NONE
 
     @cached_property
-    def features(self) -> ItemFeatures | None:
+    def features(self) -> Features | None:
         """A row for each of `all_item_ids`, from the catalogue and the titles."""
-        return item_features(self.all_item_ids, self.catalogue, self.titles)
+        return features_of(self.all_item_ids, self.catalogue, self.titles)
 
-    def has_items_of(self, other: "Interactions") -> bool:
-        """Whether the two say the same of their items, in the catalogue and the titles."""
-        ours, theirs = self.catalogue, other.catalogue
-        return (ours is theirs or (ours is not None and ours.same_as(theirs))) and self.titles == other.titles
+    @cached_property
+    def all_user_ids(self) -> pd.Index:
+        """`user_ids`, and then the users who are only in the table."""
+        listed = self.user_ids if self.attributes is None else self.attributes.ids
+        return self.user_ids.append(listed[~among(listed, self.user_ids)])
+
+    @cached_property
+    def user_features(self) -> Features | None:
+        """A row for each of `all_user_ids`."""
+        return self.attributes and features_of(self.all_user_ids, self.attributes, {})
+
+    def has_tables_of(self, other: "Interactions") -> bool:
+        """Whether the two say the same of their items and users, in their tables and the titles."""
+        tables = ((self.catalogue, other.catalogue), (self.attributes, other.attributes))
+        return self.titles == other.titles and all(
+            a is b or (a is not None and a.same_as(b)) for a, b in tables
+        )
 
     def labels(self, items: Iterable[str]) -> dict[str, str]:
         """What to show a person for each item that has any: its title, or else its categories."""
@@ -287,15 +321,22 @@ class Interactions:
         return log
 
     def for_papers(self) -> "Interactions":
-        """The log under the papers' protocol, where every rating counts, unless `load` was told otherwise."""
-        asked = self.origin.option("dislikes") or self.origin.option("min_rating") is not None
-        return self if asked else self._without_dislikes()
+        """The log under the papers' protocol, where every event counts alike, unless `load` was told otherwise."""
+        log, asked = self, self.origin.option
+        if log.targets and not asked("target"):
+            log = replace(log, targets=())
+        if log.baskets is not None and "basket" not in (asked("columns") or {}):
+            log = replace(log, baskets=None)
+        return log if asked("dislikes") or asked("min_rating") is not None else log._without_dislikes()
 
     def judged_like(self, other: "Interactions") -> "Interactions":
-        """These events, under the rule and on the rating scale of the log that they follow."""
-        if not other.dislikes:
-            return self._without_dislikes()
-        return replace(self, dislikes=True, fixed_scale=other.scale)
+        """These events, with the targets, the rule and the rating scale of the log that they follow."""
+        log = self if self.targets == other.targets else replace(self, targets=other.targets)
+        return (
+            replace(log, dislikes=True, fixed_scale=other.scale)
+            if other.dislikes
+            else log._without_dislikes()
+        )
 
     def numbered_like(self, other: "Interactions") -> "Interactions":
         """The same events in the row numbers of a log that has all their ids."""
@@ -339,20 +380,28 @@ class Interactions:
             "users": len(log.user_ids),
             "items": len(log.item_ids),
             "new_items": len(log.cold_ids),
+            "targets": list(log.targets),
             "notes": [
                 *log.origin.notes,
-                *describe_types(log.origin.event_types),
+                *describe_types(log.origin.event_types, log.targets),
                 *describe_rule(log.dislikes, log.scale, log.origin.option("min_rating")),
                 *(log.catalogue.describe(len(log.item_ids), len(log.cold_ids)) if log.catalogue else ()),
+                *log._describe_users(),
                 f"Users are like {users}. Items are like {items}.",
             ],
         }
+
+    def _describe_users(self) -> list[str]:
+        others = len(self.all_user_ids) - len(self.user_ids)
+        return (
+            self.attributes.describe(len(self.user_ids), others, "table of users") if self.attributes else []
+        )
 
     def fingerprint(self) -> str:
         """A SHA-256 of the events and any given test set. Row order, origin and items' data do not count."""
         test = None if self.given_test is None else self.given_test.fingerprint()
         head = [self.user_ids.tolist(), self.item_ids.tolist(), list(self.values), self.quantities, test]
-        head += [self.dislikes, self.scale, self.min_events]
+        head += [self.dislikes, self.scale, self.min_events, *self.targets]
         digest = hashlib.sha256(json.dumps([*head, self.negatives], sort_keys=True).encode())
         order = self.order()
         for column in (self.users, self.items, *self.values.values()):
@@ -362,7 +411,9 @@ class Interactions:
     @cached_property
     def sketch(self) -> Sketch:
         """Enough of it to tell whether another log comes from the same source."""
-        return Sketch.of(self.user_ids.tolist(), self.item_ids.tolist(), self.users, self.items, self.times)
+        return Sketch.of(
+            self.all_user_ids.tolist(), self.item_ids.tolist(), self.users, self.items, self.times
+        )
 
 
 def as_log(events: Any) -> Interactions:

@@ -63,7 +63,9 @@ class Forgotten(Settings):
         return Forgotten(by_salt=both)
 
     def removed_from(self, log: Interactions) -> Interactions:
-        """The log without those events. Only a date can show that an event came after the request."""
+        """The log without their attributes and events. Only a date can show that an event came later."""
+        if self and log.attributes and (gone := self._until(log.attributes.ids.tolist()) > -np.inf).any():
+            log = replace(log, attributes=None if gone.all() else log.attributes.take(~gone))
         if not self or not len(log):
             return log
         until, seconds = self._until(log.user_ids.tolist())[log.users], _seconds(log)

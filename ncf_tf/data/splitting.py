@@ -9,8 +9,9 @@ from numbers import Integral, Real
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 
-from ncf_tf.arrays import Bools, Floats
+from ncf_tf.arrays import Bools, Floats, Ints
 from ncf_tf.data.combining import scorable
 from ncf_tf.data.histories import order_within, run_starts
 from ncf_tf.data.interactions import Interactions, SplitName, as_log
@@ -29,8 +30,8 @@ def split(
 ) -> tuple[Interactions, Interactions]:
     """Return (train, test), each with vocabularies of its own.
 
-    The split pays no heed to ratings, and rare users and items are then dropped from `train` alone. If the
-    log was loaded with a test set, that is used instead.
+    An order is never divided. The split pays no heed to ratings, and rare users and items are then
+    dropped from `train` alone. If the log was loaded with a test set, that is used instead.
 
     Args:
         log: The events to divide.
@@ -105,39 +106,65 @@ def k_core(log: Interactions, k: int) -> Interactions:
 
 
 def _per_user(log: Interactions, how: SplitName, share: float, seed: int, allow_repeats: bool) -> Bools:
-    """Which events are held out: each user's latest item, or a random share. One always stays for training.
+    """Which events are held out: each user's latest item, or a random share. Something stays for training.
 
-    A unit goes to one side whole. It is all events of a pair or, where repeats count, those at one time.
+    A unit goes to one side whole. It is a basket, or else all targets of a pair or, where repeats count,
+    those at one time.
     """
-    order = log.order()
-    users, items = log.users[order], log.items[order]
-    times = None if log.times is None else log.times[order]
-    unit = (users, items, times) if allow_repeats and times is not None else (users, items)
-    starts = run_starts(*unit)
+    order, is_target = log.order(), log.is_target
+    order = order[is_target[order]]
+    unit = [log.items, *([log.times] if allow_repeats and log.times is not None else [])]
+    if log.baskets is not None:
+        unit = [log.baskets, *(np.where(log.baskets, 0, column) for column in unit)]
+        order = order[np.lexsort([column[order] for column in (*unit[::-1], log.users)])]
+    users, times = log.users[order], None if log.times is None else log.times[order]
+    starts = run_starts(users, *(column[order] for column in unit))
     sizes = np.diff(starts, append=len(order))
     owners = users[starts]
     units_per_user = np.bincount(owners, minlength=len(log.user_ids))
-    if not (units_per_user > 1).any():
+    most = units_per_user - (np.bincount(log.users[~is_target], minlength=len(log.user_ids)) == 0)
+    if not most.any():
+        what, option = ("items", "--item-col") if log.baskets is None else ("orders", "--basket-col")
         raise DataError(
-            f"No user of {log.origin.name} has two items, so none can be held out. "
-            "Check --user-col and --item-col, or give a test set with --test-data."
+            f"No user of {log.origin.name} has two {what}, so none can be held out. "
+            f"Check --user-col and {option}, or give a test set with --test-data."
         )
 
     # Each unit draws a number, and a user's lowest are held out.
     draws = np.random.default_rng(seed).random(len(starts))
     if how == "leave-one-out" and times is not None:
-        unit_times = times[starts + sizes - 1]
-        latest_of_user = np.maximum.reduceat(unit_times, run_starts(owners))
-        draws += unit_times < latest_of_user[owners]  # So only the latest have a chance.
+        unit_times, latest = np.maximum.reduceat(times, starts), np.full(len(log.user_ids), -np.inf)
+        np.maximum.at(latest, owners, unit_times)
+        draws += unit_times < latest[owners]  # So only the latest have a chance.
     wanted = np.maximum(1, np.rint(units_per_user * share))
-    wanted = np.minimum(wanted, units_per_user - 1).astype(np.int64)
+    wanted = np.minimum(wanted, most).astype(np.int64)
 
     first_unit = np.cumsum(units_per_user) - units_per_user
     chosen = np.empty(len(starts), bool)
     chosen[order_within(owners, draws)] = np.arange(len(starts)) < (first_unit + wanted)[owners]
-    held = np.empty(len(order), bool)
+    held = np.zeros(len(log), bool)
     held[order] = np.repeat(chosen, sizes)
-    return held
+    if is_target.all():
+        return held
+
+    def first_held(groups: Ints) -> Floats:
+        return pd.Series(np.where(held, when, np.inf)).groupby(groups).transform("min").to_numpy()
+
+    # A look that came with a held-out target, or after it, would give it away.
+    when = np.zeros(len(log)) if log.times is None else log.times
+    later = when >= first_held(log.users.astype(np.int64) * len(log.item_ids) + log.items)
+    if how == "leave-one-out":
+        later |= when > first_held(log.users)
+    return held | (later & ~is_target)
+
+
+def _basket_times(log: Interactions) -> Floats:
+    """Each event's time, or that of the last line of its order, so that no cut divides an order."""
+    assert log.times is not None
+    if log.baskets is None:
+        return log.times
+    last = pd.Series(log.times).groupby([log.users, log.baskets]).transform("max")
+    return np.where(log.baskets, last, log.times)
 
 
 def _after_cut(log: Interactions, share: float) -> Bools:
@@ -153,8 +180,11 @@ def _after_cut(log: Interactions, share: float) -> Bools:
             "Use --split random."
         )
     # The events at the boundary go, all together, to whichever side leaves the share nearer its aim.
-    boundary = np.quantile(log.times, 1 - share, method="higher")
-    cuts = [held for held in (log.times >= boundary, log.times > boundary) if held.any() and not held.all()]
+    times = _basket_times(log)
+    boundary = np.quantile(times, 1 - share, method="higher")
+    cuts = [held for held in (times >= boundary, times > boundary) if held.any() and not held.all()]
+    if not cuts:
+        raise DataError(f"All orders of {log.origin.name} end at one time. Check --basket-col.")
     return min(cuts, key=lambda held: abs(held.mean() - share))
 
 
@@ -165,8 +195,9 @@ def newest_rows(log: Interactions, share: float, seed: int, whole_users: bool = 
         units = log.users if whole_users else np.arange(len(log))
         count = int(units.max()) + 1
         return np.random.default_rng(seed).permutation(count)[units] < count * share
-    cut = np.quantile(log.times, 1 - share, method="higher")
-    return log.times >= cut if cut > log.times.min() else log.times > cut
+    times = _basket_times(log)
+    cut = np.quantile(times, 1 - share, method="higher")
+    return times >= cut if cut > times.min() else times > cut
 
 
 def times_differ(times: Floats | None) -> bool:
@@ -186,6 +217,8 @@ def check_trainable(log: Interactions) -> None:
     for role, ids in (("user", log.user_ids), ("item", log.item_ids)):
         if len(ids) < 2:
             raise DataError(f"{name} has only one {role}, and training needs several. {advice}")
+    if not (log.liked & log.is_target).any() and log.targets:
+        raise DataError(f"{name} has no {log.targets[0]!r} to learn from. Use a longer log, or --target all.")
     if lengths.max() < 2:
         raise DataError(f"{name} has no user with two items to learn from. {advice}")
     if lengths[lengths > 0].min() == len(log.item_ids):

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from ncf_tf.data.catalogue import LISTED, Catalogue
 from ncf_tf.data.cells import Format
 from ncf_tf.data.feedback import Scale
-from ncf_tf.data.interactions import Interactions, Origin
+from ncf_tf.data.interactions import EVENT_COLUMNS, Interactions, Origin
 from ncf_tf.errors import RunError
 
 _ABOUT = "interactions.json"
@@ -44,6 +44,8 @@ def write_interactions(log: Interactions, folder: str | Path) -> None:
         "titles": dict(log.titles),
         "negatives": log.negatives,
         "catalogue": write_catalogue(log.catalogue, folder),
+        "attributes": write_catalogue(log.attributes, folder, "attributes"),
+        "targets": log.targets,
     }
     (folder / _ABOUT).write_text(json.dumps(about), encoding="utf-8")
 
@@ -60,18 +62,17 @@ def read_interactions(folder: str | Path) -> Interactions:
             item_ids=pd.Index(_read(folder, "items")["id"], dtype="str").rename(None),
             users=events["users"],
             items=events["items"],
-            ratings=events.get("ratings"),
-            times=events.get("times"),
-            weights=events.get("weights"),
+            **{name: events.get(name) for name in EVENT_COLUMNS},  # type: ignore[arg-type]
             origin=Origin(**about["origin"] | {"notes": tuple(about["origin"]["notes"])}),
             split=about["split"],
             quantities=about["quantities"],
-            # Format 1 has none of these five, and every event in it is a like.
+            # Earlier formats lack some of these. Every event of format 1 is a like, and of format 2 a target.
             dislikes=about.get("dislikes", False),
-            opinions=events.get("opinions"),
             fixed_scale=Scale(*about["fixed_scale"]) if about.get("fixed_scale") else None,
             min_events=tuple(about.get("min_events", (1, 1))),
             catalogue=read_catalogue(folder, about.get("catalogue")),
+            attributes=read_catalogue(folder, about.get("attributes"), "attributes"),
+            targets=tuple(about.get("targets", ())),
             titles=about["titles"],
             negatives=None if negatives is None else {user: tuple(ids) for user, ids in negatives.items()},
         )
@@ -82,23 +83,25 @@ def read_interactions(folder: str | Path) -> Interactions:
     return log
 
 
-def write_catalogue(catalogue: Catalogue | None, folder: Path) -> dict[str, Any] | None:
+def write_catalogue(
+    catalogue: Catalogue | None, folder: Path, file: str = "catalogue"
+) -> dict[str, Any] | None:
     """Write its table, and return the rest as JSON."""
     if catalogue is None:
         return None
     columns = {"id": pa.array(catalogue.ids), "added": catalogue.added.to_numpy()}
     for part in ("cells", "numbers", "dates"):
         columns |= {f"{part}/{name}": pa.array(cells) for name, cells in getattr(catalogue, part).items()}
-    _write(folder, "catalogue", columns)
+    _write(folder, file, columns)
     rest = {name: getattr(catalogue, name) for name in ("first_update", "complete", "id_column")}
     return rest | {"kinds": dict(catalogue.kinds), "formats": dict(catalogue.formats)}
 
 
-def read_catalogue(folder: Path, about: dict[str, Any] | None) -> Catalogue | None:
+def read_catalogue(folder: Path, about: dict[str, Any] | None, file: str = "catalogue") -> Catalogue | None:
     """Read what `write_catalogue` wrote and returned."""
     if about is None:
         return None
-    table = _read(folder, "catalogue").set_index("id").rename_axis(None)
+    table = _read(folder, file).set_index("id").rename_axis(None)
 
     def part(prefix: str) -> pd.DataFrame:
         return table.filter(regex=f"^{prefix}").rename(columns=lambda name: name.removeprefix(prefix))

@@ -120,15 +120,16 @@ class Holdout:
         max_users: int | None = None,
         seed: int = 0,
     ) -> "Holdout":
-        """Match the likes in `test` to `train` by id.
+        """Match the targets in `test` to `train` by id.
 
         `negatives` are for the sampled protocol. A test leaves `seed` alone, so all models meet the same.
         """
         test = test.judged_like(train)
         n_users, n_items = len(train.user_ids), len(train.all_item_ids)
-        owned = _pairs(train.users, train.items, (n_users, n_items))
-        disliked = train.disliked.tocoo()
-        held = test.pairs(test.liked).tocoo()
+        shape, taken, disliked = (n_users, n_items), train.liked & train.is_target, train.disliked.tocoo()
+        disliked = _pairs(disliked.row, disliked.col, shape)
+        owned = _pairs(train.users[taken], train.items[taken], shape) + disliked
+        held = test.pairs(test.liked & test.is_target).tocoo()
         # A model knows no more of a user with only dislikes than of a stranger.
         learned = np.flatnonzero(np.bincount(train.users[train.liked], minlength=n_users))
         user_rows = train.user_ids.get_indexer(test.user_ids)
@@ -138,14 +139,15 @@ class Holdout:
 
         targets = _pairs(users[items >= 0], items[items >= 0], (n_users, n_items))
         with_repeats = targets.nnz
-        seen = _pairs(disliked.row, disliked.col, owned.shape) if allow_repeats else owned
+        seen = disliked if allow_repeats else owned
         targets = targets > seen
         n_targets = np.diff(targets.indptr) + np.bincount(users[items < 0], minlength=n_users)
         available = np.flatnonzero(n_targets).astype(np.int32)
+        lacking = "users with no target" if train.targets else "users whose test items are all dislikes"
         skipped = {
             "users with no training row": (user_rows < 0).sum(),
             "users whose test items are all repeats": len(np.unique(users)) - len(available),
-            "users whose test items are all dislikes": (user_rows >= 0).sum() - len(np.unique(users)),
+            lacking: (user_rows >= 0).sum() - len(np.unique(users)),
             "test items that the user already has": with_repeats - targets.nnz,
         }
 

@@ -11,6 +11,7 @@ from ncf_tf.models.factorisation import ALS, BPR
 from ncf_tf.models.history import HistoryMF
 from ncf_tf.models.item_knn import ItemKNN
 from ncf_tf.models.item_to_item import BuyAgain
+from ncf_tf.models.looked_at import LookedAt
 from ncf_tf.models.ncf import GMF, MLP, NeuMF
 from ncf_tf.models.neural import NeuralModel
 from ncf_tf.models.next_item import LastItem, NextItem
@@ -23,6 +24,7 @@ BASELINES = (
     Popularity,
     RecentPopularity,
     BuyAgain,
+    LookedAt,
     ItemKNN,
     EASE,
     RecencyEASE,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.arrays import Ints, Result, shared
+from ncf_tf.arrays import Floats, Result, shared
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.errors import SettingsError
@@ -87,7 +87,7 @@ class Baseline(Model):
         return {"k", "allow_repeats", "exact"}
 
     def grid(self, histories: Histories, allow_repeats: bool) -> Grid:
-        """The values to try for each setting that matters on this log."""
+        """The values to try for each setting that matters on this log, where own items may be listed or not."""
         return {}
 
     def learn(self, counts: Counts, seed: int) -> Arrays:
@@ -119,7 +119,7 @@ class Baseline(Model):
 
     def tuned(self, split: ValidationSplit, session: Session) -> Self:
         """A copy with no setting left open."""
-        grid = self.grid(split.rows.histories, session.allow_repeats)
+        grid = self.grid(split.rows.histories, session.allow_repeats or bool(split.rows.targets))
         grid = {name: values for name, values in grid.items() if getattr(self, name) is None}
         if split.holdout is None or not grid:
             return self.changed(**middle(grid))
@@ -167,9 +167,11 @@ def climb(grid: Grid, quality: Callable[[Mapping[str, float]], float]) -> dict[s
     return best
 
 
-def tie_break(popularity: Ints, n_items: int) -> tf.Variable:
+def tie_break(popularity: Floats, n_items: int) -> tf.Variable:
     """Among equals, the popular come first, and cold items last."""
-    return frozen(np.pad(popularity * (TIE_BREAK / popularity.max()), (0, n_items - len(popularity))))
+    return frozen(
+        np.pad(popularity * (TIE_BREAK / max(popularity.max(), 1e-9)), (0, n_items - len(popularity)))
+    )
 
 
 def squashed(scores: tf.Tensor) -> tf.Tensor:

@@ -15,17 +15,8 @@ from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models.base import MODELS, Model, describe, described
 from ncf_tf.models.baseline import Counts
-from ncf_tf.models.blend_head import (
-    PROPOSALS,
-    STEPS,
-    CandidateLists,
-    HeadTrainer,
-    Proposals,
-    Proposer,
-    below,
-    build_head,
-)
-from ncf_tf.models.cold_items import FAVOURITES, fit_cold_head
+from ncf_tf.models.blend_head import STEPS, CandidateLists, HeadTrainer, below, build_head
+from ncf_tf.models.proposals import PROPOSALS, Proposals, Proposer, stand_ins
 from ncf_tf.models.scorer import Budget, Candidates, Scorer, State, Users
 from ncf_tf.networks.ops import is_first, keys_of, look_up, pair_keys
 from ncf_tf.progress import logger
@@ -33,6 +24,7 @@ from ncf_tf.training.session import Session, Training
 
 FEWEST_USERS = 30
 """With a held-out item among their candidates. Fewer cannot teach a head."""
+STAND_IN_USERS = 1_000
 MOST_MEMBERS = 16
 HEAD = "head/"
 
@@ -45,9 +37,10 @@ class Blend(Model):
         logit = w . f + v . relu(W f + b)
 
     A candidate's features f are each member's score, its popularity overall and lately, the length of the
-    user's history and, with repeats allowed, how often and how lately the user took it. The members learn
-    the training rows, and the head learns the validation rows, which the members have not seen. With too
-    few of those, the blend is its best member.
+    user's history and, where own items can be listed, how often and how lately the user had it. Items that
+    have no event are proposed and described by their content. The members learn the training rows, and the
+    head learns the validation rows, which the members have not seen. With too few of those, the blend is its
+    best member.
 
     Args:
         members: Models, or their names. By default HistoryMF and the baselines that suit the log.
@@ -92,7 +85,7 @@ class Blend(Model):
         if times_differ(log.times):
             usual = ["history", "ease", "ease-recency", "next-item", "last-item"]
         usual += ["recent-popularity"] * is_future + ["buy-again"] * allow_repeats
-        usual += ["content"] * (log.features is not None)
+        usual += ["looked-at"] * bool(log.targets) + ["content"] * (log.features is not None)
         return [
             self._named(member) if isinstance(member, str) else member for member in self.members or usual
         ]
@@ -155,9 +148,10 @@ def _fit_members(models: Sequence[Model], split: ValidationSplit, session: Sessi
 
 def _fit_head(members: Members, holdout: Holdout, session: Session) -> Scorer:
     """Learn to rank the members' proposals, from rows that they have not seen."""
-    log, k, warm = members[0][1].log, session.k, holdout.warm
-    proposer = Proposer([scorer for _, scorer in members], log.histories, session.allow_repeats)
-    lists = CandidateLists.of(proposer, log.histories, warm)
+    log, k, scorers = members[0][1].log, session.k, [scorer for _, scorer in members]
+    ranks_cold = log.features is not None
+    holdout, proposer = holdout if ranks_cold else holdout.warm, Proposer(scorers, ranks_cold)
+    examples = lists = CandidateLists.of(proposer, holdout)
     alone = [session.from_chief(lists.ndcg(lists.features[..., m], k)) for m in range(len(members))]
     if len(members) == 1 or session.from_chief(lists.hits.any(1).sum()) < FEWEST_USERS:
         model, scorer = members[alone.index(max(alone))]
@@ -166,13 +160,19 @@ def _fit_head(members: Members, holdout: Holdout, session: Session) -> Scorer:
         )
         return MemberScorer([(model, scorer)])
 
-    features = lists.features[lists.proposers > 0]
+    if ranks_cold:
+        # A launch is added after training, so validation seldom has any. Items with events stand in.
+        pretending = Proposer(scorers, ranks_cold, stand_ins(log, session.seed))
+        examples = CandidateLists.joined(
+            [lists, CandidateLists.of(pretending, holdout.sample(STAND_IN_USERS))]
+        )
+    features = examples.features[examples.proposers > 0]
     mean, variance = features.mean(0, np.float64), features.var(0, np.float64)
     # Scaling up a feature that hardly varies here would make any other value of it enormous in service.
     variance[variance < 0.01] = 1
-    head = build_head(mean, variance, session.seed)
+    head = build_head(mean, variance, ranks_cold, session.seed)
     trainer = HeadTrainer(head, k, session.seed)
-    trainer.train(lists)
+    trainer.train(examples)
     trainer.calibrate(lists)
     weights, logits, contributions = head.get_weights(), lists.logits(head), {}
     whole = lists.ndcg(logits, k)
@@ -182,9 +182,9 @@ def _fit_head(members: Members, holdout: Holdout, session: Session) -> Scorer:
         contributions[model.name] = {"alone": alone[m], "adds": whole - rest.ndcg(rest.logits(head), k)}
         head.set_weights(weights)
     # The head's chances are those of a held-out item that is among the candidates, as only this share is.
-    proposed = lists.hits.sum() / warm.targets.nnz
-    cold = fit_cold_head(log, holdout, lists.places, lists.best(logits, FAVOURITES), -math.log(proposed))
-    return BlendScorer(members, [mean, variance, *weights], contributions, cold._asdict())
+    # A catalogue that comes later is ranked on that scale.
+    cold_head = None if ranks_cold else {"offset": -math.log(lists.hits.sum() / holdout.targets.nnz)}
+    return BlendScorer(members, [mean, variance, *weights], contributions, cold_head)
 
 
 class MemberScorer(Scorer):
@@ -194,7 +194,7 @@ class MemberScorer(Scorer):
         members: Each one's settings and scorer.
         weights: The head's: the features' mean and variance, and then its layers'.
         contributions: By member, the validation NDCG that it has `alone`, and `adds` to the others.
-        cold_head: Where cold items belong among the candidates.
+        cold_head: Where cold items belong among the candidates. None if the head ranks them.
     """
 
     def __init__(
@@ -202,7 +202,7 @@ class MemberScorer(Scorer):
         members: Members,
         weights: Sequence[Floats] = (),
         contributions: Mapping[str, Mapping[str, float]] | None = None,
-        cold_head: Mapping[str, Any] = Scorer.cold_head,
+        cold_head: Mapping[str, Any] | None = Scorer.cold_head,
     ) -> None:
         scorers, self._first = [scorer for _, scorer in members], members[0][1]
         super().__init__(self._first.log, self._first.allow_repeats)
@@ -245,7 +245,7 @@ class MemberScorer(Scorer):
         first = {id(array): name for name, array in reversed(arrays.items())}
         copies = {name: first[id(array)] for name, array in arrays.items() if first[id(array)] != name}
         about: dict[str, Any] = {"members": members, "copies": copies, "contributions": self.contributions}
-        about["cold_head"] = dict(self.cold_head)
+        about["cold_head"] = self.cold_head if self.cold_head is None else dict(self.cold_head)
         return State(about, {name: array for name, array in arrays.items() if name not in copies})
 
     @property
@@ -285,49 +285,60 @@ class MemberScorer(Scorer):
 
 
 class BlendScorer(MemberScorer):
-    """A candidate's score is the head's logit. All other items follow, in the order of the consensus."""
+    """A candidate's score is the head's logit. All other items follow, in the order of the consensus, and
+    the cold ones last.
+    """
 
     # A pair's score depends on all the user's candidates, so it is picked from their whole row.
     scores_of, pair_cost = Scorer.scores_of, Scorer.pair_cost
 
     def __init__(self, *learned: Any) -> None:
         super().__init__(*learned)
-        self.proposer = Proposer(
-            [scorer for _, scorer in self.members], self.log.histories, self.allow_repeats
-        )
+        self.proposer = Proposer([scorer for _, scorer in self.members], self.cold_head is None)
         self.n_items, self.has_index = self.proposer.n_items, True
-        if self.allow_repeats:
-            self.reads |= {"age", "count"}
+        self.reads |= (
+            {"age", "count", "looks"} if self.lists_own else {"age"} if self.proposer.cold else set()
+        )
         mean, variance, *weights = self.weights
-        self.head = build_head(mean, variance)
+        self.head = build_head(mean, variance, self.proposer.ranks_cold)
         self.head.set_weights(weights)
 
     @property
     def row_cost(self) -> int:
-        return len(self.proposer.members) * (self.n_items + 8 * PROPOSALS)
+        cold = self.proposer.cold.row_cost if self.proposer.cold else 0
+        return len(self.proposer.members) * (self.proposer.n_warm + 8 * PROPOSALS) + cold
 
-    def query(self, users: Users) -> Proposals:
-        return self.proposer(users)
+    def query(self, users: Users) -> tuple[Proposals, tf.Tensor]:
+        return self.proposer(users), self.proposer.warm(users).lengths > 0
 
-    def scores(self, query: Proposals) -> tf.Tensor:
-        items, features, consensus = query
+    def scores(self, query: tuple[Proposals, tf.Tensor]) -> tf.Tensor:
+        (items, features, consensus, by_content), has_warm_items = query
         logits = self.head(features)
         others = below(consensus, logits)
+        if by_content is not None:
+            cold = tf.nn.softsign(by_content[:, self.proposer.n_warm :] / 8) - 1
+            others = tf.concat([others, cold + tf.reduce_min(others, 1, keepdims=True)], 1)
         rows = tf.broadcast_to(tf.range(tf.shape(items)[0])[:, None], tf.shape(items))
-        return tf.tensor_scatter_nd_max(others, tf.stack([rows, items], 2), logits)
+        scores = tf.tensor_scatter_nd_max(others, tf.stack([rows, items], 2), logits)
+        # The members know nothing of a visitor who has only seen cold items.
+        return scores if by_content is None else tf.where(has_warm_items[:, None], scores, by_content)
+
+    def similarities(self, items: tf.Tensor) -> tf.Tensor:
+        cold = self.proposer.cold
+        return cold.similarities(self._first, items) if cold else super().similarities(items)
 
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(scores)
 
     def candidates(self, users: Users, count: tf.Tensor, budget: Budget) -> Candidates:
         """The candidates are the proposals, whatever the `count`: no other item can pass one of them."""
-        proposer, n_items = self.proposer, self.n_items
-        seen = keys_of(users.history.indices[: 0 if proposer.allow_repeats else None], n_items)
+        proposer, n_items, each = self.proposer, self.n_items, self.proposer.each
+        warm = proposer.warm(users)
+        seen = keys_of(warm.hidden(self.allow_repeats), n_items)
         longest = (
-            0 if proposer.allow_repeats else tf.cast(tf.reduce_max(tf.pad(users.lengths, [[0, 1]])), tf.int32)
+            0 if self.allow_repeats else tf.cast(tf.reduce_max(tf.pad(warm.lengths, [[0, 1]])), tf.int32)
         )
-        each = min(PROPOSALS, n_items)
-        searches = [member.candidates(users, each + longest, budget) for member in self.proposer.members]
+        searches = [member.candidates(warm, each + longest, budget) for member in proposer.members]
 
         def proposals(found: Candidates) -> tf.Tensor:
             scores = tf.where(is_first(found.items, seen, n_items), found.scores, -np.inf)
@@ -345,7 +356,8 @@ class BlendScorer(MemberScorer):
 
         items = tf.concat(list(map(proposals, searches)), 1)
         own = z(items)
-        logits = self.head(proposer.features(users, items, own))
+        items, features, *_ = proposer.described(users, items, own)
+        logits = self.head(features)
 
         def scores_of(others: tf.Tensor) -> tf.Tensor:
             consensus = tf.reduce_sum(tf.concat([z(others), own], 1), 2)
@@ -357,5 +369,6 @@ class BlendScorer(MemberScorer):
         return Candidates(items, logits, scores_of, lambda: tf.nn.moments(logits, 1))
 
     def candidates_cost(self, budget: Budget, longest: tf.Tensor) -> tf.Tensor:
-        head = 64 * PROPOSALS * len(self.proposer.members)
+        cold = self.proposer.cold.row_cost if self.proposer.cold else 0
+        head = 64 * PROPOSALS * len(self.proposer.members) + cold
         return head + tf.add_n([member.candidates_cost(budget, longest) for member in self.proposer.members])

@@ -1,4 +1,4 @@
-"""The blend's head: what it reads of each candidate, the small network that ranks them, and its training."""
+"""The blend's head: the small network that ranks the candidates, and its training."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,69 +9,16 @@ import tensorflow as tf
 from scipy import sparse, special
 
 from ncf_tf.arrays import Bools, Floats, Ints, blocks
-from ncf_tf.data import Histories
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.protocol import WIDEST_ROW, means, measure
-from ncf_tf.models.popularity import recent_users
-from ncf_tf.models.scorer import Scorer, Users
-from ncf_tf.networks.ops import frozen, keys_of, look_up, rows_of
+from ncf_tf.models.proposals import Proposer
+from ncf_tf.models.scorer import Users
 
-PROPOSALS = 50
-"""From each member."""
-TREND_HALF_LIVES = (0.01, 0.05)
-"""As shares of the log."""
 HIDDEN_UNITS = 16
 STEPS, USERS_PER_STEP, RATE = 300, 128, 0.02
 L2 = 3.0
 """On the loss summed over users, so it matters less the more there are."""
 EXCLUDED = np.float32(-1e9)
-
-
-class Proposals(NamedTuple):
-    """C items for each of B users: each member's proposals in turn, so an item may be there twice."""
-
-    items: tf.Tensor
-    """[B, C], int32."""
-    features: tf.Tensor
-    """[B, C, F]. The members' scores come first, one column each."""
-    consensus: tf.Tensor
-    """[B, items]: the sum of the members' z-scores."""
-
-
-class Proposer:
-    """Asks the members for their best items, and describes each for the head.
-
-    A member's score enters as asinh(z), where z is its distance from the user's mean score in standard
-    deviations. That suits any model: it keeps a network's logits apart, and tames the long tail of counts.
-    """
-
-    def __init__(self, members: Sequence[Scorer], histories: Histories, allow_repeats: bool) -> None:
-        self.members, self.allow_repeats, self.n_items = members, allow_repeats, histories.n_items
-        columns = [np.log1p(histories.popularity)]
-        if histories.times is not None:
-            columns += [np.log(0.1 + recent_users(histories, life)) for life in TREND_HALF_LIVES]
-        self._popularity = frozen(np.stack(columns, 1))
-
-    def __call__(self, users: Users) -> Proposals:
-        scores = tf.stack([one.scores(one.query(users))[:, : self.n_items] for one in self.members], 1)
-        mean, variance = tf.nn.moments(scores, [2], keepdims=True)
-        scale = tf.math.rsqrt(variance + 1e-20)
-        eligible = scores
-        if not self.allow_repeats:
-            eligible += _dense(users.history, tf.fill(tf.shape(users.history.values), -np.inf))[:, None]
-        each = min(PROPOSALS, self.n_items)
-        width = each * len(self.members)
-        items = tf.reshape(tf.math.top_k(eligible, each).indices, [-1, width])
-
-        z = (tf.gather(scores, items, axis=2, batch_dims=1) - mean) * scale
-        consensus = tf.matmul(scale, scores, transpose_a=True) - tf.reduce_sum(mean * scale, 1, keepdims=True)
-        return Proposals(items, self.features(users, items, tf.transpose(z, [0, 2, 1])), consensus[:, 0])
-
-    def features(self, users: Users, items: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
-        """[B, C, F], from the candidates [B, C] and their z-scores [B, C, members]."""
-        lengths = tf.tile(tf.math.log1p(users.lengths)[:, None, None], [1, tf.shape(items)[1], 1])
-        habits = [_habits(users, items, self.n_items)] if self.allow_repeats else []
-        return tf.concat([tf.asinh(z), rows_of(self._popularity, items), lengths, *habits], 2)
 
 
 def below(consensus: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
@@ -80,28 +27,16 @@ def below(consensus: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return consensus / top + (tf.reduce_min(logits, 1, keepdims=True) - 2)
 
 
-def _dense(history: tf.SparseTensor, values: tf.Tensor) -> tf.Tensor:
-    return tf.scatter_nd(history.indices, values, history.dense_shape)
-
-
-def _habits(users: Users, items: tf.Tensor, n_items: int) -> tf.Tensor:
-    """[B, C, 4]: whether, how often and how long ago the user took each item."""
-    keys, values = keys_of(users.history.indices, n_items), (users.count.values, users.age.values + 1)
-    count, age = (tf.nn.relu(look_up(keys, each, items, n_items)) for each in values)
-    most = tf.math.unsorted_segment_max(users.count.values, users.history.indices[:, 0], tf.size(users.rows))
-    most = tf.maximum(most, 1)[:, None]
-    return tf.stack([tf.sign(count), tf.math.log1p(count), count / most, tf.math.log1p(age)], 2)
-
-
-def build_head(mean: Floats, variance: Floats, seed: int = 0) -> keras.Model:
-    """Features [B, C, F] -> logits [B, C]: a linear term plus one hidden layer."""
+def build_head(mean: Floats, variance: Floats, ranks_cold: bool, seed: int = 0) -> keras.Model:
+    """Features [B, C, F] -> logits [B, C]: a linear term plus one hidden layer, and a cold item's usual logit."""
     features = keras.Input((None, len(mean)))
     x = keras.layers.Normalization(mean=mean, variance=variance)(features)
     linear = keras.layers.Dense(1, kernel_initializer="zeros", name="linear")(x)
     start = keras.initializers.GlorotNormal(seed)
     hidden = keras.layers.Dense(HIDDEN_UNITS, "relu", kernel_initializer=start, name="hidden")(x)
     deep = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", name="deep")(hidden)
-    return keras.Model(features, keras.ops.squeeze(linear + deep, -1), name="head")
+    logits = keras.ops.squeeze(linear + deep, -1)
+    return keras.Model(features, logits + features[..., -1] if ranks_cold else logits, name="head")
 
 
 class CandidateLists(NamedTuple):
@@ -110,35 +45,42 @@ class CandidateLists(NamedTuple):
     features: Floats
     """[U, C, F]."""
     proposers: Ints
-    """[U, C]: bit m is set if member m proposed the item. 0 for padding."""
+    """[U, C]: bit m is set if member m proposed the item, and the next for a cold one. 0 for padding."""
     hits: Bools
     """[U, C]: whether it was held out."""
     n_targets: Ints
-    items: Ints
-    """[U, C]."""
-    places: Ints
-    """[U]: rows of the holdout."""
 
     @classmethod
-    def of(cls, proposer: Proposer, histories: Histories, holdout: Holdout) -> "CandidateLists":
+    def of(cls, proposer: Proposer, holdout: Holdout) -> "CandidateLists":
+        histories, n_members = proposer.members[0].log.histories, len(proposer.members)
         places, parts = np.flatnonzero(histories.lengths[holdout.users]), []
-        for rows in (places[block] for block in blocks(len(places), min(histories.n_items, WIDEST_ROW))):
+        for rows in (places[block] for block in blocks(len(places), min(proposer.n_items, WIDEST_ROW))):
             found = proposer(Users.of(histories, holdout.users[rows]))
             items, users = found.items.numpy(), np.arange(len(rows))[:, None]
-            bits = np.repeat(1 << np.arange(len(proposer.members)), items.shape[1] // len(proposer.members))
+            bits = 1 << np.minimum(np.arange(items.shape[1]) // proposer.each, n_members)
             # One place of each item gathers the bits of all who proposed it. The others become padding.
-            _, first, same = np.unique(users * histories.n_items + items, True, True)
+            _, first, same = np.unique(users * proposer.n_items + items, True, True)
             proposers = np.zeros(items.shape, np.int32)
             np.bitwise_or.at(proposers.ravel(), first[same.ravel()], np.tile(bits, len(rows)))
             proposers[holdout.seen[rows].toarray()[users, items]] = 0
             order = np.argsort(proposers == 0, axis=1, kind="stable")
             hits = holdout.targets[rows].toarray()[users, items] & (proposers > 0)
-            parts.append([part[users, order] for part in (found.features.numpy(), proposers, hits, items)])
-        width = max(np.count_nonzero(block[1], axis=1).max(initial=0) for block in parts)
-        features, proposers, hits, items = (
-            np.concatenate([block[:, :width] for block in part]) for part in zip(*parts, strict=True)
-        )
-        return cls(features, proposers, hits, holdout.n_targets[places], items, places)
+            own = (part[users, order] for part in (found.features.numpy(), proposers, hits))
+            parts.append(cls(*own, holdout.n_targets[rows]))  # type: ignore[call-arg]
+        return cls.joined(parts)
+
+    @classmethod
+    def joined(cls, parts: Sequence["CandidateLists"]) -> "CandidateLists":
+        """The users of all, as wide as the longest list."""
+        width = max(np.count_nonzero(part.proposers, axis=1).max(initial=0) for part in parts)
+
+        def fitted(x: np.ndarray) -> np.ndarray:
+            lacking = width - x.shape[1] if x.ndim > 1 else None
+            if lacking is None or lacking <= 0:
+                return x if lacking is None else x[:, :width]
+            return np.pad(x, [(0, 0), (0, lacking), (0, 0)][: x.ndim])
+
+        return cls(*(np.concatenate(list(map(fitted, column))) for column in zip(*parts, strict=True)))
 
     def without(self, member: int, mean: Floats) -> "CandidateLists":
         """The same with no proposal and no score from one member."""
@@ -148,13 +90,8 @@ class CandidateLists(NamedTuple):
 
     def logits(self, head: keras.Model) -> Floats:
         """[U, C]."""
-        cost = HIDDEN_UNITS * self.items.shape[1]
-        return np.concatenate([head(self.features[rows]) for rows in blocks(len(self.items), cost)])
-
-    def best(self, scores: Floats, count: int) -> Ints:
-        """[U, up to `count`]: items in the order of `scores` [U, C]."""
-        order = np.argsort(np.where(self.proposers > 0, -scores, np.inf), axis=1)[:, :count]
-        return np.take_along_axis(self.items, order, 1)
+        cost = HIDDEN_UNITS * self.hits.shape[1]
+        return np.concatenate([head(self.features[rows]) for rows in blocks(len(self.hits), cost)])
 
     def ndcg(self, scores: Floats, k: int) -> float:
         """Of the candidates in the order of `scores` [U, C]. Ties count against a hit."""

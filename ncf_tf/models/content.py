@@ -9,7 +9,7 @@ from pydantic import Field
 from ncf_tf.arrays import shared
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.catalogue import DORMANT, LAUNCH
-from ncf_tf.data.features import ItemFeatures
+from ncf_tf.data.features import Features
 from ncf_tf.models.baseline import RECENCY, TIE_BREAK, Baseline, BaselineScorer, Grid, tie_break
 from ncf_tf.models.scorer import Users
 from ncf_tf.networks.ops import CompressedRows, frozen, rows_of
@@ -22,7 +22,7 @@ PROFILES_AT_ONCE = 16
 class FeatureMatrix:
     """The items' features as a sparse [items, features]: from items to a profile of features, and back."""
 
-    def __init__(self, features: ItemFeatures) -> None:
+    def __init__(self, features: Features) -> None:
         matrix = features.matrix
         self.n_items, self.n_features = matrix.shape
         self._rows, self._values = CompressedRows(matrix.indptr, matrix.indices), frozen(matrix.data)
@@ -61,7 +61,7 @@ class FeatureMatrix:
 
 def taste(features: FeatureMatrix, users: Users, half_life: float | None, floor: float = 0) -> tf.Tensor:
     """[B, features], of length 1: the sum of a user's items, each counting floor + 2^(-age / half_life)."""
-    weights = floor + users.recency(half_life) if half_life else tf.ones_like(users.history.values)
+    weights = users.weights * (floor + users.recency(half_life) if half_life else 1)
     rows, items = tf.unstack(users.history.indices, 2, axis=1)
     return tf.math.l2_normalize(features.profiles(rows, items, weights, tf.size(users.rows)), 1)
 
@@ -80,7 +80,7 @@ class ContentScorer(BaselineScorer):
         users = np.append(popularity, np.where(status == LAUNCH, popularity.mean(), 0))
         boost = ((users + 1) / (popularity.mean() + 1)) ** (self.model.popularity_power or 0)
         boost[len(popularity) :][status == DORMANT] *= DORMANT_SHARE
-        self._boost, self._tie_break = frozen(boost), tie_break(popularity, self.n_items)
+        self._boost, self._tie_break = frozen(boost), tie_break(log.histories.sales, self.n_items)
 
     @property
     def row_cost(self) -> int:

@@ -19,6 +19,7 @@ TERMS = {
     "shared_embeddings": "shared embeddings",
     "learn_h": "GMF's h is learned",
     "inputs": "inputs",
+    "features": "features beside ids",
     "loss": "loss",
     "l2": "L2 on embeddings",
     "gmf_l2": "L2 on GMF's embeddings",
@@ -39,6 +40,7 @@ TERMS = {
     "recency": "newest events count more",
     "allow_repeats": "repeats count",
     "dislikes": "dislikes are left out",
+    "targets": "only some events are targets",
     "split": "split",
     "test_negatives": "test negatives",
     "test_sampling": "their sampling",
@@ -55,9 +57,10 @@ def beside_paper(
         return None
     paper, recipe = original().resolve("paper", {})
     theirs = paper.model_dump() | recipe.model_dump() | dict(paper.implied_settings(recipe))
-    theirs |= {"network": original.__name__, "dislikes": False, "split": "leave-one-out"}
+    theirs |= {"network": original.__name__, "dislikes": False, "targets": False, "split": "leave-one-out"}
     ours = model.model_dump() | training.model_dump() | dict(chosen)
     ours |= {"network": type(model).__name__, "dislikes": not log.liked.all(), "split": log.split}
+    ours["targets"] = bool(log.targets)
     ours["finetune_optimizer"] = ours["finetune_optimizer"] or (training.fine_tunes and "adam")
     ours["finetune_rate"] = training.finetune_rate or theirs["finetune_rate"]
     if negatives := test.get("evaluated", {}).get("negatives"):

@@ -6,6 +6,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
+import numpy as np
 import tensorflow as tf
 from pydantic import Field
 from scipy import sparse
@@ -73,6 +74,10 @@ class Factorisation(Baseline):
     def prediction(self, scores: tf.Tensor) -> tf.Tensor:
         """Map dot products into [0, 1]."""
 
+    def weighted(self, histories: Histories) -> sparse.csr_array:
+        """The matrix to fit, with the weights of the events."""
+        return histories.matrix(histories.weights)
+
     def require_packages(self) -> None:
         if find_spec("implicit") is None:
             raise SettingsError(f"{self.name} needs the implicit package: pip install 'ncf-tf[implicit]'.")
@@ -80,7 +85,7 @@ class Factorisation(Baseline):
     def learn(self, counts: Counts, seed: int) -> Arrays:
         from threadpoolctl import threadpool_limits
 
-        matrix = counts.histories.matrix()
+        matrix = self.weighted(counts.histories)
         # implicit has threads of its own, and BLAS threads inside them slow it many times over.
         with threadpool_limits(1, "blas"):
             solver = self.solver(seed)
@@ -140,6 +145,13 @@ class BPR(Factorisation):
 
     def grid(self, histories: Histories, allow_repeats: bool) -> Grid:
         return {"l2": (0.001, 0.003, 0.01, 0.03, 0.1), "learning_rate": (0.003, 0.01, 0.03)}
+
+    def weighted(self, histories: Histories) -> sparse.csr_array:
+        """`implicit` draws entries and ignores their values, so a heavy pair is there several times."""
+        times = np.ones_like(histories.items) if histories.weights is None else np.ceil(histories.weights)
+        items = np.repeat(histories.items, times.astype(int))
+        indptr = np.append(0, np.cumsum(times, dtype=int))[histories.indptr]
+        return sparse.csr_array((np.ones(len(items), np.float32), items, indptr), histories.matrix().shape)
 
     def solver(self, seed: int) -> Any:
         from implicit.cpu.bpr import BayesianPersonalizedRanking

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from ncf_tf.arrays import prefixed, under
 from ncf_tf.data import Interactions
-from ncf_tf.models.neural import NeuralModel, NeuralScorer
+from ncf_tf.models.neural import NeuralScorer
 from ncf_tf.models.scorer import State
 from ncf_tf.models.warm_start import following
 from ncf_tf.training.session import Session
@@ -72,11 +72,9 @@ class HalvesScorer(NeuralScorer):
         return State({**about, "fusion": fusion}, arrays)
 
     @classmethod
-    def restore(
-        cls, whole: NeuralScorer, models: Sequence[NeuralModel], state: State, session: Session
-    ) -> Self:
-        """Undo `state`, given the restored whole and the halves' settings."""
-        fusion = state.about["fusion"]
+    def restore(cls, whole: NeuralScorer, state: State, session: Session) -> Self:
+        """Undo `state`, given the restored whole."""
+        fusion, models = state.about["fusion"], whole.model.halves  # type: ignore[attr-defined]
         halves = [model.untrained(whole.log, session, whole.validation_stats) for model in models]
         for half, needed in zip(halves, fusion["epochs_needed"], strict=True):
             half.net.assign(under(f"parts/{half.model.name}/", state.arrays))

@@ -7,7 +7,6 @@ import keras
 import tensorflow as tf
 from pydantic import Field
 
-from ncf_tf.arrays import Floats, prefixed
 from ncf_tf.data import Interactions
 from ncf_tf.models.neural import NeuralModel
 from ncf_tf.networks.history import (
@@ -17,7 +16,6 @@ from ncf_tf.networks.history import (
     ItemVectors,
     RepeatBonus,
     TimeScales,
-    feature_tables,
 )
 from ncf_tf.networks.layers import Dot, Embedding, normal
 from ncf_tf.networks.network import Batch, forward
@@ -30,7 +28,7 @@ class HistoryMF(NeuralModel):
     """score = cosine(tower(history), item) + the item's bias. No weight belongs to a user.
 
     The tower sums the vectors of the user's items at several time scales, mixes the sums, and adds the
-    output of one hidden layer. Where repeats are allowed, the user's own items get a learned bonus.
+    output of one hidden layer. Where the user's own items can be listed, they get a learned bonus.
     The graph takes sparse `history` and `age` [B, items] and `item` [B, G], and gives scores [B, G].
 
     Args:
@@ -84,12 +82,8 @@ class HistoryMF(NeuralModel):
         return keras.Model(inputs, score, name=self.name)
 
     def build_options(self, log: Interactions, training: Training) -> Mapping[str, Any]:
-        return {"repeats": training.allow_repeats, "features": self.features and bool(log.features)}
-
-    def given_weights(self, log: Interactions) -> Mapping[str, Floats]:
-        if not (self.features and log.features):
-            return {}
-        return prefixed("item_embedding/", feature_tables(log.features, len(log.item_ids)))
+        repeats = training.allow_repeats or bool(log.targets)
+        return {"repeats": repeats, "features": self.features and bool(log.features)}
 
     @property
     def sampler(self) -> type[Sampler]:

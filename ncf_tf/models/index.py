@@ -68,7 +68,7 @@ class Index:
         items = tf.gather(
             tf.reshape(rows_of(self._pages, pages), [size, n_pages * PAGE]), best.indices, batch_dims=1
         )
-        if self._scorer.allow_repeats:
+        if self._scorer.lists_own:
             # A bonus for the user's own items is no part of any vector.
             rows, own = tf.unstack(tf.cast(users.history.indices, tf.int32), 2, axis=1)
             order = tf.argsort(rows)

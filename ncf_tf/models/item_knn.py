@@ -184,13 +184,15 @@ class BoughtTogether:
 
 
 def baskets(log: Interactions) -> sparse.csr_array | None:
-    """[baskets, items], ones: what a user took at one time, where that is several items."""
-    if log.times is None:
+    """[baskets, items], ones: the targets in one order or, with no orders, at one time, if they are several."""
+    if (keys := log.times if log.baskets is None else log.baskets) is None:
         return None
-    events = np.flatnonzero(log.liked)
-    events = events[np.argsort(log.times[events], kind="stable")[-NEWEST_EVENTS:]]
-    events = events[np.argsort(log.users[events], kind="stable")]
-    indptr = np.append(run_starts(log.users[events], log.times[events]), len(events))
+    events = np.flatnonzero(log.liked & log.is_target & (log.baskets is None or keys != 0))
+    if log.times is not None:
+        events = events[np.argsort(log.times[events], kind="stable")]
+    events = events[-NEWEST_EVENTS:]
+    events = events[np.lexsort((keys[events], log.users[events]))]
+    indptr = np.append(run_starts(log.users[events], keys[events]), len(events))
     shape = (len(indptr) - 1, len(log.item_ids))
     matrix = sparse.csr_array((np.ones(len(events), np.float32), log.items[events], indptr), shape)
     matrix.sum_duplicates()

@@ -62,7 +62,7 @@ class ItemToItemScorer(BaselineScorer):
     """scores = (row @ weights) * popularity^popularity_power + own_weight * row.
 
     The query is that row. For each of the user's items it holds floor + 2^(-age / half_life), or 1 with no
-    half-life; with repeats allowed, times how often the user took the item.
+    half-life, times the weight of its events; where own items can be listed, also times how often it came.
     """
 
     has_index = True
@@ -70,15 +70,17 @@ class ItemToItemScorer(BaselineScorer):
     def prepare(self) -> None:
         settings, popularity = self.chosen, self.log.histories.popularity
         self._half_life, self._floor = settings.get("half_life"), settings.get("floor", 0.0)
-        self.reads = frozenset(["count"] * self.allow_repeats + ["age"] * bool(self._half_life))
-        self._weights = None if self.model.needs_repeats else ItemWeights(**self.arrays)
+        self.reads = frozenset(["count"] * self.lists_own + ["age"] * bool(self._half_life))
+        self._weights = ItemWeights(**self.arrays) if self.arrays else None
         self._own_weight = settings.get("own_weight") if self._weights else 1
         power = settings.get("popularity_power")
         self._boost = frozen((np.maximum(popularity, 1) / popularity.mean()) ** power) if power else None
-        self.tie_break = tie_break(popularity, self.n_items)
+        self.tie_break = tie_break(self.log.histories.sales, self.n_items)
 
     def query(self, users: Users) -> tf.SparseTensor:
-        values = users.count.values if self.allow_repeats else tf.ones_like(users.history.values)
+        # Buying again goes by purchases alone.
+        counts = users.count.values if self._weights else users.details.get("taken", users.count.values)
+        values = users.weights * counts if self.lists_own else users.weights
         if not self._half_life:
             return users.history.with_values(values)
         recency = self._floor + users.recency(self._half_life)

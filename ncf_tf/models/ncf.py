@@ -27,7 +27,8 @@ from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models.halves import HalvesScorer
 from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.models.scorer import State
-from ncf_tf.models.warm_start import warm_started
+from ncf_tf.models.warm_start import warm_started, with_features
+from ncf_tf.networks.features import FeatureEmbedding
 from ncf_tf.networks.layers import ConcatDense, Concatenate, Dense, Embedding, Logit
 from ncf_tf.networks.network import Batch, forward
 from ncf_tf.progress import logger
@@ -43,12 +44,14 @@ PAPER: Mapping[str, Any] = {
     "base_rate": 0.001,
     "scale_betas": True,
     "warm_epochs": 0,
+    "features": False,
 }
 MLP_L2 = 0.002
 ALPHAS = (0.9, 0.75, 0.5, 0.25)
 """GMF's shares, none of them 0 or 1. A smaller one must gain clearly, as GMF learns new events better."""
 CLEAR_GAIN = 1.01
 WIDEST_TOWER = 4096
+Sides = Literal["users", "items"] | bool
 Widths = Annotated[
     tuple[Annotated[int, Field(ge=1, le=WIDEST_TOWER)], ...],
     BeforeValidator(lambda value: value.strip("[]()").split(",") if isinstance(value, str) else value),
@@ -71,6 +74,30 @@ class NCF(NeuralModel):
     loss: Literal["binary", "bpr"] = "binary"
     l2: float = Field(default=MLP_L2, ge=0)
     weight_l2: float = Field(default=1e-5, ge=0)
+    features: Sides | None = None
+
+    def embedding(self, ids: KerasTensor, rows: int, width: int, name: str) -> KerasTensor:
+        """p = Pᵀv (equation 3). v is the one-hot id, followed by the id's features if the model reads any."""
+        own = Embedding(rows, width, name=name)(ids)
+        if self.features not in (True, f"{ids.name}s"):
+            return own
+        return own + FeatureEmbedding(rows, width, name=f"{name}_features")(ids)
+
+    def fit(self, split: ValidationSplit, session: Session) -> NeuralScorer:
+        """Learn from ids. With `features` left open, then try them, and keep them only if they gain."""
+        scorer = super().fit(split, session)
+        return with_features(scorer, split, session) if self.features is None and self.is_ours else scorer
+
+    @property
+    def is_ours(self) -> bool:
+        return any(self.is_plain(kind) for kind in (GMF, MLP, NeuMF))
+
+    def implied_settings(self, training: Training) -> Mapping[str, Any]:
+        return {**super().implied_settings(training), "features": self.features or False}
+
+    def restore(self, state: State, log: Interactions, session: Session) -> NeuralScorer:
+        model = self.changed(features=state.about.get("chosen", {}).get("features", False))
+        return NeuralModel.restore(model, state, log, session)
 
     def total_loss(self, graph: keras.Model, batch: Batch) -> tf.Tensor:
         """The log loss. Each example adds l2 * (|p|² + |q|²), and weight_l2 * the squared weights."""
@@ -110,6 +137,8 @@ class GMF(NCF):
         loss: "binary" cross-entropy, as in the paper, or "bpr".
         l2: The weight of |p|² + |q|² in each example's loss.
         weight_l2: The same for h.
+        features: Whether p and q also draw on the table of users and the catalogue: True, False, "users" or
+            "items". None uses them where they gain on validation rows.
 
     Example:
         >>> model = ncf_tf.Recommender(ncf_tf.GMF(factors=32)).fit(train)
@@ -130,8 +159,8 @@ class GMF(NCF):
 
     def product(self, user: KerasTensor, item: KerasTensor, users: int, items: int) -> KerasTensor:
         """φ_GMF, as [B, G, factors]. Keras repeats p for each of the user's items."""
-        p = Embedding(users, self.factors, name="gmf_user")(user)
-        q = Embedding(items, self.factors, name="gmf_item")(item)
+        p = self.embedding(user, users, self.factors, "gmf_user")
+        q = self.embedding(item, items, self.factors, "gmf_item")
         return keras.layers.Multiply(name="product")([p, q])
 
     @property
@@ -167,6 +196,7 @@ class MLP(TowerSettings):
         loss: "binary" cross-entropy, as in the paper, or "bpr".
         l2: The weight of |p|² + |q|² in each example's loss.
         weight_l2: The same for the layers' weights, which could otherwise grow to undo `l2`.
+        features: As for `GMF`.
 
     Example:
         >>> model = ncf_tf.Recommender(ncf_tf.MLP(widths=[64, 16], dropout=0.1)).fit(train)
@@ -187,8 +217,8 @@ class MLP(TowerSettings):
                 f"{self.factors} factors and {self.layers} layers make a tower {width:,} wide, and the "
                 f"limit is {WIDEST_TOWER:,}. Lower --factors or --layers."
             )
-        p = Embedding(users, width, name="mlp_user")(user)
-        q = Embedding(items, width, name="mlp_item")(item)
+        p = self.embedding(user, users, width, "mlp_user")
+        q = self.embedding(item, items, width, "mlp_item")
         if not widths:  # The paper's MLP-0
             return Concatenate(name="mlp_input")([p, q])
         z = [p, q]
@@ -220,7 +250,7 @@ class MLP(TowerSettings):
 
     @property
     def _source(self) -> GMF:
-        return GMF(factors=min(self.embedding_width, GMF().factors), loss=self.loss)
+        return GMF(factors=min(self.embedding_width, GMF().factors), loss=self.loss, features=self.features)
 
     def starts_from(self, gmf: NeuralModel, training: Training) -> bool:
         """Whether it would take this GMF's embeddings, and need no GMF of its own."""
@@ -250,7 +280,7 @@ class NeuMF(TowerSettings):
         shared_embeddings: The paper's simpler fusion, φ = relu(p ⊙ q + W [p ; q] + b) (equation 11). It has
             no halves.
         l2: As for `MLP`. None leaves each half its own in pre-training, and is the MLP's otherwise.
-        layers, widths, dropout, loss, weight_l2: As for `MLP`.
+        layers, widths, dropout, loss, weight_l2, features: As for `MLP`.
 
     Example:
         >>> model = ncf_tf.Recommender(ncf_tf.NeuMF(factors=8), preset="paper").fit(train)
@@ -289,8 +319,8 @@ class NeuMF(TowerSettings):
         gmf, mlp = self.halves
         user, item = id_inputs()
         if self.shared_embeddings:
-            p = Embedding(users, mlp.factors, name="mlp_user")(user)
-            q = Embedding(items, mlp.factors, name="mlp_item")(item)
+            p = self.embedding(user, users, mlp.factors, "mlp_user")
+            q = self.embedding(item, items, mlp.factors, "mlp_item")
             product = keras.layers.Multiply()([p, q])
             dense = ConcatDense(mlp.factors, name="mlp_0")([p, q])
             logit = Logit(name="h")(keras.ops.relu(product + dense))
@@ -312,10 +342,11 @@ class NeuMF(TowerSettings):
 
         # 1. Train each half alone, with Adam. Under a deadline, each stage gets a third of the time.
         gmf = self.halves[0].fit(split, session.share(1 / 3))
-        mlp = self.halves[1].fit(split, session.share(1 / 2), gmf)
+        model = self.changed(features=gmf.chosen["features"])
+        mlp = model.halves[1].fit(split, session.share(1 / 2), gmf)
 
         # 2. Copy their weights into one network, with the alpha that is given or that validation likes best.
-        neumf = self.fused(gmf, mlp, ALPHAS[0] if self.alpha is None else self.alpha, session)
+        neumf = model.fused(gmf, mlp, ALPHAS[0] if self.alpha is None else self.alpha, session)
         if self.alpha is None and holdout:
             _choose_alpha(gmf, mlp, neumf, holdout, session)
         alpha = neumf.chosen["alpha"]
@@ -363,7 +394,7 @@ class NeuMF(TowerSettings):
 
     def restore(self, state: State, log: Interactions, session: Session) -> NeuralScorer:
         whole = super().restore(state, log, session)
-        return HalvesScorer.restore(whole, self.halves, state, session) if "fusion" in state.about else whole
+        return HalvesScorer.restore(whole, state, session) if "fusion" in state.about else whole
 
     def implied_settings(self, training: Training) -> Mapping[str, Any]:
         gmf, mlp = self.halves

@@ -16,7 +16,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.arrays import NONE, Floats, Ints, prefixed, under
+from ncf_tf.arrays import NONE, Ints, prefixed, under
 from ncf_tf.backend import xla_is_allowed
 from ncf_tf.data import Interactions
 from ncf_tf.evaluation.holdout import Holdout
@@ -73,10 +73,6 @@ class NeuralModel(Model):
         """Further keywords for `build`."""
         return {}
 
-    def given_weights(self, log: Interactions) -> Mapping[str, Floats]:
-        """By name, weights that hold facts about the log and are never trained."""
-        return {}
-
     @property
     def sampler(self) -> type[Sampler]:
         """What it learns from: `SampledNegatives`, `HiddenItems` or `NextItems`."""
@@ -124,7 +120,8 @@ class NeuralModel(Model):
             gc.collect()  # An earlier stage's tables are held in reference cycles.
         build = partial(self.build, **self.build_options(log, session))
         seed = zlib.crc32(f"{session.seed} {self.name}".encode())
-        net = Network(build, users, items, seed, self.given_weights(log))
+        net = Network(build, users, items, seed)
+        net.describe(log)
         scorer = NeuralScorer(self, net, log, session.allow_repeats, validation_stats)
         scorer.chosen = self.implied_settings(session)
         return scorer
@@ -259,7 +256,7 @@ class NeuralScorer(TowerScorer):
 
     def _popular(self, holdout: Holdout, k: int) -> float:
         """The NDCG that `validate` would give popularity."""
-        users = self.log.histories.popularity.astype(np.float32)
+        users = self.log.histories.sales
         if holdout.negatives is None:
             metrics = rank_full(lambda rows: np.tile(users, (len(rows), 1)), holdout, k)
         else:

@@ -10,6 +10,7 @@ from pydantic import Field
 from ncf_tf.arrays import Floats
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.splitting import times_differ
+from ncf_tf.data.targets import share_newer
 from ncf_tf.evaluation.protocol import Score, measure, rank_full
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.evaluation.verdict import Interval, paired_difference
@@ -17,7 +18,6 @@ from ncf_tf.models.baseline import Baseline, BaselineScorer, Grid
 from ncf_tf.models.scorer import Budget, Candidates, Users
 from ncf_tf.networks.ops import frozen, rows_of
 
-TIME_STEPS = 1_000
 HALF_LIVES = (0.01, 0.025, 0.05, 0.1, 0.2)
 """As shares of the log."""
 PROBED_USERS = 2_000
@@ -114,18 +114,23 @@ class RecentPopularity(Baseline):
 
 def recent_users(histories: Histories, half_life: float) -> Floats:
     """Each item's users, who count 2^(-share of the log that is newer / half_life) in any unit of time."""
-    times = histories.times
-    assert times is not None
-    steps = np.sort(times)[np.arange(TIME_STEPS) * len(times) // TIME_STEPS]
-    newer = 1 - np.searchsorted(steps, times, "right") / TIME_STEPS
-    return np.bincount(histories.items, np.exp2(-newer / half_life), histories.n_items).astype(np.float32)
+    return np.bincount(histories.items, successes(histories, half_life), histories.n_items).astype(np.float32)
+
+
+def successes(histories: Histories, half_life: float | None) -> Floats:
+    """For each pair, what it adds to its item's popularity."""
+    if not half_life or histories.times is None:
+        return histories.successes
+    return histories.successes * np.exp2(-share_newer(histories.times) / half_life)
 
 
 def popular_shares(log: Interactions, half_life: float | None) -> Floats:
     """For all items, the share of users who have each; with a half-life, who took it lately."""
     histories = log.histories
-    users = recent_users(histories, half_life) if half_life else histories.popularity
-    return np.pad(users / histories.n_users, (0, len(log.cold_ids))).astype(np.float32)
+    users = recent_users(histories, half_life) if half_life else histories.sales
+    return np.pad(
+        users / np.float64(histories.n_users * histories.successes.max()), (0, len(log.cold_ids))
+    ).astype(np.float32)
 
 
 def fallback_half_life(split: ValidationSplit, k: int) -> float | None:
@@ -152,6 +157,6 @@ def lead_over_popularity(split: ValidationSplit, scores: Score, k: int) -> Inter
     if split.holdout is None:
         return None
     holdout = split.holdout.warm.sample(PROBED_USERS)
-    popularity = split.rows.histories.popularity.astype("f4")
+    popularity = split.rows.histories.sales
     scorers = (scores, lambda users: np.tile(popularity, (len(users), 1)))
     return paired_difference(*(rank_full(scorer, holdout, k)[f"ndcg@{k}"] for scorer in scorers))

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ncf_tf.arrays import Floats, Ints, blocks
+from ncf_tf.arrays import NONE, Floats, Ints, blocks, row_entries
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.networks.rows import history_inputs, history_rows
@@ -30,12 +30,24 @@ class Users(NamedTuple):
     """On how many occasions the user took the item."""
     requested: tf.Tensor | None = None
     """For each entry, whether it came with a request and is not in the log. None if none can have."""
+    details: Mapping[str, tf.Tensor] = MappingProxyType({})
+    """For each entry, the `details` of the log's histories."""
+    listed: tf.Tensor | None = None
+    """[B]: row numbers in `all_user_ids`, where the log has a table of users."""
 
     @classmethod
     def of(cls, histories: Histories, rows: Ints) -> "Users":
         """Known users, with the histories that they have in the log."""
         strengths, ages, counts = history_rows(histories, rows)
-        return cls(tf.constant(rows, tf.int32), **history_inputs(tf.SparseTensor(*strengths), ages, counts))
+        inputs, details = history_inputs(tf.SparseTensor(*strengths), ages, counts), histories.details
+        entries = row_entries(histories.indptr, rows)[1] if details else NONE
+        details = {name: tf.constant(values[entries]) for name, values in details.items()}
+        return cls(tf.constant(rows, tf.int32), **inputs, details=details)
+
+    @property
+    def weights(self) -> tf.Tensor:
+        """For each entry, the weight of its type of event."""
+        return self.details["weights"] if "weights" in self.details else tf.ones_like(self.history.values)
 
     @property
     def lengths(self) -> tf.Tensor:
@@ -57,11 +69,24 @@ class Users(NamedTuple):
     def where(self, keep: tf.Tensor, n_items: int | None = None) -> "Users":
         """The same users, with only the chosen entries."""
         kept = tf.where(keep)[:, 0]
-        strengths, ages, counts = (tf.gather(x.values, kept) for x in (self.history, self.age, self.count))
         shape = tf.stack([self.history.dense_shape[0], n_items or self.history.dense_shape[1]])
-        history = tf.SparseTensor(tf.gather(self.history.indices, kept), strengths, shape)
-        requested = None if self.requested is None else tf.gather(self.requested, kept)
-        return Users(self.rows, **history_inputs(history, ages, counts), requested=requested)
+        return self.gather(kept, tf.gather(self.history.indices, kept), shape)
+
+    def gather(self, entries: tf.Tensor | Ints, indices: tf.Tensor | Ints, shape: Any) -> "Users":
+        """The same users, with these of their entries at `indices`."""
+        strengths, ages, counts = (tf.gather(x.values, entries) for x in (self.history, self.age, self.count))
+        return self._replace(
+            **history_inputs(tf.SparseTensor(indices, strengths, shape), ages, counts),
+            requested=None if self.requested is None else tf.gather(self.requested, entries),
+            details={name: tf.gather(values, entries) for name, values in self.details.items()},
+        )
+
+    def hidden(self, allow_repeats: bool) -> tf.Tensor:
+        """[P, 2]: the rows and items that a list leaves out, since the users have them already."""
+        pairs = self.history.indices
+        if allow_repeats or "taken" not in self.details:
+            return pairs[: 0 if allow_repeats else None]
+        return tf.gather(pairs, tf.where(self.details["taken"] > 0)[:, 0])
 
 
 class State(NamedTuple):
@@ -107,7 +132,10 @@ class Scorer(ABC):
     """
 
     reads: frozenset[str] = frozenset({"history", "age", "count"})
-    """The values of `Users` that matter to it. An export stores no others, and passes 1 for them."""
+    """The values of `Users` that matter to it. An export stores no others, and passes 1 for them.
+
+    `looks` is stored only if it is named here.
+    """
     explains = True
     """Whether scores follow from the history alone, so that taking an item out shows what it adds."""
     serves_visitors = True
@@ -124,11 +152,13 @@ class Scorer(ABC):
     """Limits that were applied to keep it quick."""
     findings: Mapping[str, Any] = MappingProxyType({})
     """Further keys for metrics.json."""
-    cold_head: Mapping[str, Any] = MappingProxyType({})
-    """What it has learned of items that have no event: the fields of a `ColdHead`."""
+    cold_head: Mapping[str, Any] | None = MappingProxyType({})
+    """The fields of the `ColdHead` that ranks items with no event. None if it ranks them itself."""
 
     def __init__(self, log: Interactions, allow_repeats: bool) -> None:
         self.log, self.allow_repeats = log, allow_repeats
+        self.lists_own = allow_repeats or bool(log.targets)
+        """Whether any item of a history can be in a list, as one that was only looked at can."""
         self.n_items = len(log.item_ids)
         """Those that it scores. A scorer may add the catalogue's cold items after the log's."""
 
@@ -225,7 +255,7 @@ class Scorer(ABC):
         histories = self.log.histories
         scores = self.scores(self.query(Users.of(histories, users))).numpy()
         if (empty := histories.indptr[users] == histories.indptr[users + 1]).any():
-            scores[empty] = np.bincount(histories.items, minlength=self.n_items)
+            scores[empty] = np.pad(histories.sales, (0, self.n_items - histories.n_items))
         return scores
 
     def pair_scores(self, users: Ints, items: Ints, histories: Histories | None = None) -> Floats:
@@ -235,5 +265,5 @@ class Scorer(ABC):
             query = self.query(Users.of(histories, users[rows]))
             scores[rows] = self.scores_of(query, tf.constant(items[rows], tf.int32))
         if (empty := histories.indptr[users] == histories.indptr[users + 1]).any():
-            scores[empty] = np.bincount(histories.items, minlength=self.n_items)[items[empty]]
+            scores[empty] = np.pad(histories.sales, (0, self.n_items - histories.n_items))[items[empty]]
         return scores

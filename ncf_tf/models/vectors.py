@@ -83,18 +83,7 @@ class Visitors:
         parts = (whole, _thinned(whole, rng), _thinned(whole, rng))
         rows = sparse.vstack([_unit(part) for part in parts], "csr")
         bias = vectors.mean(0)
-        right = rows.T @ np.tile(vectors - bias, (len(parts), 1))
-        diagonal = (rows * rows).sum(0)[:, None] + np.float32(RIDGE)
-
-        def operator(apply: Callable[[Floats], Floats]) -> LinearOperator:
-            shape = (right.size, right.size)
-            return LinearOperator(shape, lambda x: apply(x.reshape(right.shape)).ravel(), dtype="f4")
-
-        normal = operator(lambda table: rows.T @ (rows @ table) + RIDGE * table)
-        table, _ = cg(
-            normal, right.ravel(), rtol=0.01, maxiter=ITERATIONS, M=operator(lambda t: t / diagonal)
-        )
-        return cls(table.reshape(right.shape), bias)
+        return cls(ridge(rows, np.tile(vectors - bias, (len(parts), 1)), RIDGE), bias)
 
     def moved(self, learned: tf.Tensor, users: Users) -> tf.Tensor:
         """A visitor gets the estimate. A known user's `learned` vector moves as the request moves theirs."""
@@ -116,6 +105,18 @@ class Visitors:
         return tf.ensure_shape(
             tf.cond(tf.reduce_any(requested), with_request, lambda: learned), learned.shape
         )
+
+
+def ridge(rows: sparse.csr_array, targets: Floats, l2: float) -> Floats:
+    """About the table that minimises |rows @ table - targets|² + l2 |table|², by conjugate gradients."""
+    right, diagonal = rows.T @ targets, (rows * rows).sum(0)[:, None] + np.float32(l2)
+
+    def operator(apply: Callable[[Floats], Floats]) -> LinearOperator:
+        return LinearOperator((right.size,) * 2, lambda x: apply(x.reshape(right.shape)).ravel(), dtype="f4")
+
+    normal = operator(lambda table: rows.T @ (rows @ table) + l2 * table)
+    table, _ = cg(normal, right.ravel(), rtol=0.01, maxiter=ITERATIONS, M=operator(lambda t: t / diagonal))
+    return table.reshape(right.shape)
 
 
 def _thinned(rows: sparse.csr_array, rng: np.random.Generator) -> sparse.csr_array:

@@ -1,5 +1,5 @@
 """What networks and scorers are made of. Importing this lets Keras load their `.keras` files."""
 
-from ncf_tf.networks import history, layers, retired, sparse
+from ncf_tf.networks import features, history, layers, retired, sparse
 
-__all__ = ["history", "layers", "retired", "sparse"]
+__all__ = ["features", "history", "layers", "retired", "sparse"]

@@ -1,16 +1,13 @@
 """HistoryMF's layers. Sparse inputs are [B, items], and those of one batch have the same entries."""
 
 import math
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from ncf_tf.arrays import Floats
-from ncf_tf.data.features import ItemFeatures
+from ncf_tf.networks.features import BUCKETS, add_tables
 from ncf_tf.networks.layers import Embedding, Shape, normal, serializable
 from ncf_tf.networks.sparse import as_sparse, product_with, sparse_product, unit_rows, used_columns
 
@@ -18,7 +15,6 @@ HALF_LIVES = (1.0, 5.0, 25.0, math.inf)
 """In items. The last time scale weighs the whole history alike."""
 SCALES = len(HALF_LIVES)
 NEGLIGIBLE = 2.0**-6
-BUCKETS, FEATURES_PER_ITEM = 4096, 16
 
 
 @serializable
@@ -71,20 +67,14 @@ class ItemVectors(Embedding):
 
 @serializable
 class FeaturedItemVectors(ItemVectors):
-    """An item's vector is its own row, plus the weighted sum of its features' rows.
-
-    So an item with few users starts from what is known of its kind. Features are hashed into BUCKETS rows,
-    which lets the catalogue change. `feature_tables` gives the two weights that say which an item has.
-    """
+    """An item's vector is its own row plus its `FeatureEmbedding`, as a sparse product, which XLA lacks."""
 
     # An Embedding would save its own table alone.
     save_own_variables, load_own_variables = keras.Layer.save_own_variables, keras.Layer.load_own_variables
 
     def build(self, shape: Shape | None = None) -> None:
         if not self.built:
-            each = (self.input_dim, FEATURES_PER_ITEM)
-            self.buckets = self.add_weight(each, "zeros", trainable=False, name="buckets")
-            self.strengths = self.add_weight(each, "zeros", trainable=False, name="strengths")
+            self.buckets, self.strengths = add_tables(self, self.input_dim)
             self.features = self.add_weight((BUCKETS, self.output_dim), "zeros", name="features")
         super().build(shape)
 
@@ -103,24 +93,11 @@ class FeaturedItemVectors(ItemVectors):
 
     def _shared(self, items: tf.Tensor, training: bool) -> tf.Tensor:
         strengths = tf.gather(self.strengths.value, items)
-        entries = tf.where(strengths > 0)
+        entries = tf.where(strengths != 0)
         buckets = tf.cast(tf.gather_nd(tf.gather(self.buckets.value, items), entries), tf.int64)
         shape = tf.stack([tf.size(items, tf.int64), BUCKETS])
         rows = tf.SparseTensor(tf.stack([entries[:, 0], buckets], 1), tf.gather_nd(strengths, entries), shape)
         return sparse_product(rows, self.features, training)
-
-
-def feature_tables(features: ItemFeatures, n_items: int) -> dict[str, Floats]:
-    """The buckets and the strengths of the strongest terms of each of the first items."""
-    matrix = features.matrix[:n_items, : len(features.names)].tocoo()
-    order = np.lexsort((-matrix.data, matrix.row))
-    rows, places = matrix.row[order], np.arange(matrix.nnz) - np.searchsorted(matrix.row, matrix.row)
-    kept = places < FEATURES_PER_ITEM
-    hashes = np.array([zlib.crc32(name.encode()) for name in features.names], np.int64)
-    tables = {name: np.zeros((n_items, FEATURES_PER_ITEM), np.float32) for name in ("buckets", "strengths")}
-    tables["buckets"][rows[kept], places[kept]] = hashes[matrix.col[order][kept]] % BUCKETS
-    tables["strengths"][rows[kept], places[kept]] = matrix.data[order][kept]
-    return tables
 
 
 @serializable

@@ -30,11 +30,15 @@ class Embedding(keras.layers.Embedding):
         super().__init__(input_dim, output_dim, **{"embeddings_initializer": normal()} | kwargs)
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        table = self.embeddings.value
-        if training and not _sums_rows.get():
-            # Keras's Adam squares a repeated id's gradients before it adds them, and so steps too far.
-            table = _with_dense_gradient(tf.convert_to_tensor(table))
-        return tf.gather(table, inputs)
+        return lookup(self.embeddings, inputs, training)
+
+
+def lookup(table: keras.Variable, rows: tf.Tensor, training: bool) -> tf.Tensor:
+    """These rows of a table of weights."""
+    if training and not _sums_rows.get():
+        # Keras's Adam squares a repeated id's gradients before it adds them, and so steps too far.
+        return tf.gather(_with_dense_gradient(tf.convert_to_tensor(table.value)), rows)
+    return tf.gather(table.value, rows)
 
 
 @serializable

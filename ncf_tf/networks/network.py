@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from ncf_tf.data import Interactions
 from ncf_tf.errors import SettingsError
+from ncf_tf.networks.features import TABLES, feature_tables, with_feature_inputs
 
 Side = Literal["user", "item"]
 Batch = Mapping[str, Any]
@@ -27,20 +28,13 @@ SAMPLED_ROWS = 16
 
 
 class Network:
-    """What `build(users, items)` returns, started from `seed` but for the `given` weights.
+    """What `build(users, items)` returns, started from `seed`.
 
     It is built once more at a tiny size. Weights whose first axis then differs have a row for each user or
     item, and layer names that then differ were made up by Keras, so nothing may rely on them.
     """
 
-    def __init__(
-        self,
-        build: Callable[[int, int], keras.Model],
-        users: int,
-        items: int,
-        seed: int,
-        given: Mapping[str, np.ndarray] | None = None,
-    ) -> None:
+    def __init__(self, build: Callable[[int, int], keras.Model], users: int, items: int, seed: int) -> None:
         self.rebuild = lambda: _seeded(build, users, items, seed)
         self.graph: keras.Model = self.rebuild()
         self.inputs = _checked_inputs(self.graph)
@@ -64,10 +58,20 @@ class Network:
                         "axis of a weight may depend on their number, with a row for each."
                     )
                 self.tables[name] = sides[weight.shape[0] - small.shape[0]]
-        self.given = frozenset(given or ())
+        self.given = [name for name in self.tables if name.rpartition("/")[2] in TABLES]
+        """The tables of features."""
         self._watch: _Watch | None = None
-        for name, values in (given or {}).items():
-            self.weights[name].assign(values)
+
+    def describe(self, log: Interactions) -> None:
+        """Fill the tables of features from the log's catalogue and its table of users."""
+        for side in {self.tables[name] for name in self.given}:
+            features, ids = (
+                (log.user_features, log.user_ids) if side == "user" else (log.features, log.item_ids)
+            )
+            tables = feature_tables(features, len(ids)) if features else {}
+            for name in self.given:
+                if tables and self.tables[name] == side:
+                    self.weights[name].assign(tables[name.rpartition("/")[2]])
 
     def values(self) -> dict[str, np.ndarray]:
         """A copy of every weight, by name."""
@@ -137,8 +141,10 @@ def _seeded(build: Callable[[int, int], keras.Model], users: int, items: int, se
     finally:
         random.setstate(state)
     if isinstance(getattr(graph, "input", None), list | tuple):
-        return keras.Model({tensor.name: tensor for tensor in graph.input}, graph.output, name=graph.name)
-    return graph
+        graph = keras.Model({tensor.name: tensor for tensor in graph.input}, graph.output, name=graph.name)
+    inputs = getattr(graph, "input", None)
+    reads_features = isinstance(inputs, dict) and inputs.keys() & {"user_features", "item_features"}
+    return with_feature_inputs(graph, users, items) if reads_features else graph
 
 
 def _checked_inputs(graph: keras.Model) -> frozenset[str]:
@@ -147,7 +153,7 @@ def _checked_inputs(graph: keras.Model) -> frozenset[str]:
     if sides != {"user", "item"} or len(graph.outputs) != 1:
         raise SettingsError(
             'build must return a functional model such as keras.Model({"user": user, "item": item}, logit). '
-            f"Its inputs may be named {', '.join(INPUTS)}."
+            f"Its inputs may be named {', '.join(INPUTS)}, user_features and item_features."
         )
     return frozenset(graph.input)
 

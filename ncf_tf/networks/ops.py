@@ -93,7 +93,9 @@ def padded(rows: tf.Tensor, values: tf.Tensor, n_rows: tf.Tensor, filler: float)
 
 
 def look_up(keys: tf.Tensor, values: tf.Tensor, items: tf.Tensor, n_items: int) -> tf.Tensor:
-    """[B, C]: the value at each item's key, or the lowest float where there is none."""
+    """[B, C, ...]: the value at each item's key, or the lowest float where there is none."""
     distinct, slots = tf.unique(tf.concat([keys, pair_keys(items, n_items)], 0))
     known = tf.math.unsorted_segment_max(values, slots[: tf.size(keys)], tf.size(distinct))
-    return tf.reshape(tf.gather(known, slots[tf.size(keys) :]), tf.shape(items))
+    return tf.reshape(
+        tf.gather(known, slots[tf.size(keys) :]), [tf.shape(items)[0], tf.shape(items)[1], *values.shape[1:]]
+    )

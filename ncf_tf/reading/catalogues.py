@@ -1,8 +1,9 @@
-"""From a table of items to a `Catalogue`: tell each column's kind and format, and parse it as that."""
+"""From a table of items or users to a `Catalogue`: tell each column's kind and format, and parse it as that."""
 
 import json
 import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,8 +17,15 @@ from ncf_tf.data.cells import Format, Kind, is_repeat, joined, pack_vector
 from ncf_tf.data.dates import TIME, parse_date_cells
 from ncf_tf.data.numerals import BadValue, parse_amounts, require, split_amounts, tidy
 from ncf_tf.errors import DataError, SettingsError
-from ncf_tf.reading.items import ItemSource, column_name, read_records, title_column
-from ncf_tf.reading.names import CODES, LAUNCHES, LINKS, LISTS, PATHS, is_named, plain
+from ncf_tf.reading.items import (
+    ItemSource,
+    Records,
+    column_name,
+    read_records,
+    read_user_records,
+    title_column,
+)
+from ncf_tf.reading.names import CODES, LAUNCHES, LINKS, LISTS, PATHS, PERSONAL, is_named, plain
 from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.rows import are_lists, elements
 
@@ -34,15 +42,28 @@ _QUOTED = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 
 def read_catalogue(source: ItemSource, options: ReadOptions, log: Interactions) -> Catalogue:
     """Read items for `log`. Columns that its catalogue has already are read as they were."""
-    file, id_column, rows = read_records(source, options, log)
-    ids = rows.index.unique().sort_values()
-    earlier = log.catalogue
-    earlier_kinds = earlier.kinds if earlier else {}
-    title = None if "title" in earlier_kinds.values() else title_column(rows.columns.tolist())
-    asked: dict[str, Kind] = {plain(name): kind for name, kind in options.kinds.items()}
-    if unknown := asked.keys() - set(map(plain, rows.columns)):
-        raise DataError(f"--kind names {min(unknown)!r}, but {file} has only {', '.join(rows.columns)}.")
+    records = read_records(source, options, log)
+    if unknown := set(map(plain, options.kinds)) - set(map(plain, names := records.rows.columns.tolist())):
+        raise DataError(f"--kind names {min(unknown)!r}, but {records.name} has only {', '.join(names)}.")
+    has_title = log.catalogue and log.catalogue.of_kind("title")
+    title = None if has_title else title_column(names)
+    return _parsed(records, options, log.catalogue, {title: "title"} if title else {})
 
+
+def read_attributes(source: ItemSource, options: ReadOptions, log: Interactions) -> Catalogue:
+    """Read users likewise. What names or reaches a person says nothing of taste, and is not kept."""
+    records = read_user_records(source, options, log)
+    personal = [name for name in records.rows.columns if is_named(name, PERSONAL)]
+    return _parsed(records, options, log.attributes, dict.fromkeys(personal, "ignore"))
+
+
+def _parsed(
+    records: Records, options: ReadOptions, earlier: Catalogue | None, usual: Mapping[str, Kind]
+) -> Catalogue:
+    """`usual` has the kinds that some columns get unless others are asked for."""
+    file, id_column, rows = records
+    ids, earlier_kinds = rows.index.unique().sort_values(), earlier.kinds if earlier else {}
+    asked: dict[str, Kind] = {plain(name): kind for name, kind in options.kinds.items()}
     columns: dict[str, _Column] = {}
     for written in rows.columns:
         name = column_name(re.sub(r":(token|float)(_seq)?$", "", written), columns, earlier_kinds)
@@ -51,7 +72,7 @@ def read_catalogue(source: ItemSource, options: ReadOptions, log: Interactions) 
         if earlier and name in earlier_kinds and plain(name) not in asked:
             kind, form = earlier_kinds[name], earlier.format(name)
         elif name in earlier_kinds or (text != "").any():
-            kind, form = _judge(written, text, asked.get(plain(name), "title" if written == title else None))
+            kind, form = _judge(written, text, asked.get(plain(name), usual.get(written)))
             if earlier and name in earlier_kinds:
                 form = _reconciled(earlier, name, kind, form, ids)
         else:

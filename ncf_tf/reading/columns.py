@@ -50,7 +50,7 @@ def choose_columns(table: Table, options: ReadOptions, positions: Mapping[str, i
             found = [at for at, name in free.items() if earlier and plain(name) == earlier]
         if not found and (role in _REQUIRED or ("user" in roles and "item" in roles)):
             found = _candidates(table, role, free, options)
-        if len(found) > 1 and role != "title":
+        if len(found) > 1 and role not in ("title", "basket"):
             raise DataError(
                 f"The {role} in {table.name} could be {' or '.join(map(table.label, found))}. "
                 f"Choose with --{role}-col{'' if role in _REQUIRED else f', or say --{role}-col none'}."
@@ -118,6 +118,8 @@ def _candidates(table: Table, role: str, free: Mapping[int, str], options: ReadO
         return _times(table, named, free)
     if role == "rating" and not named:
         return [at for at in free if {cell.lstrip("+") for cell in _cells(table, at)} == {"-1", "1"}]
+    if role == "basket" and role not in options.before.get("positions", [role]):
+        return []
     if role == "event":
         return _event_types(table, named, free)
     return named

@@ -20,9 +20,9 @@ from ncf_tf.data.dates import (
     plain_times,
 )
 from ncf_tf.data.feedback import DISLIKE, LIKE, NO_OPINION, TOO_LOW
-from ncf_tf.data.ids import compact, sort_ids
+from ncf_tf.data.ids import abridged, code, compact, sort_ids
 from ncf_tf.data.interactions import EventTitles
-from ncf_tf.data.numerals import evident_mark, look_numeric, parse_numbers
+from ncf_tf.data.numerals import MISSING, evident_mark, look_numeric, parse_numbers
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.errors import DataError, NoEventsError
 from ncf_tf.reading import names
@@ -31,6 +31,7 @@ from ncf_tf.reading.options import ReadOptions
 from ncf_tf.reading.rows import Coded, Rows
 from ncf_tf.reading.tables import Table
 
+_ORDER_NUMBER = "([A-Za-z#]+[-_ ]?)?[0-9]{1,15}"
 _DATES = ".*date.*"
 _DIGIT_DATE = r"^(0?[1-9]|[12][0-9]|3[01])(0[1-9]|[12][0-9]|3[01])((?:19|20)?[0-9]{2})(?:\.0)?$"
 
@@ -43,6 +44,11 @@ def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, di
     rows = Rows(table, roles, options)
     users, items = read_users_and_items(rows)
     values: dict[str, Any] = {**_feedback(rows, dislikes), "times": _times(rows)}
+    if "basket" in roles:
+        values["baskets"], numbers = _baskets(rows)
+        if "time" not in {*roles, *options.columns} and numbers is not None:
+            values["times"] = numbers
+            rows.notes.append("There are no times, so an order's number counts as its time.")
     titles = EventTitles(*sort_ids(*rows.text("title"))) if "title" in rows.columns else None
     # Arrow holds on to freed memory, and the text was most of it.
     pa.default_memory_pool().release_unused()
@@ -91,7 +97,7 @@ def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, di
 
 def _feedback(rows: Rows, dislikes: bool) -> dict[str, Floats | Ints | None]:
     """Return each row's rating, weight and opinion."""
-    weights, meanings, codes = _event_types(rows, dislikes)
+    by_type, meanings, codes = _event_types(rows, dislikes)
     is_against = np.isin(meanings, ["dislike", "return"])
     opinions = np.select([meanings == "like", is_against], [LIKE, DISLIKE])[codes]
     ratings, least = _ratings(rows, opinions, dislikes), rows.options.min_rating
@@ -114,20 +120,20 @@ def _feedback(rows: Rows, dislikes: bool) -> dict[str, Floats | Ints | None]:
         raise DataError(f"{option} needs ratings. Name their column in {rows.table.name} with --rating-col.")
     return {
         "ratings": ratings,
-        "weights": weights,
+        **{name: values[codes] for name, values in by_type.items()},
         "opinions": opinions if dislikes and opinions.any() else None,
     }
 
 
-def _event_types(rows: Rows, dislikes: bool) -> tuple[Floats | None, np.ndarray, Ints]:
-    """Return each row's weight, the meaning of each type, and each row's type."""
+def _event_types(rows: Rows, dislikes: bool) -> tuple[dict[str, np.ndarray], np.ndarray, Ints]:
+    """Return each type's code and weight, its meaning, and each row's type."""
     asked = {name.strip().casefold(): weight for name, weight in rows.options.event_weights.items()}
     if "event" not in rows.roles:
         if asked:
             raise DataError(
                 f"--event-weight needs event types. Name their column in {rows.table.name} with --event-col."
             )
-        return None, np.array([""]), np.zeros(len(rows.keep), np.int8)
+        return {}, np.array([""]), np.zeros(len(rows.keep), np.int8)
     types, codes = rows.text("event")
     if rows.is_named("event", names.EVENT_FLAGS):
         flags = {"1": rows.name("event"), "0": f"not {rows.name('event')}"}
@@ -143,7 +149,47 @@ def _event_types(rows: Rows, dislikes: bool) -> tuple[Floats | None, np.ndarray,
         rows.notes.append(f"No event has the type {' or '.join(absent)}.")
     rows.drop((meanings == "neither")[codes], "event type left out")
     weights = np.array([abs(asked.get(name, 1)) for name in types], np.float32)
-    return weights[codes] if asked else None, meanings, codes
+    return {"types": _codes(types), **({"weights": weights} if asked else {})}, meanings, codes
+
+
+def _codes(names: pd.Index) -> Ints:
+    return np.array([code(name) for name in names], np.int32)
+
+
+def choose_targets(log: Interactions, asked: list[str] | None) -> tuple[str, ...]:
+    """The types that were asked for, or else the purchases of a log that also has weaker events."""
+    liked = [name for name, (_, meaning) in log.origin.event_types.items() if meaning == "like"]
+    if asked is None:
+        sales = [name for name in liked if names.is_named(name, names.SALES)]
+        sales = [name for name in sales if names.plain(name) != "checkout"] or sales
+        has_weaker = any(name not in sales and not names.is_named(name, names.AFTER_SALES) for name in liked)
+        # The other states of an order, such as pending, are no looks.
+        is_status = names.is_named(log.origin.reading["names"].get("event", ""), ".*(status|state)")
+        return tuple(sorted(sales)) if has_weaker and not is_status else ()
+    if asked == ["all"]:
+        return ()
+    if not liked:
+        raise DataError(
+            f"--target needs event types. Name their column in {log.origin.name} with --event-col."
+        )
+    if unknown := [name for name in asked if name not in liked]:
+        raise DataError(
+            f"--target cannot be {unknown[0]!r}. {log.origin.name} has {abridged(list(map(repr, liked)), 30)}; "
+            "or say --target all by itself."
+        )
+    return tuple(asked)
+
+
+def _baskets(rows: Rows) -> tuple[Ints | None, Floats | None]:
+    """Return the code of each row's order; and its number, if all have one, as #1001 and INV-1001 do."""
+    orders, codes = rows.text("basket")
+    orders = orders.str.removesuffix(".0").where(~orders.str.lower().isin(MISSING), "")
+    used = rows.in_use(codes, len(orders))
+    if (orders[used] == "").all():
+        return None, None
+    are_numbered = orders[used].str.fullmatch(_ORDER_NUMBER).all()
+    numbers = orders.where(used, "0").str.replace("[^0-9]", "", regex=True) if are_numbered else None
+    return _codes(orders)[codes], None if numbers is None else numbers.astype(float).to_numpy()[codes]
 
 
 def _meaning(name: str, weight: float | None, dislikes: bool) -> str:
@@ -298,7 +344,7 @@ def _usual_split(rows: Rows, users: Ints, times: Floats | None) -> SplitName:
         if len(times) > 1:
             rows.notes.append("Every event has the same time.")
         return "random"
-    if rows.is_named("time", names.POSITIONS):
+    if "time" in rows.roles and rows.is_named("time", names.POSITIONS):
         return "leave-one-out"
     if times.min() in (0, 1):
         own = pd.Series(times).groupby(users).agg(["min", "max", "nunique"])

@@ -20,7 +20,8 @@ from ncf_tf.reading.identifiers import refuse_damaged
 from ncf_tf.reading.names import ID, PARENTS, PROPERTIES, TOTALS, is_named, plain, recognise
 from ncf_tf.reading.options import ReadOptions, names_among
 from ncf_tf.reading.rows import as_written
-from ncf_tf.reading.sources import films_encoding, with_films_header
+from ncf_tf.reading.sources import films_encoding, with_movielens_header
+from ncf_tf.reading.tables import Table
 
 ItemSource = File | pd.DataFrame
 
@@ -39,19 +40,19 @@ class ItemTable:
             table = open_frame(source)
         else:
             own = ReadOptions(encoding=films_encoding(source) or options.encoding, quotes=options.quotes)
-            table = with_films_header(open_table(source, own, [*id_names, "id", "name"]))
+            table = with_movielens_header(open_table(source, own, [*id_names, "id", "name"]))
         self.table, self.id_names = table, id_names
         columns = table.read(check=partial(_check_size, columns=table.width))
         self.cells = pd.DataFrame({at: _texts(cells) for at, cells in columns.items()})
 
-    def id_column(self, known: pd.Index, ruled_out: Collection[int] = ()) -> int | None:
-        """Which column holds the items, by its name and by the `known` ids. None if in doubt."""
+    def id_column(self, known: pd.Index, ruled_out: Collection[int] = (), role: str = "item") -> int | None:
+        """Which column holds the items or users, by its name and by the `known` ids. None if in doubt."""
         places = [at for at in range(self.table.width) if at not in ruled_out]
         names = ["" if at in ruled_out else name for at, name in enumerate(self.table.names)]
         titles = recognise("title", names)
-        asked = (self.table.find("item", name) for name in self.id_names)
+        asked = (self.table.find(role, name) for name in self.id_names)
         surely = [at for at in asked if at is not None and at in places]
-        surely += recognise("item", ["" if at in titles else name for at, name in enumerate(names)])
+        surely += recognise(role, ["" if at in titles else name for at, name in enumerate(names)])
         named = surely + [at for at, name in enumerate(names) if is_named(name, "id|ref|handle")]
 
         @cache
@@ -135,7 +136,7 @@ def _lines(file: File, encoding: str | None) -> list[str]:
 
 def read_titles(source: ItemSource, options: ReadOptions, log: Interactions) -> dict[str, str]:
     """Read the column that is named like a title, or else the first beside the ids."""
-    items = ItemTable(source, options, _item_names(options, log))
+    items = ItemTable(source, options, _id_names(options, log))
     if items.table.width < 2 or not len(items.cells):
         raise DataError(f"{items.table.name} needs rows of an item id and its title, to serve as --titles.")
     ids = items.id_column(log.all_item_ids) or 0
@@ -149,9 +150,9 @@ def read_titles(source: ItemSource, options: ReadOptions, log: Interactions) -> 
     }
 
 
-def _item_names(options: ReadOptions, log: Interactions) -> list[str]:
-    """What the log's column of items is called."""
-    return names_among([options.columns.get("item"), log.origin.reading.get("names", {}).get("item")])
+def _id_names(options: ReadOptions, log: Interactions, role: str = "item") -> list[str]:
+    """What the log's column of items, or of users, is called."""
+    return names_among([options.columns.get(role), log.origin.reading.get("names", {}).get(role)])
 
 
 def title_column(names: list[str]) -> str | None:
@@ -180,7 +181,7 @@ def read_records(source: ItemSource, options: ReadOptions, log: Interactions) ->
     """Ids are spelled as `log` spells them, and come from the same column as in its catalogue."""
     earlier, known = log.catalogue, log.all_item_ids
     key = options.items_id or (earlier and earlier.id_column) or "none"
-    items = ItemTable(source, options, [*names_among([key]), *_item_names(options, log)])
+    items = ItemTable(source, options, [*names_among([key]), *_id_names(options, log)])
     table = items.table
     if not len(items.cells):
         raise DataError(f"{table.name} has a header but no items.")
@@ -193,7 +194,36 @@ def read_records(source: ItemSource, options: ReadOptions, log: Interactions) ->
             f"Call it {[*items.id_names, 'item_id'][0]!r}, or name it with --items-id-col."
         )
 
-    names: list[str] = []
+    key, rows = _named_rows(items, at)
+    rows = _from_properties(rows, key, options.day_first)
+    records = _by_id(table, at, _with_variants_filled(rows, key, known, bool(earlier)), key, known, "item")
+    if earlier:
+        _refuse_lone_products(table.name, records.rows.index, earlier)
+    return records
+
+
+def read_user_records(source: ItemSource, options: ReadOptions, log: Interactions) -> Records:
+    """The same for a table of users."""
+    names = [
+        *names_among([(log.attributes and log.attributes.id_column) or None]),
+        *_id_names(options, log, "user"),
+    ]
+    users, known = ItemTable(source, options, names), log.all_user_ids
+    if not len(users.cells) or users.table.width < 2:
+        raise DataError(f"{users.table.name} needs rows of a user id and attributes, for --user-features.")
+    at = users.id_column(known, role="user")
+    if at is None:
+        raise DataError(
+            f"Cannot tell which column of {users.table.name} holds the users, whose ids are like "
+            f"{known[0]!r}. Call it {[*names, 'user_id'][0]!r}."
+        )
+    key, rows = _named_rows(users, at)
+    return _by_id(users.table, at, _from_properties(rows, key, options.day_first), key, known, "user")
+
+
+def _named_rows(items: ItemTable, at: int) -> tuple[str, pd.DataFrame]:
+    """The name of the column of ids, and the cells under distinct names, with "" for what is missing."""
+    table, names = items.table, list[str]()
     for place, name in enumerate(table.names):
         names.append(column_name(name or f"column{place + 1}", names))
     # The row numbers of a frame say nothing.
@@ -201,20 +231,18 @@ def read_records(source: ItemSource, options: ReadOptions, log: Interactions) ->
     rows = items.cells.set_axis(names, axis=1).iloc[:, kept]
     for name in rows.columns.drop(names[at]):
         rows[name] = rows[name].mask(rows[name].str.lower().isin(MISSING), "")
-    rows = _from_properties(rows, names[at], options.day_first)
-    rows = _with_variants_filled(rows, names[at], known, is_update=bool(earlier))
-    rows = rows.set_index(names[at]).rename_axis(None)
+    return names[at], rows
 
-    label = f"{table.label(at)} of {table.name}"
+
+def _by_id(table: Table, at: int, rows: pd.DataFrame, key: str, known: pd.Index, role: str) -> Records:
+    rows, label = rows.set_index(key).rename_axis(None), f"{table.label(at)} of {table.name}"
     is_footer = rows.index.str.fullmatch(f"(?i)({TOTALS}):?|[-=`*_#.]*|{re.escape(table.names[at])}")
     rows = rows[~is_footer | rows.index.isin(known)]
     if not len(rows):
         raise DataError(f"{label} holds no ids.")
     ids = respelled(without_point_zero(rows.index), known)
-    refuse_damaged(label, "item", ids)
-    refuse_respellings(table.name, "item", ids, known)
-    if earlier:
-        _refuse_lone_products(table.name, ids, earlier)
+    refuse_damaged(label, role, ids)
+    refuse_respellings(table.name, role, ids, known)
     return Records(table.name, table.names[at] or str(at + 1), rows.set_axis(ids))
 
 

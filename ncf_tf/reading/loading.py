@@ -11,16 +11,17 @@ from scipy import sparse
 
 from ncf_tf.data import Catalogue, Interactions, as_ids, demo
 from ncf_tf.data.catalogue import LISTED
-from ncf_tf.data.combining import join, spelled_like
+from ncf_tf.data.combining import join, spelled_like, with_attributes, with_catalogue
 from ncf_tf.data.ids import respelled
 from ncf_tf.data.numerals import DecimalMark
 from ncf_tf.errors import DataError, NoEventsError, SettingsError
-from ncf_tf.reading.catalogues import read_catalogue
+from ncf_tf.reading.catalogues import read_attributes, read_catalogue
 from ncf_tf.reading.columns import choose_columns
-from ncf_tf.reading.events import read_events
+from ncf_tf.reading.events import choose_targets, read_events
 from ncf_tf.reading.files import File, beside, locate, parts_of
 from ncf_tf.reading.formats import open_frame, open_sparse, open_table
 from ncf_tf.reading.items import read_titles
+from ncf_tf.reading.names import plain
 from ncf_tf.reading.options import Column, Layout, ReadOptions, names_among
 from ncf_tf.reading.sources import (
     FILM_FILES,
@@ -28,6 +29,7 @@ from ncf_tf.reading.sources import (
     NCF_TEST,
     NCF_TRAIN,
     POSITIONS_IN_PAPERS,
+    USER_FILES,
     as_events,
     as_order_lines,
     fetch_movielens,
@@ -40,7 +42,7 @@ from ncf_tf.reading.tables import Table
 Source: TypeAlias = str | Path | pd.DataFrame | sparse.sparray | sparse.spmatrix
 
 CATALOGUE_OPTIONS = ("items_id", "items_encoding", "kinds")
-_SHARED_OPTIONS = ("item", "encoding", "quotes", "decimal", "day_first")
+_SHARED_OPTIONS = ("user", "item", "encoding", "quotes", "decimal", "day_first")
 
 
 def load(
@@ -51,7 +53,9 @@ def load(
     time: Column | None = None,
     rating: Column | None = None,
     event: Column | None = None,
+    basket: Column | None = None,
     test: Source | None = None,
+    target: str | Iterable[str] | None = None,
     event_weights: Mapping[str, float] | None = None,
     min_rating: float | None = None,
     dislikes: bool | None = None,
@@ -63,6 +67,7 @@ def load(
     items_encoding: str | None = None,
     kinds: Mapping[str, str] | None = None,
     titles: Source | Mapping[str, str] | None = None,
+    user_features: str | Path | pd.DataFrame | None = None,
     layout: Layout | None = None,
     item_separator: str | None = None,
     missing_ids: Iterable[str] | None = None,
@@ -79,7 +84,10 @@ def load(
         source: `demo`, `movielens/<release>`, a file, the NCF files' prefix, a DataFrame or a sparse matrix.
             A list of them, a glob or a folder of numbered parts is read as one log.
         user, item, time, rating, event: A column's name, or its number from 1. "none" ignores the last three.
+        basket: Likewise, the column of the order that a row belongs to.
         test: A ready-made test set, which `split` returns and nothing learns from.
+        target: The types of event that count as success, or "all". By default, purchases where there are
+            weaker events too.
         event_weights: By event type. 0 leaves a type out, and a negative weight makes it a dislike.
         min_rating: Lower ratings are dislikes. By default the lower half of the scale is.
         dislikes: False counts every rating as a like, which is the default for MovieLens and the NCF files.
@@ -87,8 +95,9 @@ def load(
         min_user_events, min_item_events: Rarer ones are not learned from. They are counted after the split.
         items: The catalogue: a table with a column of item ids, and any others that describe them.
         items_id, items_encoding: Its column of ids, and its encoding if that is not the log's.
-        kinds: By column of the catalogue: category, list, text, number, date, vector or ignore.
+        kinds: By column of either table: category, list, text, number, date, vector or ignore.
         titles: A table of item ids and titles, or a mapping.
+        user_features: A table with a column of user ids, and any others that describe them.
         layout: "matrix" for a column an item, or "lists" for a user and then their items on each line.
         item_separator: What divides several items in one cell, or "none".
         missing_ids: The ids that mean "missing", in place of those that are recognised.
@@ -100,16 +109,21 @@ def load(
     Example:
         >>> log = ncf_tf.load("orders.csv", user="customer", event_weights={"purchase": 4})
     """
-    if items is None and (kinds or items_id or items_encoding):
+    if items is None and (items_id or items_encoding or (kinds and user_features is None)):
         raise SettingsError("--kind, --items-id-col and --items-encoding need --items.")
     if min(min_user_events, min_item_events) < 1:
         raise SettingsError("--min-user-events and --min-item-events must be at least 1.")
     if like and dislikes not in (None, like.dislikes):
         raise SettingsError("--dislikes and --no-dislikes cannot change for a later file. Train afresh.")
-    columns = {"user": user, "item": item, "time": time, "rating": rating, "event": event}
+    columns = {"user": user, "item": item, "time": time, "rating": rating, "event": event, "basket": basket}
+    if target is not None:
+        target = sorted({name.casefold() for name in as_ids(target)})
+        if like and target != list(like.targets or ["all"]):
+            raise SettingsError("--target cannot change for a later file. Train afresh.")
     options = ReadOptions(
         columns={role: column for role, column in columns.items() if column is not None},
         event_weights={str(name): weight for name, weight in (event_weights or {}).items()},
+        target=target,
         min_rating=min_rating,
         dislikes=dislikes,
         unrated=unrated,  # type: ignore[arg-type]
@@ -135,9 +149,21 @@ def load(
     if like:
         fresh = {item: text for item, text in log.titles.items() if item not in like.titles}
         log = replace(log.judged_like(like), titles=fresh, event_titles=None)
+    else:
+        log = replace(log, targets=choose_targets(log, options.target))
     given_test = None if test is None else _read_all([test], options.after(log).changed(is_test=True))
     log = replace(log, given_test=given_test, min_events=(int(min_user_events), int(min_item_events)))
 
+    if user_features is not None:
+        table, options = _attributes(
+            user_features, options.after(log), like or replace(log, attributes=None), items
+        )
+        if not like and not log.user_ids.isin(table.ids).any():
+            raise DataError(
+                f"The table of users has none of the log's. Its ids are like {table.ids[0]!r}, and the log's "
+                f"like {log.user_ids[0]!r}. Give both the same ids."
+            )
+        log = replace(log, attributes=table)
     if items is not None:
         catalogue = _catalogue(items, options.after(log), like or replace(log, catalogue=None))
         if not like and not log.item_ids.isin(catalogue.ids).any():
@@ -162,9 +188,22 @@ def load_catalogue(items: str | Path | pd.DataFrame, like: Interactions, **readi
     Example:
         >>> log = ncf_tf.data.with_catalogue(log, load_catalogue("stock.csv", like=log))
     """
+    return _catalogue(items, _for_tables(reading, like), like)
+
+
+def with_tables(log: Interactions, items: Any, users: Any, reading: Mapping[str, Any]) -> Interactions:
+    """The log with later tables of items and of users, if there are any. `reading` is for `load`."""
+    options = _for_tables(reading, log)
+    if users is not None:
+        table, options = _attributes(users, options, log, items)
+        log = with_attributes(log, table)
+    return log if items is None else with_catalogue(log, _catalogue(items, options, log))
+
+
+def _for_tables(reading: Mapping[str, Any], like: Interactions) -> ReadOptions:
     options = {name: reading[name] for name in reading.keys() & {*CATALOGUE_OPTIONS, *_SHARED_OPTIONS}}
-    columns = {"item": item} if (item := options.pop("item", None)) else {}
-    return _catalogue(items, ReadOptions(columns=columns, **options).after(like), like)
+    columns = {role: options.pop(role) for role in ("user", "item") if role in options}
+    return ReadOptions(columns={role: name for role, name in columns.items() if name}, **options).after(like)
 
 
 def read_pairs(
@@ -174,7 +213,7 @@ def read_pairs(
     if isinstance(source, pd.DataFrame) and source.empty:
         return {}
     options = ReadOptions(
-        columns=dict.fromkeys(("time", "rating", "event"), "none"),
+        columns=dict.fromkeys(("time", "rating", "event", "basket"), "none"),
         missing_ids=[],
         encoding=encoding,
         before={"names": log.origin.reading.get("names", {})},
@@ -230,20 +269,25 @@ def _read_one(source: Source, options: ReadOptions) -> Interactions:
     if _path(source).exists():
         return _read_file(locate(source, FILM_FILES), options)
     if str(source).lower().startswith("movielens/"):
-        ratings, films = fetch_movielens(str(source).lower().partition("/")[2].removesuffix("-ratings"))
+        ratings, films, users = fetch_movielens(
+            str(source).lower().partition("/")[2].removesuffix("-ratings")
+        )
         log = _read_table(ratings, options, as_in_papers=True)
-        return replace(log, catalogue=read_catalogue(films, ReadOptions(), log))
+        attributes = None if users is None else read_attributes(users, ReadOptions(), log)
+        return replace(log, catalogue=read_catalogue(films, ReadOptions(), log), attributes=attributes)
     hint = " --data takes a file, demo, movielens/100k, or the prefix of NCF files."
     raise DataError(f"There is no file {source}.{'' if options.is_test else hint}")
 
 
 def _read_file(file: File, options: ReadOptions) -> Interactions:
-    """MovieLens brings its films along, and an NCF test set its negatives."""
+    """MovieLens brings its films and users along, and an NCF test set its negatives."""
     table = open_table(file, options, names_among({**options.earlier_names, **options.columns}.values()))
     has_films, is_ncf = is_movielens(file, table), file.name.endswith((NCF_TRAIN, NCF_TEST))
     log = _read_table(table, options, as_in_papers=has_films or is_ncf)
     if has_films and (films := beside(file, FILM_FILES[file.name.lower()])).exists():
         log = replace(log, catalogue=read_catalogue(films, ReadOptions(encoding=options.encoding), log))
+    if has_films and file.name in USER_FILES and (users := beside(file, USER_FILES[file.name])).exists():
+        log = replace(log, attributes=read_attributes(users, ReadOptions(), log))
     negatives = beside(file, file.name.removesuffix(NCF_TEST) + NCF_NEGATIVES)
     return replace(log, negatives=read_negatives(negatives)) if negatives.exists() else log
 
@@ -284,6 +328,21 @@ def _catalogue(items: str | Path | pd.DataFrame, options: ReadOptions, log: Inte
     if options.encoding and not options.items_encoding and any(garbled):
         raise DataError(f"The catalogue is garbled as {options.encoding}. Say --items-encoding utf-8.")
     return catalogue
+
+
+def _attributes(
+    users: str | Path | pd.DataFrame, options: ReadOptions, log: Interactions, items: Any
+) -> tuple[Catalogue, ReadOptions]:
+    """The table of users, and the options for `items`, which is left the kinds of the other columns."""
+    if not isinstance(users, str | Path | pd.DataFrame):
+        raise DataError(f"user_features is a path or a DataFrame, not a {type(users).__name__}.")
+    source = users if isinstance(users, pd.DataFrame) else locate(users, USER_FILES.values())
+    table = read_attributes(source, options, log)
+    own = set(map(plain, table.kinds))
+    kinds = {name: kind for name, kind in options.kinds.items() if plain(name) not in own}
+    if kinds and items is None:
+        raise DataError(f"--kind names {min(kinds)!r}, but the table of users has {', '.join(table.kinds)}.")
+    return table, options.changed(kinds=kinds)
 
 
 def _titled(

@@ -13,6 +13,7 @@ _DEEDS = (
     "(event|order|invoice|purchase|transaction|review|unixreview|rating|interaction|click|view|visit|sale"
     "|action|checkin|unix|created|rated|ordered|purchased|viewed|clicked|played|watched|occurred)"
 )
+_ORDERS = "(order|invoice|basket|receipt|bill)"
 SESSIONS = f"session{ID}?"
 POSITIONS = "position|sequence|seq|step"
 """Times that order one user's events and mean nothing across users."""
@@ -27,6 +28,7 @@ PARENTS, PROPERTIES = f"parent(product|item|post)?({ID}|sku|asin)?", "(property|
 CODES = f".*({ID}|categor(y|ies)|type|class|group|brand|zip|department|sku|ean|upc|isbn.*|gtin|barcode)"
 LISTS = ".*(tags|labels|keywords|genres|categories|collections|allergens|colou?rs|sizes|ids)"
 PATHS = ".*(categor|path|breadcrumb|taxonom).*"
+PERSONAL = f"({_USERS}|first|last|full|sur|given|family|nick|display)?name|.*(e?mail|phone|address|street|password).*"
 LINKS = ".*(image|img|photo|picture|thumbnail)s?(src|url|link|position|alttext)?[0-9]?|.*(url|link)"
 NO_FEEDBACK = (
     f"({ID}|(week)?day|dow|hour|week(end)?|month|quarter|year|season|age|gender|sex|price|cost|amount|total"
@@ -88,6 +90,11 @@ PATTERNS = {
         "(event|action|behaviou?r|interaction|activity|feedback)(type|name)",
         "event|action|behaviou?r",
     ),
+    "basket": (
+        f"{_ORDERS}(no|nr|num|number|seq)",
+        f"{_ORDERS}{ID}|id{_ORDERS}",
+        f"(transaction|txn){ID}|invoice|basket",
+    ),
     "title": (f"(line)?{_ITEMS}(title|name)", "title", f"{_ITEMS}?description"),
 }
 MAYBE_EVENTS = "interaction|activity|feedback|reaction|(order|transaction|line)?(status|type|kind)"
@@ -95,6 +102,15 @@ MAYBE_EVENTS = "interaction|activity|feedback|reaction|(order|transaction|line)?
 _TYPE = f"(order|purchase|post|{_ITEMS})?({{}})(order|post|{_ITEMS})?".format
 _APPROVALS = "(like|love|favou?rite|follow|subscribe|save|bookmark|wishlist|recommend)(s|d|ed)?"
 _PURCHASES = "purchased?|buy|bought|order|transaction|sale|completed?"
+_SALES = (
+    "purchase[sd]?|buys?|bought|order(s|ed)?|transactions?|sales?|sold|paid|pay(ment)?|conversions?|convert(ed)?"
+    "|book(ed|ings?)|checkout|shipped|delivered|fulfill?ed|kauf|achat|compra"
+)
+_DONE = "complete[d]?|placed?|made?|make|submit(ted)?|confirm(ed|ation)?|success(ful)?|created?"
+SALES = f"(is)?({_DONE}|e?commerce|{_ITEMS})?({_SALES})({_DONE}|event|now|{_ITEMS})?"
+"""Types of event that are a purchase. A bare `checkout` is one only where no other is."""
+AFTER_SALES = "play(ed)?|install(ed)?|download(ed)?|review(ed)?|rat(ed?|ing)|complete[d]?|renew(al|ed)?|"
+"""Types that follow a purchase, and so are no weaker than it."""
 # The first that fits decides, so that "not returned" and "view return policy" are no returns.
 _KINDS = {
     "dislike": _TYPE(

@@ -18,8 +18,9 @@ class ReadOptions(Settings):
     """None leaves an option to be found out."""
 
     columns: Mapping[str, Column] = {}
-    """By role: user, item, time, rating or event."""
+    """By role: user, item, time, rating, event or basket."""
     event_weights: Mapping[str, float] = {}
+    target: list[str] | None = None
     min_rating: float | None = None
     dislikes: bool | None = None
     unrated: float | Literal["none"] | None = None

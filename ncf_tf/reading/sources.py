@@ -23,6 +23,17 @@ POSITIONS_IN_PAPERS = {"user": 0, "item": 1, "rating": 2, "time": 3}
 NCF_TRAIN, NCF_TEST, NCF_NEGATIVES = ".train.rating", ".test.rating", ".test.negative"
 FILM_FILES = {"u.data": "u.item", "ratings.dat": "movies.dat", "ratings.csv": "movies.csv"}
 """Each of MovieLens's files of ratings, and the file of films that lies beside it."""
+USER_FILES = {"u.data": "u.user", "ratings.dat": "users.dat"}
+_USER_HEADERS = {
+    "u.user": ["userId", "age", "gender", "occupation", "zip"],
+    "users.dat": ["userId", "gender", "age", "occupation code", "zip"],
+}
+_TFDS_USERS = {
+    "bucketized_user_age": "age",
+    "user_gender": "gender",
+    "user_occupation_text": "occupation",
+    "user_zip_code": "zip",
+}
 
 _RELEASES = ("100k", "1m", "20m", "25m", "latest-small")
 _FEATURES = ("user_id", "movie_id", "user_rating", "timestamp")
@@ -66,8 +77,10 @@ def films_encoding(file: File) -> str | None:
     return None
 
 
-def with_films_header(table: Table) -> Table:
-    """The old releases' films in the form of movies.csv. Any other table as it is."""
+def with_movielens_header(table: Table) -> Table:
+    """The old releases' users with a header, and their films as in movies.csv. Any other table as it is."""
+    if not table.header and table.width == len(_USER_HEADERS.get(table.name, ())):
+        return replace(table, header=_USER_HEADERS[table.name])
     if table.header or table.name not in FILM_FILES.values() or table.width < len(_HEADER):
         return table
     genres = _GENRES.split()
@@ -78,8 +91,8 @@ def with_films_header(table: Table) -> Table:
     return open_frame(pd.DataFrame(zip(ids, titles, named, strict=True), columns=_HEADER), table.name)
 
 
-def fetch_movielens(release: str) -> tuple[Table, pd.DataFrame]:
-    """Return a release's ratings and its films, downloading and preparing them the first time."""
+def fetch_movielens(release: str) -> tuple[Table, pd.DataFrame, pd.DataFrame | None]:
+    """Return a release's ratings, films and any users, downloading and preparing them the first time."""
     name = f"movielens/{release}"
     if release not in _RELEASES:
         raise DataError(f"There is no {name}. Choose from {', '.join(f'movielens/{r}' for r in _RELEASES)}.")
@@ -90,9 +103,12 @@ def fetch_movielens(release: str) -> tuple[Table, pd.DataFrame]:
     for builder in (ratings, films):
         if not builder.is_prepared():
             _prepare(builder, name)
-    wanted = tfds.decode.PartialDecoding(dict.fromkeys(_FEATURES, True))
+    about = [name for name in _TFDS_USERS if name in ratings.info.features]
+    wanted = tfds.decode.PartialDecoding(dict.fromkeys([*_FEATURES, *about], True))
     batches = tfds.as_numpy(ratings.as_dataset(split="train", decoders=wanted).batch(65_536))
-    events = pd.concat([pd.DataFrame(batch, columns=_FEATURES) for batch in batches], ignore_index=True)
+    events = pd.concat(
+        [pd.DataFrame(batch, columns=[*_FEATURES, *about]) for batch in batches], ignore_index=True
+    )
     events = events.astype({"user_id": "str", "movie_id": "str"})
     # TensorFlow Datasets renames two genres of the old releases.
     old = {"Children": "Children's", "Unknown": "unknown"} if release in ("100k", "1m") else {}
@@ -101,7 +117,10 @@ def fetch_movielens(release: str) -> tuple[Table, pd.DataFrame]:
         (film["movie_id"], film["movie_title"], "|".join(genres[number] for number in film["movie_genres"]))
         for film in tfds.as_numpy(films.as_dataset(split="train"))
     ]
-    return open_frame(events, name), pd.DataFrame(rows, columns=_HEADER)
+    users = (
+        events[["user_id", *about]].drop_duplicates("user_id").rename(columns=_TFDS_USERS) if about else None
+    )
+    return open_frame(events[list(_FEATURES)], name), pd.DataFrame(rows, columns=_HEADER), users
 
 
 def _prepare(builder: Any, name: str) -> None:

@@ -141,6 +141,7 @@ class Run:
         self,
         events: Events | None = None,
         items: Items | None = None,
+        user_features: Items | None = None,
         *,
         rules: Mapping[str, Any] | None = None,
         reading: Mapping[str, Any] | None = None,
@@ -149,7 +150,7 @@ class Run:
         """Learn new events and items, and publish the result if it passes the gate.
 
         Args:
-            events, items: As for `Recommender.update`.
+            events, items, user_features: As for `Recommender.update`.
             rules: Keywords of `Recommender.set_rules`.
             reading: Keywords of `ncf_tf.load`, for files that differ from the training log.
             **training: Settings for this update alone, such as `learning_rate`.
@@ -163,14 +164,15 @@ class Run:
             exports = self.export_folder(saved)
             served = exports.shop_for(saved, self.force)
             live = saved.under(served)
-            whole, added = live.extended(events, items, **reading or {})
+            whole, added = live.extended(events, items, user_features, **reading or {})
             live.shop = live.shop.asked(whole, **rules or {})
 
             update = gate.Update(live, whole, added, training)
             checks = gate.judge(live, exports, update, self.force)
             model = update.result
 
-            run_is_current = not len(added) and not manifest.pending and model.shop.same_as(saved.shop)
+            is_known = not len(added) and whole.has_tables_of(live.interactions)
+            run_is_current = is_known and not manifest.pending and model.shop.same_as(saved.shop)
             # An empty folder gets a version only if it was asked for by name.
             folder_is_current = model.shop.same_as(served) if exports.live else not self.export_dir
             if run_is_current and folder_is_current:
@@ -212,7 +214,7 @@ class Run:
             model = copy.copy(saved)
             if self.export_dir:
                 model.export_folders = (self.export_dir,)  # So that the run remembers it, and cleans it.
-            users = as_ids(users, saved.interactions.user_ids)
+            users = as_ids(users, saved.interactions.all_user_ids)
             self._check_known(users, model, [*manifest.runs, saved.facts.run])
             return self.change(Job("forget", model.forget(users), saved=saved, erases=True))
 

@@ -42,6 +42,8 @@ class Facts:
     """Changes whenever the model learns, or its weights are changed from outside."""
     fallback: float | None = None
     """The half-life of the popularity that users with no history get."""
+    attributes_l2: float | None = None
+    """That of the lists which they get from their attributes. None where those did not beat popularity."""
     lead_over_popularity: Sequence[float] | None = None
     """In NDCG on held-out rows: the mean and its 95% interval."""
     test: Mapping[str, Any] = field(default_factory=dict)
@@ -126,7 +128,11 @@ class Inference:
         rules = list(filter(None, (self.rules, Rules.of(log, (), where, max_per))))
         key = tuple(each.model_dump_json() for each in rules)
         if key not in known:
-            store = next(iter(known.values())).store if known else Store(scorer, self.facts.fallback)
+            store = (
+                next(iter(known.values())).store
+                if known
+                else Store(scorer, self.facts.fallback, self.facts.attributes_l2)
+            )
             self._rankers = dict(
                 [*list(known.items())[-3:], (key, Ranker(scorer, store, RuleMasks(log, rules)))]
             )
@@ -181,7 +187,7 @@ class Inference:
         """Return the columns user_id, item_id, rank, score and source.
 
         Args:
-            users: Ids. An unknown user gets popular items.
+            users: Ids. One with no events gets what is popular, if need be among users like them.
             k: The length of each list.
             history: Items, oldest first, that add to each user's own. With no `users`, a new visitor's.
             allow: Only these items. COLUMN=VALUE stands for all such items of the catalogue.
@@ -223,7 +229,7 @@ class Inference:
         Example:
             >>> everyone = pandas.concat(model.recommend_all(k=20, deny_pairs="last_week.csv"))
         """
-        ranker, users = self.ranker_for_many(where, max_per), self.interactions.user_ids.tolist()
+        ranker, users = self.ranker_for_many(where, max_per), self.interactions.all_user_ids.tolist()
         return self._lists(ranker, users, k, [], **options)
 
     def _lists(
@@ -252,7 +258,7 @@ class Inference:
         return table.assign(title=pd.Series([known.get(item, "") for item in table["item_id"]], dtype="str"))
 
     def _users(self, values: Ids) -> list[str]:
-        return as_ids(values, self.interactions.user_ids)
+        return as_ids(values, self.interactions.all_user_ids)
 
     def _items(self, values: Ids) -> list[str]:
         return as_ids(values, self.interactions.all_item_ids)
@@ -292,9 +298,10 @@ class Inference:
         return (self.similar(ids[some], k, **options) for some in blocks(len(ids), tables.ID_COST * k))
 
     def embeddings(self, users: bool = False) -> pd.DataFrame:
-        """Return `item_id` and `vector` for each item that has events or, with `users`, for each user.
+        """Return `item_id` and `vector` for each item or, with `users`, for each user who has events.
 
         Items are alike by the cosine of their vectors, and suit a user by the dot product with the user's.
+        An item that has no event gets the vector that its features predict.
 
         Example:
             >>> vectors = numpy.stack(model.embeddings()["vector"])

@@ -55,7 +55,7 @@ class Ranker:
         """Score every item for a block of users, mask what they may not get, and list the best k."""
         personal = self._personal(users)
         scores = self.scorer.scores(self.scorer.query(users))
-        scores = tf.where(personal[:, None], scores, self.store.popularity)
+        scores = tf.where(personal[:, None], scores, self.store.fallback(users))
         scores = without(scores, self._unwanted(users))
         if filters:
             scores = within(scores, filters)
@@ -63,7 +63,7 @@ class Ranker:
 
     def _unwanted(self, users: Users) -> tf.Tensor:
         """[P, 2]: the rows and items that the users have already, or dislike."""
-        seen = tf.cast(users.history.indices[: 0 if self.scorer.allow_repeats else None], tf.int32)
+        seen = tf.cast(users.hidden(self.scorer.allow_repeats), tf.int32)
         if not self.store.disliked:
             return seen
         disliked, _ = self.store.disliked.of(users.rows)
@@ -104,14 +104,19 @@ class Ranker:
         def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
             users, item = self.store.histories.users(rows[start:stop]), tf.maximum(items[start:stop], 0)
             raw = self.scorer.scores_of(self.scorer.query(users), item[:, None])[:, 0]
-            score = tf.where(
-                self._personal(users), self.scorer.prediction(raw), rows_of(self.store.popularity, item)
+            fallback = self.store.fallback(users)
+            popular = (
+                tf.gather(fallback, item, batch_dims=1)
+                if self.store.by_attributes
+                else tf.gather(fallback[0], item)
             )
+            score = tf.where(self._personal(users), self.scorer.prediction(raw), popular)
             # Finite weights can still overflow, and JSON has no NaN.
             scored = (items[start:stop] >= 0) & tf.math.is_finite(score)
             return {"score": tf.where(scored, score, 0.0), "known": (users.rows >= 0) & scored}
 
-        return in_blocks(block, rows, self.scorer.pair_cost + self._history_cost, None)
+        cost = self.scorer.pair_cost + self._history_cost + self.n_items * bool(self.store.by_attributes)
+        return in_blocks(block, rows, cost, None)
 
     def _similar(self, item_id: tf.Tensor, k: tf.Tensor, allow: tf.Tensor, deny: tf.Tensor) -> Reply:
         return self._related(self.scorer.similarities, item_id, k, allow, deny)
@@ -167,7 +172,8 @@ class Ranker:
         def shown(best: tf.Tensor) -> tf.Tensor:
             return tf.where(personal[:, None], self.scorer.prediction(best), best)
 
-        source = tf.where(personal, tf.where(users.rows >= 0, "model", "history"), "popular")
+        fallback = tf.where(self.store.is_described(users), "attributes", "popular")
+        source = tf.where(personal, tf.where(users.rows >= 0, "model", "history"), fallback)
         return self._top(scores, k, width, shown, columns) | {"source": source}
 
     def _filter_cost(self, *filters: Filter) -> tf.Tensor | int:

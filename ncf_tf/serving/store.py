@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from ncf_tf.data import Histories
 from ncf_tf.data.rules import tags
+from ncf_tf.models.attributes import ByAttributes
 from ncf_tf.models.item_knn import BoughtTogether
 from ncf_tf.models.popularity import popular_shares
 from ncf_tf.models.scorer import Scorer, Users
@@ -19,11 +20,12 @@ class Store:
     Args:
         scorer: It says which of the histories' values are read.
         half_life: That of the popularity which users with no history get.
+        l2: With one, those of them who are in the table of users get `ByAttributes`.
     """
 
-    def __init__(self, scorer: Scorer, half_life: float | None) -> None:
+    def __init__(self, scorer: Scorer, half_life: float | None, l2: float | None = None) -> None:
         log = scorer.log
-        self.users, self.items = Vocabulary(log.user_ids), Vocabulary(log.all_item_ids)
+        self.users, self.items = Vocabulary(log.all_user_ids), Vocabulary(log.all_item_ids)
         self.item_ids = frozen(np.append(log.all_item_ids.to_numpy(object), ""), tf.string)
         """By row, and then the padding."""
         self.filters = FilterReader(self.items, tags(log))
@@ -32,7 +34,21 @@ class Store:
             CompressedRows(log.disliked.indptr, log.disliked.indices) if log.disliked.nnz else None
         )
         self.popularity = frozen(popular_shares(log, half_life))
+        self.by_attributes = ByAttributes(log, half_life, l2) if l2 and log.user_features else None
         self.together = BoughtTogether(log, scorer.n_items)
+
+    def fallback(self, users: Users) -> tf.Tensor:
+        """[B or 1, items]: the scores for users with no history."""
+        popular = self.popularity.read_value()[None]
+        return self.by_attributes.scores(users.listed, popular) if self.by_attributes else popular
+
+    def is_described(self, users: Users) -> tf.Tensor:
+        """[B]: whether that goes by their attributes."""
+        return (
+            self.by_attributes.knows(users.listed)
+            if self.by_attributes
+            else tf.zeros_like(users.rows, tf.bool)
+        )
 
     @property
     def vocabularies(self) -> list[Vocabulary]:
@@ -47,14 +63,22 @@ class StoredHistories:
         self._liked = CompressedRows(histories.indptr, histories.items)
         columns = {"history": histories.strengths, "age": histories.ages, "count": histories.counts}
         self._columns = {n: frozen(v) for n, v in columns.items() if n in reads and v is not None}
+        details = {name: x for name, x in histories.details.items() if name != "looks" or name in reads}
+        self._details, self._n_users = {name: frozen(x) for name, x in details.items()}, histories.n_users
+        self._usual_weight = float(np.median(details.get("weights", 1)))
 
     def longest(self, rows: tf.Tensor) -> tf.Tensor:
         """The most items that any of these users has."""
-        return tf.maximum(tf.reduce_max(self._liked.lengths(rows)), 0)
+        return tf.maximum(tf.reduce_max(self._liked.lengths(self._learned(rows))), 0)
 
-    def users(self, rows: tf.Tensor, request: Lists | None = None) -> Users:
+    def _learned(self, rows: tf.Tensor) -> tf.Tensor:
+        """To a model, a user who is only in the table of users is a visitor."""
+        return tf.where(rows < self._n_users, rows, -1)
+
+    def users(self, listed: tf.Tensor, request: Lists | None = None) -> Users:
         """Users with their stored items, followed by those of `request`, which come oldest first."""
-        stored, entries = self._liked.of(rows)
+        stored, entries = self._liked.of(rows := self._learned(listed))
+        details = {name: rows_of(values, entries) for name, values in self._details.items()}
         # A model that learned from a log with no times has seen no age but 0.
         strengths, ages, counts = (
             rows_of(self._columns[name], entries)
@@ -71,6 +95,7 @@ class StoredHistories:
             strengths = tf.concat([strengths, tf.fill([size - tf.size(entries)], self._usual_strength)], 0)
             occasions = tf.concat([counts, tf.ones_like(request.items, tf.float32)], 0)
             counts = tf.math.unsorted_segment_sum(occasions, entry, size)
+            details = {name: self._with_views(name, x, entry, size) for name, x in details.items()}
             timed = "age" in self._columns
             ages = (
                 self._ages(stored, ages, request, entry, size, tf.size(rows)) if timed else tf.zeros([size])
@@ -80,7 +105,16 @@ class StoredHistories:
             rows,
             **history_inputs(tf.SparseTensor(indices, strengths, shape), ages, counts),
             requested=requested,
+            details=details,
+            listed=listed,
         )
+
+    def _with_views(self, name: str, stored: tf.Tensor, entry: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+        """One of the details, where each item of the request is a view that has just happened."""
+        view = {"weights": self._usual_weight, "taken": 0.0, "looks": 1.0}[name]
+        views = tf.fill([tf.size(entry) - tf.shape(stored)[0], *stored.shape[1:]], view)
+        merge = tf.math.unsorted_segment_max if name == "weights" else tf.math.unsorted_segment_sum
+        return merge(tf.concat([stored, views], 0), entry, size)
 
     def _ages(
         self,

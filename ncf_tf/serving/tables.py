@@ -10,7 +10,7 @@ import tensorflow as tf
 from ncf_tf.arrays import Floats, Ints, blocks
 from ncf_tf.errors import SettingsError
 from ncf_tf.models.scorer import Scorer, Users
-from ncf_tf.networks.rows import history_inputs
+from ncf_tf.models.vectors import ridge
 from ncf_tf.serving.ranker import HISTORY_COST, Ranker
 from ncf_tf.serving.requests import MOST_VALUES, Reply
 
@@ -123,7 +123,7 @@ def scores(ranker: Ranker, users: Sequence[str], items: Sequence[str]) -> pd.Dat
 def reasons(ranker: Ranker, item_ids: pd.Index, table: pd.DataFrame, history: Sequence[str]) -> pd.Series:
     """For each row of `table`, the items whose removal from the history lowers its score most."""
     found: list[list[str]] = [[] for _ in range(len(table))]
-    for user_id, rows in table[table["source"] != "popular"].groupby("user_id"):
+    for user_id, rows in table[table["source"].isin(["model", "history"])].groupby("user_id"):
         user, items = ranker.user(str(user_id), history), item_ids.get_indexer(pd.Index(rows["item_id"]))
         own, falls = _falls(ranker.scorer, user, items)
         for row, fall in zip(rows.index, falls.T, strict=True):
@@ -154,12 +154,8 @@ def _without(user: Users, left_out: Ints) -> Users:
     """A copy of one user for each of `left_out`, which lacks that entry."""
     rows, entries = np.nonzero(np.arange(len(user.history.values)) != left_out[:, None])
     indices = np.stack([rows, user.history.indices.numpy()[entries, 1]], 1)
-    strengths, ages, counts = (tf.gather(x.values, entries) for x in (user.history, user.age, user.count))
-    history = tf.SparseTensor(indices, strengths, (len(left_out), user.history.shape[1]))
-    requested = None if user.requested is None else tf.gather(user.requested, entries)
-    return Users(
-        tf.repeat(user.rows, len(left_out)), **history_inputs(history, ages, counts), requested=requested
-    )
+    copies = user.gather(entries, indices, (len(left_out), user.history.shape[1]))
+    return copies._replace(rows=tf.repeat(user.rows, len(left_out)))
 
 
 class Embeddings:
@@ -172,6 +168,10 @@ class Embeddings:
         self._scorer, self._histories, (self._users, items) = scorer, scorer.log.histories, dot
         self._scale = np.where(np.arange(items.shape[1]) < alike.shape[1], 1, SMALL).astype(np.float32)
         self.items: Floats = items * self._scale
+        if (features := scorer.log.features) and len(scorer.log.cold_ids):
+            mean, known = self.items.mean(0), features.matrix[: len(items)]
+            predicted = features.matrix[len(items) :] @ ridge(known, self.items - mean, 1.0) + mean
+            self.items = np.vstack([self.items, predicted])
 
     def users(self, rows: np.ndarray) -> Floats:
         """User rows [B] -> [B, D]."""
@@ -183,7 +183,7 @@ class Embeddings:
         for row in active[:: -(-len(active) // PROBED_USERS), None]:
             users = Users.of(self._histories, row)
             both = self._scorer.scores(self._scorer.query(users)).numpy()[0], self.items @ self.users(row)[0]
-            unseen = np.setdiff1d(np.arange(len(self.items)), users.history.indices[:, 1])
+            unseen = np.setdiff1d(np.arange(self._histories.n_items), users.hidden(False)[:, 1])
             exact, near = (unseen[np.argsort(-scores[unseen])[:K]] for scores in both)
             shares += np.isin(exact, near).tolist()
         return float(np.mean(shares))
@@ -191,7 +191,7 @@ class Embeddings:
     def tables(self, of_users: bool) -> Iterator[pd.DataFrame]:
         """The columns `user_id` or `item_id`, and `vector`."""
         rows = np.flatnonzero(self._histories.lengths) if of_users else np.arange(len(self.items))
-        ids = self._scorer.log.user_ids if of_users else self._scorer.log.item_ids
+        ids = self._scorer.log.user_ids if of_users else self._scorer.log.all_item_ids
         for block in (rows[some] for some in blocks(len(rows), 8 * self.items.shape[1])):
             vectors = self.users(block) if of_users else self.items[block]
             yield pd.DataFrame({"user_id" if of_users else "item_id": ids[block], "vector": list(vectors)})

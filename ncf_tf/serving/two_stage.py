@@ -108,10 +108,10 @@ class TwoStageRanker(Ranker):
         passed_over = tf.minimum(_longest(unwanted[:, 0], size), LONGEST_HISTORY)
         spare = 4 if self.masks.caps or self.masks.eligible is not None else 1
         count = passed_over + spare * tf.clip_by_value(width, 1, LONGEST_LIST)
-        (rows, own), lengths = tf.unstack(users.history.indices, 2, axis=1), users.lengths
-        warm = users.where((own < n_warm) & (tf.gather(lengths, rows) <= LONGEST_HISTORY), n_warm)
-        found = self.scorer.candidates(warm, count, self._budget)
-        popular = self._popular.candidates(warm, count)
+        rows, lengths = users.history.indices[:, 0], users.lengths
+        short = users.where(tf.gather(lengths, rows) <= LONGEST_HISTORY)
+        found = self.scorer.candidates(short, count, self._budget)
+        popular = self._popular.candidates(short, count)
 
         personal = self._personal(users)[:, None]
         parts = [(found.items, found.scores, personal), (popular.items, popular.scores, ~personal)]
@@ -134,7 +134,8 @@ class TwoStageRanker(Ranker):
         done = tf.reduce_sum(tf.cast(reply["item_ids"] != "", tf.int32), 1) >= k
         if filters:
             done = tf.where(filters.has_allow_list, is_short, done & (k <= LONGEST_LIST))
-        return reply | {"done": done & ((warm.lengths > 0) == (lengths > 0))}
+        done &= tf.where(lengths > 0, short.among(n_warm).lengths > 0, ~self.store.is_described(users))
+        return reply | {"done": done}
 
     def _short(self, allowed: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The allow lists that can be scored directly, padded with -1, and which rows have such a one."""

@@ -68,7 +68,7 @@ def copy_weights(old: Network, old_log: Interactions, new: Network, new_log: Int
     """Put the old weights into a network with more rows. A new user or item starts near the average one."""
     places = _places(old_log, new_log)
     # Features may have come or gone with a catalogue, and their layers with them.
-    for name in old.weights.keys() & new.weights.keys() - new.given:
+    for name in old.weights.keys() & new.weights.keys() - set(new.given):
         values = old.weights[name].numpy()
         if name in new.tables:
             table, rows = new.weights[name].numpy() + values.mean(0), places[new.tables[name]]

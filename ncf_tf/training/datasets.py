@@ -30,7 +30,8 @@ def negative_samples(
     """Batches of `({"user": [B], "item": [B, 1]}, labels [B, 1])` for Keras's own `fit`.
 
     Every pass holds each observed pair once, with label 1, in a new order and with new negatives. Events that
-    `split` has held out come in the row numbers of its other half, and are the same in every pass.
+    `split` has held out come in the row numbers of its other half, and are the same in every pass. Where
+    the log has event weights, they follow the labels.
 
     Args:
         train: The events. Ids come as row numbers of `train.user_ids` and `train.item_ids`.
@@ -59,7 +60,7 @@ def negative_samples(
     else:
         sampler = SampledNegatives(log, session, names)
 
-    def labelled(batch: dict[str, tf.Tensor]) -> tuple[dict[str, Any], tf.Tensor]:
+    def labelled(batch: dict[str, tf.Tensor]) -> tuple[Any, ...]:
         real = tf.where(batch["weight"] > 0)
         pairs = {
             "user": tf.gather(batch["user"], real[:, 0]),
@@ -68,7 +69,8 @@ def negative_samples(
         inputs, labels = sampler.with_matrix(pairs), tf.cast(real[:, 1:] == 0, tf.float32)
         if ratings:
             labels *= tf.gather(batch["strength"], real[:, :1])
-        return {name: inputs[name] for name in names}, labels
+        weights = [] if log.histories.weights is None else [tf.gather_nd(batch["weight"], real)]
+        return {name: inputs[name] for name in names}, labels, *weights
 
     seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=not train.follows).batch(2).take(1)
     batches = seeds.flat_map(sampler.epoch).unbatch().take(sampler.steps)

@@ -31,7 +31,8 @@ def bpr(logits: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
 class SampledNegatives(StackedSampler):
     """Batches of `user` [B], `item` [B, 1 + negatives], the observed pair's `strength` [B], and `weight`.
 
-    An epoch holds every pair once, and the oversampled ones more often. `weight` is 1, or 0 for padding.
+    An epoch holds every pair once, and the oversampled ones more often. `weight` is that of the
+    pair's events, which is 1 unless others were given, and 0 for padding.
     """
 
     catches_up = True
@@ -46,7 +47,7 @@ class SampledNegatives(StackedSampler):
         def stack(number: tf.Tensor) -> dict[str, tf.Tensor]:
             rows = tf.cast(number, tf.int32) * size + tf.range(size)
             pairs = tf.gather(self._pairs, tf.gather(order, tf.minimum(rows, self._rows - 1)))
-            user, positive, strength = tf.unstack(pairs, axis=1)
+            user, positive, strength, *weights = tf.unstack(pairs, axis=1)
             negatives, has_unseen = self.unseen.draw(user, self.negatives, tf.random.fold_in(seed, number))
             is_real = (rows < self._rows)[:, None]
             weight = tf.concat([is_real, tf.tile(is_real & has_unseen, [1, self.negatives])], 1)
@@ -54,7 +55,8 @@ class SampledNegatives(StackedSampler):
                 "user": user,
                 "item": tf.concat([positive[:, None], negatives], 1),
                 "strength": tf.bitcast(strength, tf.float32),
-                "weight": tf.cast(weight, tf.float32),
+                "weight": tf.cast(weight, tf.float32)
+                * (tf.bitcast(weights[0], tf.float32)[:, None] if weights else 1),
             }
             return {
                 name: tf.reshape(x, [self.stack_size, self._positives, *x.shape[1:]])
@@ -67,7 +69,8 @@ class SampledNegatives(StackedSampler):
         histories, per_pair = self.histories, 1 + self.negatives
         self.unseen = UnseenItems(histories, self.session.jit_compile)
         # Side by side, so that fetching a shuffled pair misses the cache once.
-        columns = [histories.users, histories.items, histories.strengths.view(np.int32)]
+        columns = [histories.users, histories.items]
+        columns += [x.view(np.int32) for x in (histories.strengths, histories.weights) if x is not None]
         self._pairs = tf.constant(np.stack(columns, 1), tf.int32)
         self._rows = len(histories.items) + len(self.oversampled)
         self.count = self._rows * per_pair

@@ -63,6 +63,7 @@ class RandomMask:
         """As a target, an entry counts once more for each listing in `oversampled`."""
         self._histories = histories
         self._weights = 1 + np.bincount(oversampled, minlength=len(histories.items)).astype(np.float32)
+        self._weights *= 1 if histories.weights is None else histories.weights
 
     def __call__(self, users: Ints, rng: np.random.Generator) -> Masked:
         histories = self._histories
@@ -99,6 +100,7 @@ class FutureMask:
         """How many of the user's occasions later the same item comes again; 0 for never."""
         self._count = (np.arange(len(order)) - firsts[pair] + 1).astype(np.float32)[by_time]
         self._items, self._strengths = items[by_time], log.histories.strengths[pair[by_time]]
+        self._weights = None if log.histories.weights is None else log.histories.weights[pair[by_time]]
         self._moment = _run_numbers(run_starts(users[by_time], times[by_time]), len(order))
         self._indptr = np.searchsorted(users, np.arange(len(log.user_ids) + 1))
 
@@ -130,6 +132,7 @@ class FutureMask:
         distance = _places(rows[asked], moments[asked])[0]
         near = distance < -LOOK_AHEAD * np.log2(NEGLIGIBLE)
         wanted, weights = np.flatnonzero(asked)[near], np.exp2(-distance[near] / LOOK_AHEAD)
+        weights *= 1 if self._weights is None else self._weights[events[wanted]]
         past_rows, past = rows[shown], events[shown]
         _, ties, newer = _places(past_rows, moments[shown])
         strengths = self._strengths[past] * (rng.random(len(past), np.float32) >= HISTORY_DROPOUT)
@@ -298,7 +301,7 @@ class NextItems(HiddenItems):
     def masking(self, log: Interactions) -> RandomMask | FutureMask:
         if not times_differ(log.times):
             return super().masking(log)
-        return FutureMask(log, self.whole_baskets, self.session.allow_repeats)
+        return FutureMask(log, self.whole_baskets, self.session.allow_repeats or bool(log.targets))
 
 
 def _run_numbers(starts: Ints, length: int) -> Ints:
