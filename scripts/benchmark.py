@@ -8,6 +8,7 @@ BENCHMARKS = {
     "jobs": "Whole jobs, in turn with another checkout",
     "frontier": "A plot of quality against time, with implicit's ALS and RecBole's NeuMF",
     "quality": "Every model and baseline on public data",
+    "cold": "Quality on a clickstream, on items with no sale and on users with no event",
     "scale": "Time and memory from a large CSV to an export",
     "serving": "The latency and size of exports",
     "retrieval": "Two-stage ranking of a large catalogue, against exact ranking",

@@ -29,6 +29,18 @@ def clubs(users=120, items=40, events=8, seed=0):
     return pd.DataFrame(rows, columns=["user_id", "item_id", "rating", "timestamp"])
 
 
+def clicks(users=300, items=80, seed=0):
+    """Users look at items of their club. Some go into the cart, and most of those are bought a while later."""
+    rng, rows = np.random.default_rng(seed), []
+    for user, item, _, time in clubs(users, items, 10, seed).itertuples(index=False):
+        carted = rng.random() < 0.3
+        bought = rng.random() < (0.8 if carted else 0.1)
+        rows += [(user, item, time, "view"), *[(user, item, time + 1, "cart")] * carted]
+        if bought and (later := time + rng.integers(2, 300_000)) < 1_000_000:
+            rows.append((user, item, later, "purchase"))
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp", "event"])
+
+
 def club_catalogue(items=44):
     """The clubs' items, and a few more. A club's items share an aisle and a word."""
     words = ["tea", "jam", "soap", "wool"]

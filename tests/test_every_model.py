@@ -21,7 +21,9 @@ IMPERSONAL = (ncf_tf.Popularity, ncf_tf.RecentPopularity, ncf_tf.BuyAgain)
 CLOSE_KIN = {"last-item", "recent-popularity", "ease-recency", "item-knn", "bpr"}
 """They share nearly all their code with another, so they are marked as slow."""
 VARIANTS = {
-    name: (kind(factors=8) if "factors" in kind.model_fields else kind(), {}) for name, kind in MODELS.items()
+    name: (kind(factors=8) if "factors" in kind.model_fields else kind(), {})
+    for name, kind in MODELS.items()
+    if name != "looked-at"  # test_clickstreams.py has that one.
 } | {
     "buy-again": (ncf_tf.BuyAgain(), {"allow_repeats": True}),
     "outside": (AttentionMF(factors=8), {}),

@@ -96,8 +96,8 @@ class Reading:
     items_encoding: str | None = _reading(help="The catalogue's, if it is not the log's.")
     kind: list[str] | None = _reading(
         metavar="COLUMN=KIND",
-        help="A column of the items or users is a category, list, text, number, date or vector; or ignore it. "
-        "Repeatable.",
+        help="A column of the items or users is a category, list, text, number, date or vector; or ignore "
+        "it. Repeatable.",
     )
     titles: Path | None = _reading(help="A file of item ids and titles.")
     user_features: Path | None = _reading(help="A column of user ids, and any others that describe them.")

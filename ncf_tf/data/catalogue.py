@@ -99,14 +99,13 @@ class Catalogue:
         words = [cell for cell in cells if cell[:1].isalpha()]
         return f"{item}: {' / '.join(words[:4])}" if words else ""
 
-    def describe(self, logged: int, cold: int, name: str = "catalogue") -> list[str]:
+    def describe(self, logged: int, cold: int, name: str = "catalogue", rows: str = "items") -> list[str]:
         """Sentences for the summary of a log that has `logged` ids, and no event for `cold` of these."""
         columns = ", ".join(f"{name} ({kind})" for name, kind in self.kinds.items()) or "none"
         unlisted = logged - (len(self.ids) - cold)
         lacking = f", and lacks {unlisted:,} of the log's" if unlisted else ""
         return [
-            f"The {name} has {len(self.ids):,} {'items' if name == 'catalogue' else 'rows'}, {cold:,} of them "
-            f"with no event{lacking}.",
+            f"The {name} has {len(self.ids):,} {rows}, {cold:,} of them with no event{lacking}.",
             f"Its columns: {columns}.",
         ]
 

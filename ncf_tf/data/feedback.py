@@ -146,7 +146,7 @@ def describe_types(types: Mapping[str, list[Any]], targets: Sequence[str]) -> li
     lines = [f"Event types: {abridged(listed, 200)}. --event-weight NAME=W: 0 is neither, -1 a dislike."]
     if targets:
         lines.append(
-            f"The target is {' or '.join(map(repr, targets))}: only that hides an item, and models are judged "
-            "on it. --target names others, and --target all counts every like."
+            f"The target is {' or '.join(map(repr, targets))}: only that hides an item, and models are "
+            "judged on it. --target names others, and --target all counts every like."
         )
     return lines

@@ -39,7 +39,7 @@ class Histories:
     top_rating: float = 1.0
     """What a strength of 1 stands for: the highest rating, or 1 where there are no ratings."""
     weights: Floats | None = None
-    """[pairs], float32, with mean 1: the highest weight among the pair's types of event, if any were given."""
+    """[pairs], float32, with mean 1: the highest weight among the pair's events, if any were given."""
     taken: Floats | None = None
     """[pairs], float32: how many of the pair's events are targets. None where all events are."""
     looks: Floats | None = None
@@ -116,7 +116,9 @@ def merge_repeats(
         details["weights"] = highest / highest.mean()
     if is_target is not None:
         details["taken"] = np.add.reduceat(is_target, starts, dtype=np.float32)
-        details["looks"] = looks(starts, is_target, is_target if types is None else types, times, weights)
+        details["looks"] = looks(
+            starts, is_target, is_target.view(np.int8) if types is None else types, times, weights
+        )
     return Histories(
         n_items=shape[1],
         indptr=indptr,

@@ -146,8 +146,10 @@ class Interactions:
 
     def to_frame(self) -> pd.DataFrame:
         """One row an event: user_id, item_id, and any time, rating, weight, opinion, event and basket."""
-        columns = {"user_id": self.user_ids[self.users], "item_id": self.item_ids[self.items]}
-        columns |= {name.removesuffix("s"): column for name, column in self.values.items()}
+        ids = {"user_id": self.user_ids[self.users], "item_id": self.item_ids[self.items]}
+        columns: dict[str, Any] = ids | {
+            name.removesuffix("s"): column for name, column in self.values.items()
+        }
         if self.types is not None:
             names = {code(name): name for name in self.origin.event_types}
             columns["event"] = pd.Series(columns.pop("type")).map(names)
@@ -252,7 +254,7 @@ class Interactions:
     @cached_property
     def user_features(self) -> Features | None:
         """A row for each of `all_user_ids`."""
-        return self.attributes and features_of(self.all_user_ids, self.attributes, {})
+        return features_of(self.all_user_ids, self.attributes, {}) if self.attributes else None
 
     def has_tables_of(self, other: "Interactions") -> bool:
         """Whether the two say the same of their items and users, in their tables and the titles."""
@@ -321,7 +323,7 @@ class Interactions:
         return log
 
     def for_papers(self) -> "Interactions":
-        """The log under the papers' protocol, where every event counts alike, unless `load` was told otherwise."""
+        """The log under the papers' protocol, where all events are alike, unless `load` was told."""
         log, asked = self, self.origin.option
         if log.targets and not asked("target"):
             log = replace(log, targets=())
@@ -392,10 +394,10 @@ class Interactions:
         }
 
     def _describe_users(self) -> list[str]:
+        if self.attributes is None:
+            return []
         others = len(self.all_user_ids) - len(self.user_ids)
-        return (
-            self.attributes.describe(len(self.user_ids), others, "table of users") if self.attributes else []
-        )
+        return self.attributes.describe(len(self.user_ids), others, "table of users", "users")
 
     def fingerprint(self) -> str:
         """A SHA-256 of the events and any given test set. Row order, origin and items' data do not count."""

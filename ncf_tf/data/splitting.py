@@ -113,7 +113,7 @@ def _per_user(log: Interactions, how: SplitName, share: float, seed: int, allow_
     """
     order, is_target = log.order(), log.is_target
     order = order[is_target[order]]
-    unit = [log.items, *([log.times] if allow_repeats and log.times is not None else [])]
+    unit: list[np.ndarray] = [log.items, *([log.times] if allow_repeats and log.times is not None else [])]
     if log.baskets is not None:
         unit = [log.baskets, *(np.where(log.baskets, 0, column) for column in unit)]
         order = order[np.lexsort([column[order] for column in (*unit[::-1], log.users)])]

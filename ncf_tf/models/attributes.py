@@ -46,7 +46,7 @@ def _regressions(
 
 
 def attributes_l2(log: Interactions, half_life: float | None, k: int) -> float | None:
-    """The penalty whose lists are best for users that the regression left out. None unless they beat popularity."""
+    """The penalty with the best lists for held-out users. None unless those beat popularity."""
     if log.user_features is None:
         return None
     x, y, items = _examples(log, half_life)
@@ -55,10 +55,11 @@ def attributes_l2(log: Interactions, half_life: float | None, k: int) -> float |
     judged, fold = (counts > 0) & (np.diff(x.indptr) > 0), np.arange(len(counts)) % FOLDS
     if judged.sum() < FEWEST_USERS:
         return None
-    ndcg = []
+    # Ties count against a list, so any noise that broke them would look like a gain.
+    ndcg, tie_break = [], 1e-9 * np.random.default_rng(0).random(len(items))
     for number in range(FOLDS):
         others, rows = np.flatnonzero(fold != number), np.flatnonzero(judged & (fold == number))[:MOST_JUDGED]
-        popular = np.tile(y[others].mean(0), (len(rows), 1))
+        popular = np.tile(y[others].mean(0) + tie_break, (len(rows), 1))
         lists = [
             popular,
             *(popular + x[rows] @ w - usual for w, usual in _regressions(x[others], y[others], L2S)),

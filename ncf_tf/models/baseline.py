@@ -87,7 +87,7 @@ class Baseline(Model):
         return {"k", "allow_repeats", "exact"}
 
     def grid(self, histories: Histories, allow_repeats: bool) -> Grid:
-        """The values to try for each setting that matters on this log, where own items may be listed or not."""
+        """The values to try for each setting that matters on this log, where own items are listed or not."""
         return {}
 
     def learn(self, counts: Counts, seed: int) -> Arrays:

@@ -153,7 +153,8 @@ def _fit_head(members: Members, holdout: Holdout, session: Session) -> Scorer:
     holdout, proposer = holdout if ranks_cold else holdout.warm, Proposer(scorers, ranks_cold)
     examples = lists = CandidateLists.of(proposer, holdout)
     alone = [session.from_chief(lists.ndcg(lists.features[..., m], k)) for m in range(len(members))]
-    if len(members) == 1 or session.from_chief(lists.hits.any(1).sum()) < FEWEST_USERS:
+    users = session.from_chief(lists.hits.any(1).sum())
+    if len(members) == 1 or users < FEWEST_USERS:
         model, scorer = members[alone.index(max(alone))]
         logger.info(
             "There is too little to learn a head from, so the blend is its best member, %s.", model.name
@@ -171,7 +172,7 @@ def _fit_head(members: Members, holdout: Holdout, session: Session) -> Scorer:
     # Scaling up a feature that hardly varies here would make any other value of it enormous in service.
     variance[variance < 0.01] = 1
     head = build_head(mean, variance, ranks_cold, session.seed)
-    trainer = HeadTrainer(head, k, session.seed)
+    trainer = HeadTrainer(head, k, session.seed, users)
     trainer.train(examples)
     trainer.calibrate(lists)
     weights, logits, contributions = head.get_weights(), lists.logits(head), {}

@@ -16,8 +16,8 @@ from ncf_tf.models.scorer import Users
 
 HIDDEN_UNITS = 16
 STEPS, USERS_PER_STEP, RATE = 300, 128, 0.02
-L2 = 3.0
-"""On the loss summed over users, so it matters less the more there are."""
+L2, ENOUGH_USERS = 3.0, 700
+"""On the loss summed over users. It rises where they are fewer, since a few days' users share their luck."""
 EXCLUDED = np.float32(-1e9)
 
 
@@ -28,7 +28,10 @@ def below(consensus: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
 
 def build_head(mean: Floats, variance: Floats, ranks_cold: bool, seed: int = 0) -> keras.Model:
-    """Features [B, C, F] -> logits [B, C]: a linear term plus one hidden layer, and a cold item's usual logit."""
+    """Features [B, C, F] -> logits [B, C]: a linear term plus one hidden layer.
+
+    With `ranks_cold`, the last feature is added as it is: the usual logit of a cold item.
+    """
     features = keras.Input((None, len(mean)))
     x = keras.layers.Normalization(mean=mean, variance=variance)(features)
     linear = keras.layers.Dense(1, kernel_initializer="zeros", name="linear")(x)
@@ -102,20 +105,20 @@ class CandidateLists(NamedTuple):
 class HeadTrainer:
     """Minimises the cross-entropy of a softmax over each user's candidates with their held-out items."""
 
-    def __init__(self, head: keras.Model, k: int, seed: int) -> None:
+    def __init__(self, head: keras.Model, k: int, seed: int, users: float) -> None:
+        """`users` is how many different ones have a held-out item among their candidates."""
+        self._l2 = tf.constant(L2 * max(1, ENOUGH_USERS / users) / users, tf.float32)
         self._head, self._k, self._rng = head, k, np.random.default_rng(seed)
         self._optimizer = keras.optimizers.Adam(RATE)
         self._optimizer.build(head.trainable_weights)
         self._step = tf.function(self._update, autograph=False)
 
-    def _update(
-        self, features: tf.Tensor, listed: tf.Tensor, targets: tf.Tensor, l2: tf.Tensor, rate: tf.Tensor
-    ) -> None:
+    def _update(self, features: tf.Tensor, listed: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor) -> None:
         weights = self._head.trainable_weights
         with tf.GradientTape() as tape:
             chances = tf.nn.log_softmax(tf.where(listed, self._head(features), EXCLUDED))
             loss = -tf.reduce_sum(targets * chances) / USERS_PER_STEP
-            loss += l2 * tf.add_n([tf.reduce_sum(tf.square(w)) for w in weights if w.name == "kernel"])
+            loss += self._l2 * tf.add_n([tf.reduce_sum(tf.square(w)) for w in weights if w.name == "kernel"])
         self._optimizer.learning_rate.assign(rate)
         self._optimizer.apply(tape.gradient(loss, weights), weights)
 
@@ -128,11 +131,10 @@ class HeadTrainer:
         # As in NDCG, a user counts by the share of a perfect list that their candidates allow.
         worth = np.minimum(found, self._k) / np.minimum(lists.n_targets, self._k)
         each = (worth / worth[users].mean() / np.maximum(found, 1)).astype(np.float32)
-        l2 = tf.constant(L2 / len(users))
         for rate in RATE * (1 + np.cos(np.pi * np.arange(steps) / steps)) / 2:
             batch = self._rng.choice(users, USERS_PER_STEP)
             targets = lists.hits[batch] * each[batch, None]
-            self._step(lists.features[batch], listed[batch], targets, l2, tf.constant(rate, tf.float32))
+            self._step(lists.features[batch], listed[batch], targets, tf.constant(rate, tf.float32))
 
     def calibrate(self, lists: CandidateLists) -> None:
         """A softmax ignores the bias. Set it so that a usual user's chances add up to about 1."""

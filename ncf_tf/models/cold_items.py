@@ -42,7 +42,7 @@ class ColdItems:
         self.n_warm, self.n_items, histories = len(log.item_ids), len(log.all_item_ids), log.histories
         self.status, self._tie_break = log.cold_status, tie_break(histories.sales, self.n_items)
         self._is_launch = frozen(self.status == LAUNCH, tf.bool)
-        self.matrix = log.features and shared(FeatureMatrix, log.features)
+        self.matrix = shared(FeatureMatrix, log.features) if log.features else None
         self.row_cost = 3 * (self.n_items + (self.matrix.n_features if self.matrix else 0))
         if log.features is None:
             return

@@ -184,7 +184,7 @@ class BoughtTogether:
 
 
 def baskets(log: Interactions) -> sparse.csr_array | None:
-    """[baskets, items], ones: the targets in one order or, with no orders, at one time, if they are several."""
+    """[baskets, items], ones: the targets in one order or else at one time, where they are several."""
     if (keys := log.times if log.baskets is None else log.baskets) is None:
         return None
     events = np.flatnonzero(log.liked & log.is_target & (log.baskets is None or keys != 0))

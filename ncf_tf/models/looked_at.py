@@ -30,7 +30,7 @@ class LookedAtScorer(ItemToItemScorer):
 
 
 class LookedAt(Baseline):
-    """score = the sum, over the user's events for the item that are no target, of worth * 2^(-age / half_life).
+    """score = the sum, over the user's events for the item but targets, of worth * 2^(-age / half_life).
 
     A type of event is worth how often a target follows it in the log. An event's age is the share of the
     log that came after it. Popular items follow.

@@ -27,7 +27,7 @@ from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models.halves import HalvesScorer
 from ncf_tf.models.neural import NeuralModel, NeuralScorer
 from ncf_tf.models.scorer import State
-from ncf_tf.models.warm_start import warm_started, with_features
+from ncf_tf.models.warm_start import warm_started
 from ncf_tf.networks.features import FeatureEmbedding
 from ncf_tf.networks.layers import ConcatDense, Concatenate, Dense, Embedding, Logit
 from ncf_tf.networks.network import Batch, forward
@@ -50,6 +50,7 @@ MLP_L2 = 0.002
 ALPHAS = (0.9, 0.75, 0.5, 0.25)
 """GMF's shares, none of them 0 or 1. A smaller one must gain clearly, as GMF learns new events better."""
 CLEAR_GAIN = 1.01
+FEW_EVENTS, RARE_SHARE = 20, 0.1
 WIDEST_TOWER = 4096
 Sides = Literal["users", "items"] | bool
 Widths = Annotated[
@@ -84,13 +85,20 @@ class NCF(NeuralModel):
         return own + FeatureEmbedding(rows, width, name=f"{name}_features")(ids)
 
     def fit(self, split: ValidationSplit, session: Session) -> NeuralScorer:
-        """Learn from ids. With `features` left open, then try them, and keep them only if they gain."""
-        scorer = super().fit(split, session)
-        return with_features(scorer, split, session) if self.features is None and self.is_ours else scorer
-
-    @property
-    def is_ours(self) -> bool:
-        return any(self.is_plain(kind) for kind in (GMF, MLP, NeuMF))
+        """With `features` left open, learn with and without them, and keep them only if they gain."""
+        is_open = self.features is None and any(self.is_plain(kind) for kind in (GMF, MLP, NeuMF))
+        if not (
+            is_open and (sides := _rare_sides(split.rows)) and (holdout := self.validation_holdout(split))
+        ):
+            return super().fit(split, session)
+        plain = super().fit(split, session.share(1 / 2))
+        featured = self.changed(features=sides).untrained(split.rows, session, split.validation_stats)
+        featured.epochs_needed = featured.train(f"{self.name}-features", session, holdout)
+        before, after = (each.validate(holdout, session)[f"ndcg@{session.k}"] for each in (plain, featured))
+        kept = featured if after > CLEAR_GAIN * before else plain
+        logger.info("Features are %s.", "used" if kept is featured else "left out, as they do not gain")
+        kept.records = [*plain.records, *featured.records]
+        return kept
 
     def implied_settings(self, training: Training) -> Mapping[str, Any]:
         return {**super().implied_settings(training), "features": self.features or False}
@@ -412,6 +420,16 @@ class NeuMF(TowerSettings):
     @property
     def training_settings(self) -> set[str]:
         return set(Training.model_fields)
+
+
+def _rare_sides(log: Interactions) -> Sides:
+    """Those that have features, and many ids with too few events to be learned alone."""
+    histories = log.histories
+    users, items = (
+        features is not None and counts[counts < FEW_EVENTS].sum() > RARE_SHARE * counts.sum()
+        for features, counts in ((log.user_features, histories.lengths), (log.features, histories.popularity))
+    )
+    return bool(users) if users == items else "users" if users else "items"
 
 
 def fuse_networks(gmf: keras.Model, mlp: keras.Model, neumf: keras.Model, alpha: float) -> None:

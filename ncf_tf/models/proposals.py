@@ -24,7 +24,7 @@ STAND_IN_SHARE = 0.05
 
 
 class Proposals(NamedTuple):
-    """C items for each of B users: each member's proposals in turn and then any cold ones. Some may repeat."""
+    """C items for each of B users: each member's proposals in turn, then any cold ones. Some repeat."""
 
     items: tf.Tensor
     """[B, C], int32."""

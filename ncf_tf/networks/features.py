@@ -10,7 +10,6 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy import sparse
 
 from ncf_tf.arrays import Floats
 from ncf_tf.data.features import Features
@@ -75,11 +74,6 @@ class FeatureEmbedding(FeatureVectors):
 
     def vectors(self, buckets: tf.Tensor, training: bool) -> tf.Tensor:
         return lookup(self.embeddings, buckets, training)
-
-    def matrix(self) -> sparse.csr_array:
-        """[rows, BUCKETS]: each id's v."""
-        places = np.repeat(np.arange(self.rows), FEATURES_PER_ROW), self.buckets.numpy().ravel().astype(int)
-        return sparse.csr_array((self.strengths.numpy().ravel(), places), (self.rows, BUCKETS))
 
 
 def with_feature_inputs(graph: keras.Model, users: int, items: int) -> keras.Model:

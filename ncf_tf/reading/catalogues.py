@@ -1,4 +1,4 @@
-"""From a table of items or users to a `Catalogue`: tell each column's kind and format, and parse it as that."""
+"""From a table of items or users to a `Catalogue`: tell each column's kind and format, and parse it."""
 
 import json
 import re

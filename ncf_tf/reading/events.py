@@ -173,10 +173,8 @@ def choose_targets(log: Interactions, asked: list[str] | None) -> tuple[str, ...
             f"--target needs event types. Name their column in {log.origin.name} with --event-col."
         )
     if unknown := [name for name in asked if name not in liked]:
-        raise DataError(
-            f"--target cannot be {unknown[0]!r}. {log.origin.name} has {abridged(list(map(repr, liked)), 30)}; "
-            "or say --target all by itself."
-        )
+        known = abridged(list(map(repr, liked)), 30)
+        raise DataError(f"--target cannot be {unknown[0]!r}. Choose from {known}, or say all by itself.")
     return tuple(asked)
 
 

@@ -28,7 +28,10 @@ PARENTS, PROPERTIES = f"parent(product|item|post)?({ID}|sku|asin)?", "(property|
 CODES = f".*({ID}|categor(y|ies)|type|class|group|brand|zip|department|sku|ean|upc|isbn.*|gtin|barcode)"
 LISTS = ".*(tags|labels|keywords|genres|categories|collections|allergens|colou?rs|sizes|ids)"
 PATHS = ".*(categor|path|breadcrumb|taxonom).*"
-PERSONAL = f"({_USERS}|first|last|full|sur|given|family|nick|display)?name|.*(e?mail|phone|address|street|password).*"
+PERSONAL = (
+    f"({_USERS}|first|last|full|sur|given|family|nick|display)?name"
+    "|.*(mail|phone|address|street|password)(number|line)?[0-9]?"
+)
 LINKS = ".*(image|img|photo|picture|thumbnail)s?(src|url|link|position|alttext)?[0-9]?|.*(url|link)"
 NO_FEEDBACK = (
     f"({ID}|(week)?day|dow|hour|week(end)?|month|quarter|year|season|age|gender|sex|price|cost|amount|total"

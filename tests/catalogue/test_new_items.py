@@ -1,4 +1,4 @@
-"""How far new items are trusted, what unknown visitors get, and vectors for a database."""
+"""Where new items are ranked, what unknown visitors get, and vectors for a database."""
 
 import copy
 
@@ -9,7 +9,6 @@ from helpers import club_catalogue, clubs, command
 from serving.exports import untrained
 
 import ncf_tf
-from ncf_tf.data.catalogue import DORMANT, LAUNCH
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
@@ -36,8 +35,6 @@ def blend(shop):
 
 
 def test_launches_neither_vanish_nor_flood_and_dormant_items_stay_out(blend):
-    trust = blend.scorer.cold_head["odds"]
-    assert trust[LAUNCH] > 1 > 0.05 > trust[DORMANT]
     launches = pd.DataFrame({"item_id": range(300, 304), "club": range(4), "launch_date": "2024-02-22"})
     updated = copy.copy(blend).update(items=launches)
     lists = pd.concat(updated.recommend_all(k=5)).astype({"user_id": int, "item_id": int})
@@ -45,6 +42,21 @@ def test_launches_neither_vanish_nor_flood_and_dormant_items_stay_out(blend):
     # Launches make about half of this shop's sales, each to one club of 100 users.
     assert ((new["item_id"] - new["user_id"]) % 4 == 0).sum() > 300 and len(new) < len(lists) / 2
     assert not lists["item_id"].between(100, 299).any()
+
+
+def test_where_most_sales_are_of_unsold_items_the_blend_is_as_good_as_content():
+    """Fashion: an item sells for a few days, mostly to those who like its style, and has no launch date."""
+    rng = np.random.default_rng(0)
+    users, days = rng.integers(500, size=6000), rng.uniform(0, 100, 6000)
+    items = days.astype(int) * 20 + np.where(rng.random(6000) < 0.9, users, rng.integers(20, size=6000)) % 20
+    events = pd.DataFrame({"user_id": users, "item_id": items, "time": START + DAY * days})
+    styles = pd.DataFrame({"item_id": range(2000), "style": [f"s{n % 20}" for n in range(2000)]})
+    styles["colour"] = [f"c{n}" for n in rng.integers(100, size=2000)]  # Ties would count against both.
+    train, test = ncf_tf.split(ncf_tf.load(events, items=styles))
+    blend = ncf_tf.Recommender(ncf_tf.Blend(members=["item-knn", "recent-popularity", "content"])).fit(train)
+    content = ncf_tf.Recommender(ncf_tf.Content()).fit(train)
+    ours, theirs = (ncf_tf.evaluate(model, test)["full"]["ndcg@10"] for model in (blend, content))
+    assert ours > max(theirs, 0.25)
 
 
 def test_new_items_are_scored_apart(shop):

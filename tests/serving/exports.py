@@ -35,6 +35,8 @@ def untrained(name, log=LOG, **training):
     model, rng = Recommender(MODELS[name](), **training).build(log), np.random.default_rng(1)
     network = model.scorer.net
     for key, weight in network.weights.items():
+        if key in network.given:
+            continue
         is_kernel = len(weight.shape) == 2 and key not in network.tables
         weight.assign(rng.normal(0, weight.shape[0] ** -0.5 if is_kernel else 0.3, weight.shape))
     return model
