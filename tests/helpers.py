@@ -30,7 +30,7 @@ def clubs(users=120, items=40, events=8, seed=0):
 
 
 def clicks(users=300, items=80, seed=0):
-    """Users look at items of their club. Some go into the cart, and most of those are bought a while later."""
+    """Users look at items of their club. Some go into the cart, and most of those are bought later."""
     rng, rows = np.random.default_rng(seed), []
     for user, item, _, time in clubs(users, items, 10, seed).itertuples(index=False):
         carted = rng.random() < 0.3
