@@ -227,7 +227,7 @@ class Estimator(Inference):
 
     def record_update(self, added: Interactions, **more: Any) -> Self:
         """Add to `updates` in metrics.json."""
-        entry = {"data": added.origin.name if len(added) else "the catalogue", "new_events": len(added)}
+        entry = {"data": added.origin.name if len(added) else "a table", "new_events": len(added)}
         self.facts = replace(self.facts, updates=[*self.facts.updates, entry | more])
         return self
 

@@ -131,6 +131,11 @@ def code(name: str) -> int:
     return (zlib.crc32(name.encode()) ^ 2**31) - 2**31
 
 
+def type_code(name: str) -> int:
+    """An empty cell is a type too. 0 is left for events from a file that has no types."""
+    return code(name or " ")
+
+
 def compact(ids: pd.Index, rows: Ints) -> tuple[pd.Index, Ints]:
     """Return the ids that `rows` use, and `rows` pointing into those instead."""
     used = np.zeros(len(ids), bool)

@@ -17,8 +17,8 @@ from ncf_tf.data.catalogue import Catalogue
 from ncf_tf.data.features import Features, features_of
 from ncf_tf.data.feedback import NO_OPINION, Scale, describe_rule, describe_types, find_likes, find_scale
 from ncf_tf.data.histories import Histories, event_order, merge_repeats, run_starts, with_ages
-from ncf_tf.data.ids import among, code, compact
-from ncf_tf.data.sketch import Sketch
+from ncf_tf.data.ids import among, compact, type_code
+from ncf_tf.data.sketch import Sketch, checksums
 from ncf_tf.errors import DataError
 
 SplitName = Literal["time", "leave-one-out", "random"]
@@ -123,7 +123,7 @@ class Interactions:
     catalogue: Catalogue | None = None
     event_titles: EventTitles | None = None
     types: Ints | None = None
-    """int32: the `code` of each event's type, or 0. In a run that has none, weights only scale strengths."""
+    """int32: the `type_code` of each event, or 0. In a run that has none, weights only scale strengths."""
     targets: tuple[str, ...] = ()
     """The types of event that count as success. With none, every like does."""
     baskets: Ints | None = None
@@ -151,7 +151,7 @@ class Interactions:
             name.removesuffix("s"): column for name, column in self.values.items()
         }
         if self.types is not None:
-            names = {code(name): name for name in self.origin.event_types}
+            names = {type_code(name): name for name in self.origin.event_types}
             columns["event"] = pd.Series(columns.pop("type")).map(names)
         return pd.DataFrame(columns)
 
@@ -203,7 +203,7 @@ class Interactions:
         """For each event, whether it is of a type that counts as success, as one with no type is."""
         if not self.targets or self.types is None:
             return np.ones(len(self), bool)
-        return np.isin(self.types, [0, *map(code, self.targets)])
+        return np.isin(self.types, [0, *map(type_code, self.targets)])
 
     @cached_property
     def disliked(self) -> sparse.csr_array:
@@ -413,9 +413,8 @@ class Interactions:
     @cached_property
     def sketch(self) -> Sketch:
         """Enough of it to tell whether another log comes from the same source."""
-        return Sketch.of(
-            self.all_user_ids.tolist(), self.item_ids.tolist(), self.users, self.items, self.times
-        )
+        sketch = Sketch.of(self.user_ids.tolist(), self.item_ids.tolist(), self.users, self.items, self.times)
+        return replace(sketch, listed=checksums(self.all_user_ids[len(self.user_ids) :]))
 
 
 def as_log(events: Any) -> Interactions:

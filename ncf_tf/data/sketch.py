@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +33,12 @@ class Sketch:
     """The log's first and last time."""
     rate: float
     """The share of pairs that are sampled."""
+    listed: Ints = field(default_factory=lambda: checksums([]))
+    """The users who are only in the table of users."""
+
+    @property
+    def everyone(self) -> Ints:
+        return np.append(self.users, self.listed)
 
     @classmethod
     def of(

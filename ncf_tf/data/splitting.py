@@ -158,13 +158,13 @@ def _per_user(log: Interactions, how: SplitName, share: float, seed: int, allow_
     return held | (later & ~is_target)
 
 
-def _basket_times(log: Interactions) -> Floats:
+def basket_times(log: Interactions) -> Floats:
     """Each event's time, or that of the last line of its order, so that no cut divides an order."""
     assert log.times is not None
     if log.baskets is None:
         return log.times
-    last = pd.Series(log.times).groupby([log.users, log.baskets]).transform("max")
-    return np.where(log.baskets, last, log.times)
+    orders = log.baskets * log.is_target  # A look is no line of an order, whatever its row says.
+    return np.where(orders, pd.Series(log.times).groupby([log.users, orders]).transform("max"), log.times)
 
 
 def _after_cut(log: Interactions, share: float) -> Bools:
@@ -180,7 +180,7 @@ def _after_cut(log: Interactions, share: float) -> Bools:
             "Use --split random."
         )
     # The events at the boundary go, all together, to whichever side leaves the share nearer its aim.
-    times = _basket_times(log)
+    times = basket_times(log)
     boundary = np.quantile(times, 1 - share, method="higher")
     cuts = [held for held in (times >= boundary, times > boundary) if held.any() and not held.all()]
     if not cuts:
@@ -195,7 +195,7 @@ def newest_rows(log: Interactions, share: float, seed: int, whole_users: bool = 
         units = log.users if whole_users else np.arange(len(log))
         count = int(units.max()) + 1
         return np.random.default_rng(seed).permutation(count)[units] < count * share
-    times = _basket_times(log)
+    times = basket_times(log)
     cut = np.quantile(times, 1 - share, method="higher")
     return times >= cut if cut > times.min() else times > cut
 

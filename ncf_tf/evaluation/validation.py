@@ -8,7 +8,7 @@ import numpy as np
 from ncf_tf import data
 from ncf_tf.arrays import sample_size
 from ncf_tf.data import Interactions
-from ncf_tf.data.splitting import times_differ
+from ncf_tf.data.splitting import basket_times, times_differ
 from ncf_tf.errors import DataError
 from ncf_tf.evaluation.holdout import Holdout, Negatives
 from ncf_tf.evaluation.protocol import Score, rank_full, rank_sampled
@@ -68,7 +68,9 @@ class ValidationSplit:
         )
         if not holdout.warm.targets.nnz:  # Every epoch and every setting would score 0.
             return cls(rows)
-        is_future = rows.times is not None and held.times is not None and held.times.min() >= rows.times.max()
+        is_future = (
+            rows.times is not None and held.times is not None and basket_times(held).min() >= rows.times.max()
+        )
         return cls(rows, holdout, ValidationStats(len(held), bool(is_future and times_differ(rows.times))))
 
     def ndcg(self, score: Score, k: int, tuning: bool = False) -> float:

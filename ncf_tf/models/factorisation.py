@@ -148,7 +148,8 @@ class BPR(Factorisation):
 
     def weighted(self, histories: Histories) -> sparse.csr_array:
         """`implicit` draws entries and ignores their values, so a heavy pair is there several times."""
-        times = np.ones_like(histories.items) if histories.weights is None else np.ceil(histories.weights)
+        weights = np.ones(len(histories.items)) if histories.weights is None else histories.weights
+        times = np.maximum(np.rint(weights / max(weights.min(), 0.1)), 1)  # At most about ten times as many
         items = np.repeat(histories.items, times.astype(int))
         indptr = np.append(0, np.cumsum(times, dtype=int))[histories.indptr]
         return sparse.csr_array((np.ones(len(items), np.float32), items, indptr), histories.matrix().shape)

@@ -53,8 +53,13 @@ def read_catalogue(source: ItemSource, options: ReadOptions, log: Interactions) 
 def read_attributes(source: ItemSource, options: ReadOptions, log: Interactions) -> Catalogue:
     """Read users likewise. What names or reaches a person says nothing of taste, and is not kept."""
     records = read_user_records(source, options, log)
-    personal = [name for name in records.rows.columns if is_named(name, PERSONAL)]
-    return _parsed(records, options, log.attributes, dict.fromkeys(personal, "ignore"))
+    ignored: dict[str, Kind] = {name: "ignore" for name in records.rows.columns if is_named(name, PERSONAL)}
+    table = _parsed(records, options, log.attributes, ignored)
+    # No model reads a date, or a value that each user has alone.
+    distinct = (table.cells[name][table.cells[name] != ""] for name in table.of_kind("category"))
+    alone = [str(cells.name) for cells in distinct if cells.nunique() > max(_FEW_NUMBERS, 0.95 * len(cells))]
+    ignored |= dict.fromkeys([*alone, *table.of_kind("date")], "ignore")
+    return _parsed(records, options, log.attributes, ignored)
 
 
 def _parsed(

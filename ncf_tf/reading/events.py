@@ -20,7 +20,7 @@ from ncf_tf.data.dates import (
     plain_times,
 )
 from ncf_tf.data.feedback import DISLIKE, LIKE, NO_OPINION, TOO_LOW
-from ncf_tf.data.ids import abridged, code, compact, sort_ids
+from ncf_tf.data.ids import abridged, code, compact, sort_ids, type_code
 from ncf_tf.data.interactions import EventTitles
 from ncf_tf.data.numerals import MISSING, evident_mark, look_numeric, parse_numbers
 from ncf_tf.data.splitting import times_differ
@@ -149,11 +149,8 @@ def _event_types(rows: Rows, dislikes: bool) -> tuple[dict[str, np.ndarray], np.
         rows.notes.append(f"No event has the type {' or '.join(absent)}.")
     rows.drop((meanings == "neither")[codes], "event type left out")
     weights = np.array([abs(asked.get(name, 1)) for name in types], np.float32)
-    return {"types": _codes(types), **({"weights": weights} if asked else {})}, meanings, codes
-
-
-def _codes(names: pd.Index) -> Ints:
-    return np.array([code(name) for name in names], np.int32)
+    coded = np.array([type_code(name) for name in types], np.int32)
+    return {"types": coded, **({"weights": weights} if asked else {})}, meanings, codes
 
 
 def choose_targets(log: Interactions, asked: list[str] | None) -> tuple[str, ...]:
@@ -181,13 +178,17 @@ def choose_targets(log: Interactions, asked: list[str] | None) -> tuple[str, ...
 def _baskets(rows: Rows) -> tuple[Ints | None, Floats | None]:
     """Return the code of each row's order; and its number, if all have one, as #1001 and INV-1001 do."""
     orders, codes = rows.text("basket")
-    orders = orders.str.removesuffix(".0").where(~orders.str.lower().isin(MISSING), "")
-    used = rows.in_use(codes, len(orders))
-    if (orders[used] == "").all():
-        return None, None
+    orders = orders.str.removesuffix(".0")
+    # Without times, 0 may be a user's first order.
+    is_missing = orders.str.lower().isin([*MISSING, *["0", "-1"] * ("time" in rows.roles)])
+    orders, used = orders.where(~is_missing, ""), rows.in_use(codes, len(orders))
+    lines = np.bincount(codes[rows.keep & ~is_missing[codes]] % len(orders), minlength=1)
+    # An id of each row is no order. A later file may be too small to tell.
+    are_orders = lines.max() > 1 or rows.options.before or "basket" in rows.options.columns
     are_numbered = orders[used].str.fullmatch(_ORDER_NUMBER).all()
     numbers = orders.where(used, "0").str.replace("[^0-9]", "", regex=True) if are_numbered else None
-    return _codes(orders)[codes], None if numbers is None else numbers.astype(float).to_numpy()[codes]
+    baskets = np.array([code(order) for order in orders], np.int32)[codes] if are_orders else None
+    return baskets, None if numbers is None else numbers.astype(float).to_numpy()[codes]
 
 
 def _meaning(name: str, weight: float | None, dislikes: bool) -> str:

@@ -29,8 +29,8 @@ CODES = f".*({ID}|categor(y|ies)|type|class|group|brand|zip|department|sku|ean|u
 LISTS = ".*(tags|labels|keywords|genres|categories|collections|allergens|colou?rs|sizes|ids)"
 PATHS = ".*(categor|path|breadcrumb|taxonom).*"
 PERSONAL = (
-    f"({_USERS}|first|last|full|sur|given|family|nick|display)?name"
-    "|.*(mail|phone|address|street|password)(number|line)?[0-9]?"
+    "(?!.*(city|country|state|region|segment|group|tier|plan|store|club)).*name|tel|mobile|cell|fax|ssn|iban"
+    f"|.*(mail|phone|address|street|passw|passport)(line|ord)?{ID}?[0-9]?"
 )
 LINKS = ".*(image|img|photo|picture|thumbnail)s?(src|url|link|position|alttext)?[0-9]?|.*(url|link)"
 NO_FEEDBACK = (
@@ -107,10 +107,12 @@ _APPROVALS = "(like|love|favou?rite|follow|subscribe|save|bookmark|wishlist|reco
 _PURCHASES = "purchased?|buy|bought|order|transaction|sale|completed?"
 _SALES = (
     "purchase[sd]?|buys?|bought|order(s|ed)?|transactions?|sales?|sold|paid|pay(ment)?|conversions?|convert(ed)?"
-    "|book(ed|ings?)|checkout|shipped|delivered|fulfill?ed|kauf|achat|compra"
+    "|book(ed|ings?)|checkout|shipped|delivered|fulfill?ed|rent(al|ed)?|kauf|achat|compra"
 )
 _DONE = "complete[d]?|placed?|made?|make|submit(ted)?|confirm(ed|ation)?|success(ful)?|created?"
-SALES = f"(is)?({_DONE}|e?commerce|{_ITEMS})?({_SALES})({_DONE}|event|now|{_ITEMS})?"
+SALES = (
+    f"(is)?({_DONE}|e?commerce|inapp|online|offline|store|{_ITEMS})?({_SALES})({_DONE}|event|now|{_ITEMS})?"
+)
 """Types of event that are a purchase. A bare `checkout` is one only where no other is."""
 AFTER_SALES = "play(ed)?|install(ed)?|download(ed)?|review(ed)?|rat(ed?|ing)|complete[d]?|renew(al|ed)?|"
 """Types that follow a purchase, and so are no weaker than it."""

@@ -122,7 +122,7 @@ class ExportFolder:
     ) -> list[Version]:
         """The versions of this data that hold an erased user. Another shop may well have the same id."""
         own = self.versions_of(sketch, runs) if erased else []
-        return [v for v in own if v.sketch and erased.any_among(np.setdiff1d(v.sketch.users, besides))]
+        return [v for v in own if v.sketch and erased.any_among(np.setdiff1d(v.sketch.everyone, besides))]
 
     def shop_for(self, model: Estimator, force: bool) -> Shop:
         """The rules, catalogue and erasures that hold here for a trained model."""
@@ -180,7 +180,7 @@ class ExportFolder:
             self._write(model, source, path)
             yield publish
         sketch = model.interactions.sketch
-        _remove(self.versions_with(model.shop.forgotten, sketch, [model.facts.run], besides=sketch.users))
+        _remove(self.versions_with(model.shop.forgotten, sketch, [model.facts.run], besides=sketch.everyone))
         if keep:
             self._trim(keep, sketch)
 

@@ -45,6 +45,18 @@ def test_it_is_read_as_a_catalogue_is_but_for_what_names_a_person():
         ncf_tf.load(clubs(), user_features=USERS, kinds={"height": "number"})
 
 
+def test_what_tells_only_who_someone_is_is_not_kept():
+    private = {"Billing Name": "A", "phone_no": "1", "card": "x" + USERS["user_id"], "born": "1990-01-31"}
+    kinds = ncf_tf.load(clubs(), user_features=USERS.assign(**private, city_name="Ulm")).attributes.kinds
+    assert {name for name, kind in kinds.items() if kind == "ignore"} == {*private, "email"}
+
+
+def test_a_table_of_users_does_not_hide_that_a_log_was_cut_short(stub_exports):
+    ncf_tf.Recommender(ncf_tf.Popularity()).fit(LOG).export("served")
+    with pytest.raises(ncf_tf.RefusedError, match="of the live version's 120 users"):
+        ncf_tf.Recommender(ncf_tf.Popularity()).fit(LOG.take(LOG.users < 20)).export("served")
+
+
 def test_movielens_brings_its_own(real_data):
     table = ncf_tf.load(real_data / "ml-100k").attributes
     assert table.cells.loc["1"].to_dict() == {
@@ -112,7 +124,7 @@ class Described(ncf_tf.NeuralModel):
 SPARSE = ncf_tf.load(clubs(users=130, items=400, events=3), items=club_catalogue(404), user_features=USERS)
 MODELS = {
     "gmf": ncf_tf.GMF(factors=8, features=True),
-    "mlp": ncf_tf.MLP(factors=4, layers=2, features=True),
+    "mlp": ncf_tf.MLP(factors=16, layers=2, features=True),
     "neumf": ncf_tf.NeuMF(factors=8, features=True),
     "chosen": ncf_tf.NeuMF(factors=8),
     "own": Described(),
@@ -121,7 +133,9 @@ MODELS = {
 
 @pytest.mark.parametrize("name", slow_but(["chosen", "own"], MODELS))
 def test_features_show_tastes_that_ids_cannot(name):
-    model = ncf_tf.Recommender(MODELS[name], learning_rate=0.02).fit(SPARSE)
+    model = ncf_tf.Recommender(
+        MODELS[name], learning_rate=0.02, **{"warm_epochs": 20} if name == "mlp" else {}
+    ).fit(SPARSE)
     lists = model.recommend([f"u{n}" for n in range(40)])
     own_club = (lists["user_id"].str[1:].astype(int) - lists["item_id"].str[1:].astype(int)) % 4 == 0
     assert own_club.mean() > 0.8

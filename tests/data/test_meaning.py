@@ -26,6 +26,7 @@ def test_every_row_is_accounted_for(saved):
         "users": 2,
         "items": 2,
         "new_items": 0,
+        "targets": [],
         "notes": [
             "Took user from 'user', item from 'item', time from 'time', rating from 'quantity'.",
             "The numbers are amounts, not stars: each is a like, unless all of it is returned.",

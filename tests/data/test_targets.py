@@ -6,6 +6,7 @@ import pytest
 from helpers import clicks
 
 import ncf_tf
+from ncf_tf.evaluation.validation import ValidationSplit
 
 
 def events(*types, column="event"):
@@ -99,6 +100,22 @@ def test_an_orders_number_is_its_time_where_there_is_none(label):
     train, test = ncf_tf.split(ncf_tf.load(frame))
     assert (train.times.min(), test.times.max()) == (1000, 1094) and train.times.max() < test.times.min()
     assert ncf_tf.load(frame, time="none").times is None and ncf_tf.load(frame, basket="none").times is None
+
+
+def test_a_placeholder_or_an_id_of_each_row_is_no_order():
+    frame = orders().assign(order_id=lambda f: f["order_id"].where(f.index % 3 > 0, "0"))
+    train, test = ncf_tf.split(ncf_tf.load(frame))
+    assert train.times.max() < test.times.min() + 3
+    assert ncf_tf.load(orders("transaction_id").assign(transaction_id=range(285))).baskets is None
+
+
+def test_an_order_across_the_cut_leaves_validation_in_the_future():
+    frame = orders().assign(timestamp=lambda f: f.index // 3 + f.index % 3 * 5)
+    assert ValidationSplit.from_log(ncf_tf.load(frame), 0, True).validation_stats.is_future
+
+
+def test_an_empty_type_is_no_target():
+    assert ncf_tf.load(events("view", "", "purchase")).is_target.sum() == 3
 
 
 def test_what_is_bought_together_goes_by_orders_and_not_by_days():

@@ -230,7 +230,7 @@ def test_a_log_too_small_for_validation_still_gets_every_baseline(written, allow
     )
     names = [kind.name for kind in BASELINES]
     found = ncf_tf.evaluate(model, written(ann="b", bob="a"), baselines=names)["baselines"]
-    assert set(names) - set(found) == {"content"} | (set() if allow_repeats else {"buy-again"})
+    assert set(names) - set(found) == {"content", "looked-at"} | (set() if allow_repeats else {"buy-again"})
     assert all(one["validation"] == {} and one["full"]["hr@10"] == 1 for one in found.values())
 
 

@@ -11,7 +11,8 @@ from helpers import clubs, command
 import ncf_tf
 from ncf_tf.evaluation.holdout import Holdout
 from ncf_tf.evaluation.protocol import rank_full
-from ncf_tf.models.blend_head import CandidateLists, Proposer
+from ncf_tf.models.blend_head import CandidateLists
+from ncf_tf.models.proposals import Proposer
 from ncf_tf.models.scorer import Users
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
@@ -90,10 +91,10 @@ def test_it_explains_by_the_item_that_leads_to_the_next(model):
 
 
 def test_the_head_learns_from_distinct_unseen_candidates(parts, monkeypatch):
-    monkeypatch.setattr("ncf_tf.models.blend_head.PROPOSALS", 235)  # More than a user has not seen.
+    monkeypatch.setattr("ncf_tf.models.proposals.PROPOSALS", 235)  # More than a user has not seen.
     train, holdout = parts[0], Holdout.build(*parts)
     members = [ncf_tf.Recommender(kind()).fit(train).scorer for kind in (ncf_tf.LastItem, ncf_tf.Popularity)]
-    lists = CandidateLists.of(Proposer(members, train.histories, False), train.histories, holdout)
+    lists = CandidateLists.of(Proposer(members, False), holdout)
     assert np.array_equal((lists.proposers == 0b11).sum(1), 240 - train.histories.lengths[holdout.users])
     assert lists.ndcg(lists.features[..., 1], 10) == pytest.approx(
         rank_full(members[1].user_scores, holdout, 10)["ndcg@10"].mean()
@@ -103,7 +104,7 @@ def test_the_head_learns_from_distinct_unseen_candidates(parts, monkeypatch):
 def test_with_repeats_the_head_sees_habits():
     log = ncf_tf.load(pd.DataFrame({"user_id": [*"uuuv"], "item_id": [*"aabc"], "timestamp": range(4)}))
     again = ncf_tf.Recommender(ncf_tf.BuyAgain(half_life=9), allow_repeats=True).fit(log).scorer
-    found = Proposer([again], log.histories, True)(Users.of(log.histories, np.array([0])))
+    found = Proposer([again], False)(Users.of(log.histories, np.array([0])))
     assert found.items.numpy().tolist() == [[0, 1, 2]]
     expected = [[1, np.log(3), 1, np.log(3)], [1, np.log(2), 0.5, np.log(2)], [0, 0, 0, 0]]
     np.testing.assert_allclose(found.features[0, :, -4:], expected, atol=1e-6)

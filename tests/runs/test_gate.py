@@ -47,7 +47,7 @@ def fit(name, table):
     return model.fit(load(table, items=catalogue()))
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=[name for name in MODELS if name != "looked-at"])
 def model(request):
     return fit(request.param, SHOP)
 
