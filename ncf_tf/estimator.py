@@ -220,7 +220,7 @@ class Estimator(Inference):
         """Go on with a log from `extended`."""
         if log.attributes is not self.interactions.attributes and not self.preset:
             l2 = attributes_l2(log, self.facts.fallback, self.training.k)
-            self.facts = replace(self.facts, attributes_l2=l2, revision=uuid.uuid4().hex)
+            self.facts = replace(self.facts, attributes_l2=l2)
         self.fit_more(log, f"update-{len(self.facts.updates) + 1}", session)
         self.shop = replace(self.shop, catalogue=log.catalogue)
         return self

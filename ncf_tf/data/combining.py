@@ -248,6 +248,10 @@ def _check_times(old: Interactions, new: Interactions) -> None:
             raise DataError(f"{name} has times, but the earlier events have none. Say --time-col none.")
         return
     if new.times is None:
+        if "time" not in old.origin.reading.get("positions", ["time"]):
+            raise DataError(
+                f"The earlier events go by their orders' numbers, and {name} has none of that series."
+            )
         raise DataError(f"The earlier events have times, but {name} has none. Name them with --time-col.")
     before, now = float(np.median(old.times)), float(np.median(new.times))
     if differ_in_unit(min(before, now), max(before, now)):

@@ -147,6 +147,8 @@ def describe_types(types: Mapping[str, list[Any]], targets: Sequence[str]) -> li
     if targets:
         lines.append(
             f"The target is {' or '.join(map(repr, targets))}: only that hides an item, and models are "
-            "judged on it. --target names others, and --target all counts every like."
+            "judged on it. In training, --target names others, and --target all counts every like."
         )
+    elif sum(meaning == "like" for _, meaning in types.values()) > 1:
+        lines.append("Every like hides its item. If only some are the goal, train with --target NAME.")
     return lines

@@ -32,6 +32,10 @@ from ncf_tf.reading.rows import Coded, Rows
 from ncf_tf.reading.tables import Table
 
 _ORDER_NUMBER = "([A-Za-z#]+[-_ ]?)?[0-9]{1,15}"
+_NUMBERED = "There are no times, so an order's number counts as its time."
+_NOT_NUMBERED = (
+    "There are no times, and the orders are not all numbered in one series, so they have no order."
+)
 _DATES = ".*date.*"
 _DIGIT_DATE = r"^(0?[1-9]|[12][0-9]|3[01])(0[1-9]|[12][0-9]|3[01])((?:19|20)?[0-9]{2})(?:\.0)?$"
 
@@ -46,9 +50,9 @@ def read_events(table: Table, roles: Mapping[str, int], options: ReadOptions, di
     values: dict[str, Any] = {**_feedback(rows, dislikes), "times": _times(rows)}
     if "basket" in roles:
         values["baskets"], numbers = _baskets(rows)
-        if "time" not in {*roles, *options.columns} and numbers is not None:
+        if "time" not in {*roles, *options.columns}:
             values["times"] = numbers
-            rows.notes.append("There are no times, so an order's number counts as its time.")
+            rows.notes.append(_NOT_NUMBERED if numbers is None else _NUMBERED)
     titles = EventTitles(*sort_ids(*rows.text("title"))) if "title" in rows.columns else None
     # Arrow holds on to freed memory, and the text was most of it.
     pa.default_memory_pool().release_unused()
@@ -171,7 +175,7 @@ def choose_targets(log: Interactions, asked: list[str] | None) -> tuple[str, ...
         )
     if unknown := [name for name in asked if name not in liked]:
         known = abridged(list(map(repr, liked)), 30)
-        raise DataError(f"--target cannot be {unknown[0]!r}. Choose from {known}, or say all by itself.")
+        raise DataError(f"--target cannot be {unknown[0]!r}. The likes are {known}; or say all by itself.")
     return tuple(asked)
 
 
@@ -185,7 +189,12 @@ def _baskets(rows: Rows) -> tuple[Ints | None, Floats | None]:
     lines = np.bincount(codes[rows.keep & ~is_missing[codes]] % len(orders), minlength=1)
     # An id of each row is no order. A later file may be too small to tell.
     are_orders = lines.max() > 1 or rows.options.before or "basket" in rows.options.columns
-    are_numbered = orders[used].str.fullmatch(_ORDER_NUMBER).all()
+    # Cancellations may have a letter where orders have none, but WEB-1 and POS-1 are on different clocks.
+    series = {*orders[used].str.replace("[0-9]+$", "", regex=True), rows.options.before.get("series", "")} - {
+        ""
+    }
+    are_numbered = orders[used].str.fullmatch(_ORDER_NUMBER).all() and len(series) < 2
+    rows.decide("series", min(series, default=None) if are_numbered else None)
     numbers = orders.where(used, "0").str.replace("[^0-9]", "", regex=True) if are_numbered else None
     baskets = np.array([code(order) for order in orders], np.int32)[codes] if are_orders else None
     return baskets, None if numbers is None else numbers.astype(float).to_numpy()[codes]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ncf_tf import files
 from ncf_tf.data import Interactions, as_ids
+from ncf_tf.data.combining import with_attributes
 from ncf_tf.data.shop import Forgotten, Shop
 from ncf_tf.errors import DataError, NcfError, RunError, SettingsError
 from ncf_tf.estimator import Estimator, Events, Items
@@ -197,6 +198,10 @@ class Run:
                 )
             model = self._load(manifest.previous)
             model = model.under(self.shop(model.interactions))
+            with suppress(RunError):  # A rollback is also how a damaged state is left behind.
+                today = run_folder.read_log(self.folder, manifest.current)
+                if today.attributes and today.sketch.same_source(model.interactions.sketch):
+                    model.fit_update(with_attributes(model.interactions, today.attributes))
             exports = self.export_folder(model, prefer=manifest.changed_in)
             return self.change(Job("rollback", model, exports, undoes=True))
 

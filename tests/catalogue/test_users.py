@@ -112,6 +112,16 @@ def test_forget_erases_attributes_and_a_later_table_does_not_bring_them_back():
     assert not any(b"only-listed" in path.read_bytes() for path in written)
 
 
+def test_a_rollback_undoes_the_events_and_keeps_the_table(stub_exports):
+    ncf_tf.Recommender(ncf_tf.ItemKNN()).fit(LOG).save("run")
+    run = ncf_tf.Run("run")
+    run.update(clubs()[:2].assign(user_id="other"))
+    run.update(user_features=pd.DataFrame({"user_id": ["new"], "club": "club 2"}))
+    run.rollback()
+    model = ncf_tf.Recommender.load("run")
+    assert len(model.interactions) == len(LOG) and clubs_of(model.recommend("new")) == {2}
+
+
 class Described(ncf_tf.NeuralModel):
     """It has no weight for any id."""
 

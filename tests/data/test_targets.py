@@ -102,6 +102,14 @@ def test_an_orders_number_is_its_time_where_there_is_none(label):
     assert ncf_tf.load(frame, time="none").times is None and ncf_tf.load(frame, basket="none").times is None
 
 
+def test_orders_of_two_series_are_on_no_one_clock():
+    frame = orders(label=lambda n: f"WEB-{n}" if n % 2 else f"POS-{n}").drop(columns="timestamp")
+    assert ncf_tf.load(frame).times is None
+    web = ncf_tf.load(frame[frame["order_id"].str.startswith("WEB")])
+    with pytest.raises(ncf_tf.NcfError, match="none of that series"):
+        ncf_tf.data.combine(web, ncf_tf.load(frame[:3], like=web))
+
+
 def test_a_placeholder_or_an_id_of_each_row_is_no_order():
     frame = orders().assign(order_id=lambda f: f["order_id"].where(f.index % 3 > 0, "0"))
     train, test = ncf_tf.split(ncf_tf.load(frame))
