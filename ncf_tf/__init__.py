@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ncf_tf.runs.run import Run
     from ncf_tf.training.datasets import negative_samples
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 __all__ = [
     "ALS",
     "BPR",

@@ -114,6 +114,26 @@ def unoptimised_graphs() -> Iterator[None]:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
+@contextmanager
+def untraced() -> Iterator[None]:
+    """For a few requests. Running their operations one by one takes far less time than tracing a graph."""
+    import tensorflow as tf
+
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
+
+
+def is_offline() -> bool:
+    """Whether this is evaluation, which may take shortcuts. A request runs the export's own operations."""
+    import tensorflow as tf
+
+    return bool(tf.executing_eagerly() and not tf.config.functions_run_eagerly())
+
+
 def private_tensorflow() -> SimpleNamespace:
     """What TensorFlow has no public name for. For their sake, setup.cfg caps its version.
 

@@ -4,6 +4,7 @@ import copy
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -228,6 +229,7 @@ class Estimator(Inference):
     def record_update(self, added: Interactions, **more: Any) -> Self:
         """Add to `updates` in metrics.json."""
         entry = {"data": added.origin.name if len(added) else "a table", "new_events": len(added)}
+        entry["time"] = datetime.now(UTC).isoformat(timespec="seconds")
         self.facts = replace(self.facts, updates=[*self.facts.updates, entry | more])
         return self
 
@@ -267,6 +269,7 @@ class Estimator(Inference):
         settings = {**self.model.model_dump(mode="json"), **self.training.model_dump(), **self.scorer.chosen}
         return {
             "model": self.model.name,
+            "model_version": self.facts.revision,
             "settings": settings | {"seed": self.seed},
             "data": self.interactions.summary(),
             **self.facts.test,

@@ -1,5 +1,6 @@
 """Every command but `train` and `compare`. A function's docstring is its help."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ncf_tf
+from ncf_tf.backend import untraced
 from ncf_tf.cli.options import (
     CONFIG,
     CUTOFFS,
+    JSON,
     ListFilters,
     Publishing,
     Reading,
@@ -26,6 +29,7 @@ from ncf_tf.cli.output import (
     log_summary,
     plain,
     print_checks,
+    print_json,
     print_results,
     show_lists,
     write_tables,
@@ -40,6 +44,9 @@ RunFolder = Annotated[Path, typer.Argument(help="A run folder.", show_default=Fa
 K = Annotated[int, typer.Option("-k", min=1, help="The length of each list.")]
 Output = Annotated[Path | None, typer.Option(help="Write to this .csv, .parquet or .jsonl file.")]
 Titles = Annotated[bool, typer.Option("--titles", help="Add each item's title to a file, or to --all.")]
+WithVersion = Annotated[
+    bool, typer.Option("--with-version", help="Add the column model_version, as metrics.json has it.")
+]
 # The options of `Reading` that have an effect on a table of items or users.
 FOR_TABLES = {"items", "items_id_col", "items_encoding", "kind", "item_col", "user_features", "user_col"}
 FOR_ANY_FILE = {"encoding", "quotes", "decimal", "day_first"}
@@ -51,12 +58,16 @@ def inspect(
     ],
     reading: Reading,
     selection: Selection,
+    as_json: bool = JSON,
 ) -> None:
     """Show how a file would be read, what its events mean, and the command that trains on it."""
     from ncf_tf.cli.inspection import describe
 
-    for line in describe(files, reading, selection):
-        typer.echo(plain(line))
+    lines, facts = describe(files, reading, selection)
+    if as_json:
+        print_json(facts)
+    else:
+        typer.echo(plain("\n".join(lines)))
 
 
 # Asking a run
@@ -76,6 +87,7 @@ def evaluate(
     per_user: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each user's full metrics as a table.")
     ] = None,
+    as_json: bool = JSON,
 ) -> None:
     """Score a saved run on other interactions, beside baselines."""
     reading.refuse(["items", "titles", "user_features"], "the run is scored with its own tables")
@@ -88,9 +100,9 @@ def evaluate(
     test = log.given_test or log
     chosen = None if baselines == "all" else names(baselines)
     found, tables = beside_baselines(model, test, k or 10, chosen, sampled.negatives())
-    print_results(found)
     if per_user:
         write_tables([tables["full"].reset_index()], per_user)
+    (print_json if as_json else print_results)(found)
 
 
 def recommend(
@@ -116,6 +128,7 @@ def recommend(
     ] = False,
     titles: Titles = False,
     output: Output = None,
+    with_version: WithVersion = False,
 ) -> None:
     """Recommend items to users, or to a visitor with a history."""
     from ncf_tf.reading.loading import read_pairs
@@ -130,10 +143,18 @@ def recommend(
     note_unknown("--history", history or [], log)
     denied = deny_pairs and read_pairs(deny_pairs, log, filters.encoding)
     options: dict[str, Any] = filters.keywords(log) | {"deny_pairs": denied, "titles": titles}
+    stamped = _stamp(model, with_version)
     if everyone:
-        write_tables(track(model.recommend_all(k, **options), "Recommending"), output)
-    else:
-        show_lists(model.recommend(user or None, k, history=history, explain=explain, **options), log, output)
+        write_tables(map(stamped, track(model.recommend_all(k, **options), "Recommending")), output)
+        return
+    with untraced():
+        lists = model.recommend(user or None, k, history=history, explain=explain, **options)
+    show_lists(stamped(lists), log, output)
+
+
+def _stamp(model: "ncf_tf.Recommender", with_version: bool) -> Callable[[Any], Any]:
+    """What adds the model's version to a table, if that is asked for."""
+    return lambda table: table.assign(model_version=model.facts.revision) if with_version else table
 
 
 def similar(
@@ -147,6 +168,7 @@ def similar(
     k: K = 10,
     titles: Titles = False,
     output: Output = None,
+    with_version: WithVersion = False,
 ) -> None:
     """List the items that are most like an item, or are bought together with it."""
     from ncf_tf.data import as_ids
@@ -157,15 +179,17 @@ def similar(
     model = ncf_tf.Recommender.load(run)
     log = model.interactions
     options: dict[str, Any] = filters.keywords(log) | {"together": together, "titles": titles}
+    stamped = _stamp(model, with_version)
     if every:
-        write_tables(track(model.similar_all(k, **options), "Listing"), output)
+        write_tables(map(stamped, track(model.similar_all(k, **options), "Listing")), output)
         return
     items = as_ids(item, log.all_item_ids)
     if unknown := [asked for asked in items if asked not in log.all_item_ids]:
         raise DataError(
             f"The model does not know the item {unknown[0]!r}. Its ids look like {log.item_ids[0]!r}."
         )
-    show_lists(model.similar(items, k, **options), log, output)
+    with untraced():
+        show_lists(stamped(model.similar(items, k, **options)), log, output)
 
 
 def embeddings(
@@ -174,6 +198,7 @@ def embeddings(
     users: Annotated[
         bool, typer.Option("--users", help="The users' vectors, in place of the items'.")
     ] = False,
+    with_version: WithVersion = False,
 ) -> None:
     """Write vectors with their ids, for a vector database."""
     check_output(output)
@@ -181,7 +206,7 @@ def embeddings(
     from ncf_tf.serving.tables import Embeddings
 
     found = Embeddings(model.scorer)
-    write_tables(found.tables(users), output)
+    write_tables(map(_stamp(model, with_version), found.tables(users)), output)
     typer.echo(
         f"{output}: {found.items.shape[1]} numbers for each {'user who has events' if users else 'item'}.\n"
         "For items that are alike, use the cosine of their vectors.\n"
@@ -212,6 +237,8 @@ def update(
     ] = None,
     learning_rate: Annotated[float | None, typer.Option(help="By default the run's.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="By default the run's.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Make every check, and change nothing.")] = False,
+    as_json: bool = JSON,
     config: Path | None = CONFIG,
 ) -> None:
     """Give a run new events or items, and publish it only if it is no worse. A refusal exits with 3."""
@@ -228,18 +255,34 @@ def update(
             options.pop("user_features", None),
             rules=rules.keywords(reading.encoding),
             reading=options,
+            dry_run=dry_run,
             **given({"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}),
         )
     except RefusedError as refusal:
-        print_checks(refusal.checks)
-        typer.echo("The run and the live version are as they were.")
+        if as_json:
+            print_json(_update_result(refusal.checks, dry_run, refused=str(refusal)))
+        else:
+            print_checks(refusal.checks)
+            typer.echo("The run and the live version are as they were.")
         raise
     except KeyboardInterrupt:
         logger.info("Stopped. The run is whole; repeat the command to update it.")
         raise
-    if not result.versions:
-        typer.echo("There are no new events, items or rules, so nothing changed.")
+    if as_json:
+        print_json(_update_result(result.checks, dry_run, published=result.versions, changed=result.changed))
+        return
     _print_change(result)
+    if not result.changed:
+        typer.echo("There are no new events, items or rules, so nothing changed.")
+    elif dry_run:
+        typer.echo("This update would be published. It was a dry run, so nothing changed.")
+
+
+def _update_result(checks: Any, dry_run: bool, **known: Any) -> dict[str, Any]:
+    from ncf_tf.runs.gate import figures
+
+    usual = {"published": [], "changed": False, "refused": None}
+    return usual | known | {"dry_run": dry_run, "checks": figures(checks)["checks"]}
 
 
 def rollback(run: RunFolder, publishing: Publishing) -> None:

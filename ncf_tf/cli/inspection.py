@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,11 @@ SHOWN, RATINGS_SHOWN = 5, 11
 SWITCHED_OFF = {"day_first": "--month-first", "dislikes": "--no-dislikes", "quotes": "--no-quotes"}
 
 
-def describe(files: list[str], reading: Reading, selection: Selection) -> list[str]:
-    """Read the files as `train` would, and return the lines to print."""
+def describe(files: list[str], reading: Reading, selection: Selection) -> tuple[list[str], dict[str, Any]]:
+    """Read the files as `train` would. Return the lines to print, and the same for --json."""
     log = selection.core_of(reading.load(files, **selection.keywords()))
     kept = log.for_training()
-    lines = [*summary_lines(log.summary()), "", *_columns(kept), ""]
+    lines = [*summary_lines(summary := log.summary()), "", *_columns(kept), ""]
     if kept.catalogue:
         lines += [*_table("Catalogue", kept.catalogue), ""]
     if kept.attributes:
@@ -31,11 +32,26 @@ def describe(files: list[str], reading: Reading, selection: Selection) -> list[s
         _heaviest("items", kept.item_ids, kept.items),
         "",
     ]
+    command = problem = None
     try:
-        lines += [_split(log), "", "Next:", f"  {_train_command(files, reading, selection)}"]
+        lines += [_split(log), "", "Next:", f"  {(command := _train_command(files, reading, selection))}"]
     except DataError as error:
-        lines.append(f"Not ready for training: {error}")
-    return lines
+        lines.append(f"Not ready for training: {(problem := str(error))}")
+    tables = {"items": kept.catalogue, "user_features": kept.attributes}
+    columns = _labels(kept) | {name: dict(table.kinds) for name, table in tables.items() if table}
+    return lines, {
+        "data": summary,
+        "columns": columns,
+        "ready": not problem,
+        "problem": problem,
+        "command": command,
+    }
+
+
+def _labels(log: Interactions) -> dict[str, Any]:
+    """By role, its column."""
+    names, positions = log.origin.reading["names"], log.origin.reading["positions"]
+    return {role: names.get(role) or f"column {at + 1}" for role, at in positions.items()}
 
 
 def _columns(log: Interactions) -> list[str]:
@@ -55,8 +71,7 @@ def _columns(log: Interactions) -> list[str]:
     shown["event"] = "the types are listed above"
     if log.baskets is not None:
         shown["basket"] = f"{len(np.unique(log.baskets[log.baskets != 0])):,} different orders"
-    names, positions = log.origin.reading["names"], log.origin.reading["positions"]
-    labels = {role: names.get(role) or f"column {at + 1}" for role, at in positions.items()}
+    labels = _labels(log)
     width = max(map(len, labels.values()))
     return [f"{role:8}{label:{width}}  {shown.get(role) or 'empty'}" for role, label in labels.items()]
 

@@ -18,11 +18,16 @@ if TYPE_CHECKING:
     from ncf_tf.evaluation.holdout import Negatives
 
 
-def _option(panel: str, *flags: str, default: Any = None, **about: Any) -> Any:
+PANELS = ("Model and training", "Evaluation", "Saving", "Rules, stored with the run", "Filters")
+"""In --help they follow the usual options, which have no panel. How files are read comes last."""
+
+
+def _option(panel: str | None, *flags: str, default: Any = None, **about: Any) -> Any:
     """An option that --help lists in this panel."""
     return typer.Option(default, *flags, rich_help_panel=panel, show_default=False, **about)
 
 
+_usual = partial(_option, None)
 _reading = partial(_option, "Reading data")
 _model = partial(_option, "Model and training")
 _testing = partial(_option, "Evaluation")
@@ -38,6 +43,7 @@ def _column(what: str) -> Any:
 CONFIG = typer.Option(
     None, metavar="FILE", help="Options from a TOML file. Those given here win.", show_default=False
 )
+JSON = typer.Option(False, "--json", help="Print the result as one JSON object.", show_default=False)
 CUTOFFS = _testing("-k", min=1, help="The length of the lists that are scored; 10 by default. Repeatable.")
 _WHERE = {
     "metavar": "COLUMN=VALUE",
@@ -89,7 +95,7 @@ class Reading:
     time_format: str | None = _reading(
         metavar="FORMAT", help="A pattern such as %d%m%Y; unix, for mixed units; or number."
     )
-    items: Path | None = _reading(
+    items: Path | None = _usual(
         help="The catalogue: a column of item ids, and any others that describe them."
     )
     items_id_col: str | None = _column("The catalogue's ids")
@@ -160,7 +166,7 @@ class Selection:
 class TrainingData(Selection):
     """What to train on."""
 
-    data: list[str] | None = _reading(
+    data: list[str] | None = _usual(
         metavar="SOURCE",
         help="A file; the prefix of the NCF authors' three files; movielens/100k, /1m, /20m, /25m or "
         "/latest-small; or demo, the default, which is synthetic. Repeat it for a log in several files.",
@@ -171,7 +177,7 @@ class TrainingData(Selection):
 class Learning:
     """The settings of a model and of its training."""
 
-    preset: Literal["paper"] | None = _model(
+    preset: Literal["paper"] | None = _usual(
         help="The paper's settings and protocol. Other options override it."
     )
     factors: int | None = _model(help="The width of the embeddings, or of a tower's last layer.")
@@ -189,7 +195,7 @@ class Learning:
     members: str | None = _model(metavar="NAMES", help="Blend: its models, with commas between.")
     l2: float | None = _model(help="The weight of the L2 term.")
     set: list[str] | None = _model(
-        metavar="NAME=VALUE", help="Any other setting in docs/models.md. Repeatable."
+        metavar="NAME=VALUE", help="Any other setting of the model or its training. Repeatable."
     )
 
     def settings(self, **more: Any) -> dict[str, Any]:
@@ -260,7 +266,7 @@ class Publishing:
 class Saving:
     """Where a new run is saved."""
 
-    out: Path | None = _saving(help="The run folder; by default a new one under runs/.")
+    out: Path | None = _usual(help="The run folder; by default a new one under runs/.")
     resume: bool = _saving("--resume", default=False, help="Go on with the interrupted run in --out.")
     overwrite: bool = _saving("--overwrite", default=False, help="Replace the run in --out.")
 

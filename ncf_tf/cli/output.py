@@ -65,6 +65,11 @@ def log_summary(log: Interactions) -> None:
     logger.info("%s", "\n".join(summary_lines(log.summary())))
 
 
+def print_json(result: Mapping[str, Any]) -> None:
+    """One object on one line, in ASCII, so that it suits any terminal and any encoding."""
+    print(json.dumps(result, default=str, allow_nan=False))
+
+
 def print_checks(found: Iterable[Check]) -> None:
     """A line for each of the gate's checks, with its figures."""
     for check in found:

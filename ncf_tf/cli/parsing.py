@@ -14,6 +14,7 @@ import typer
 from typer.core import TyperCommand
 
 from ncf_tf.backend import import_tensorflow
+from ncf_tf.cli.options import PANELS
 from ncf_tf.errors import SettingsError
 
 OwnModel = Annotated[
@@ -32,6 +33,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     if opens_run:
         parameters.append(Parameter("model", Parameter.KEYWORD_ONLY, default=None, annotation=OwnModel))
 
+    parameters.sort(key=_place_in_help)
+
     @functools.wraps(command)
     def flat_command(**values: Any) -> None:
         if opens_run and values["model"]:
@@ -41,6 +44,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     flat_command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     flat_command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return flat_command
+
+
+def _place_in_help(parameter: Parameter) -> int:
+    """Panels are shown in the order of their first options."""
+    panel = getattr(parameter.default, "rich_help_panel", None)
+    return 0 if panel is None else PANELS.index(panel) + 1 if panel in PANELS else len(PANELS) + 1
 
 
 def _flattened(function: Any) -> Iterator[Parameter]:

@@ -15,6 +15,7 @@ import ncf_tf
 from ncf_tf.backend import import_tensorflow
 from ncf_tf.cli.options import (
     CONFIG,
+    JSON,
     Learning,
     Publishing,
     Reading,
@@ -24,7 +25,7 @@ from ncf_tf.cli.options import (
     TrainingData,
     names,
 )
-from ncf_tf.cli.output import log_summary, print_paths, print_results
+from ncf_tf.cli.output import log_summary, print_json, print_paths, print_results
 from ncf_tf.errors import RefusedError, SettingsError
 from ncf_tf.progress import logger
 
@@ -43,14 +44,16 @@ class TrainOptions:
     saving: Saving
     publishing: Publishing
     rules: StoredRules
+    as_json: bool = JSON
 
 
 def train(
-    options: TrainOptions,
+    *,
     model: Annotated[
         str,
         typer.Option(help="blend, gmf, mlp, neumf, dmf, history, a baseline such as ease, or module:Class."),
     ] = "neumf",
+    options: TrainOptions,
     config: Path | None = CONFIG,
 ) -> None:
     """Read data, train a model, test it against baselines, save the run and export it."""
@@ -109,16 +112,20 @@ def _train(models: Sequence[str] | None, options: TrainOptions, **budget: Any) -
         logger.info("To go on, repeat the command with: --resume --out %s", shlex.quote(str(out)))
         raise
     if trained:
-        _report(trained, run)
+        _report(trained, run, options.as_json)
 
 
-def _report(trained: "Trained", run: "ncf_tf.Run") -> None:
+def _report(trained: "Trained", run: "ncf_tf.Run", as_json: bool) -> None:
     """Print the results. If the model was refused, raise that, with the command that publishes it anyway."""
-    print_results(trained.metrics)
-    if isinstance(trained.version, Path):
-        print_paths(trained.folder, trained.version)
+    version = trained.version if isinstance(trained.version, Path) else None
+    if as_json:
+        refused = None if version else str(trained.version)
+        print_json(trained.metrics | {"run": trained.folder, "export": version, "refused": refused})
+    else:
+        print_results(trained.metrics)
+        print_paths(trained.folder, version)
+    if version:
         return
-    print_paths(trained.folder, None)
     words = ["ncf-tf", "export", str(trained.folder), "--force"]
     if run.export_dir:
         words += ["--export-dir", str(run.export_dir)]

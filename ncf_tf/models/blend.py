@@ -336,10 +336,11 @@ class BlendScorer(MemberScorer):
         proposer, n_items, each = self.proposer, self.n_items, self.proposer.each
         warm = proposer.warm(users)
         seen = keys_of(warm.hidden(self.allow_repeats), n_items)
-        longest = (
-            0 if self.allow_repeats else tf.cast(tf.reduce_max(tf.pad(warm.lengths, [[0, 1]])), tf.int32)
+        hidden = warm.hidden(self.allow_repeats)[:, 0]
+        wanted = each + tf.math.unsorted_segment_sum(
+            tf.ones_like(hidden, tf.int32), hidden, tf.size(warm.rows)
         )
-        searches = [member.candidates(warm, each + longest, budget) for member in proposer.members]
+        searches = [member.candidates(warm, wanted, budget) for member in proposer.members]
 
         def proposals(found: Candidates) -> tf.Tensor:
             scores = tf.where(is_first(found.items, seen, n_items), found.scores, -np.inf)

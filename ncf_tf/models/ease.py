@@ -15,12 +15,14 @@ from ncf_tf.arrays import Floats, Ints
 from ncf_tf.data import Histories
 from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.models.baseline import RECENCY, Baseline, Counts, Grid, middle
-from ncf_tf.models.item_knn import gram, nearest_neighbours, ones, sampling_notes
+from ncf_tf.models.item_knn import gram, longest_counted, nearest_neighbours, ones, sampling_notes
 from ncf_tf.models.item_to_item import ItemToItem, ItemWeights, row_width
 from ncf_tf.training.session import Session
 
 MOST_EXACT = 6_000
 MOST_PREDICTED = 100_000
+RAREST_SHARE = 0.005
+"""Of the users of the most popular item."""
 CORE, HALO = 1_000, 2_000
 MOST_KEPT = 400
 TRIAL_BLOCKS = 3
@@ -68,7 +70,7 @@ class EASE(ItemToItem):
         return self.changed(l2=l2).tuned(split, session)
 
     def limits(self, histories: Histories) -> tuple[str, ...]:
-        most, items = MOST_PREDICTED, histories.n_items
+        most, items = n_predicted(histories), histories.n_items
         left_out = (f"Limited to the {most:,} most popular of {items:,} items.",) if items > most else ()
         return sampling_notes(histories) + left_out
 
@@ -109,6 +111,14 @@ class RecencyEASE(EASE):
         return {**RECENCY, **super().grid(histories, allow_repeats)}
 
 
+def n_predicted(histories: Histories) -> int:
+    """How many of the most popular items get weights. In a very long log, each further block is costly."""
+    if histories.n_items <= MOST_EXACT or not longest_counted(histories):
+        return MOST_PREDICTED
+    popularity = histories.popularity
+    return int(np.clip((popularity > RAREST_SHARE * popularity.max()).sum(), MOST_EXACT, MOST_PREDICTED))
+
+
 def _solution(counts: Counts, l2: float) -> ItemWeights:
     if counts.histories.n_items <= MOST_EXACT:
         return ItemWeights(regressions(counts.of(gram).copy(), l2, counts.histories.n_items))
@@ -147,7 +157,7 @@ def related_blocks(counts: Counts) -> list[Block]:
     whole = np.full(n_items, 1e-9)
     step(whole, np.arange(n_items))
     prior = 1e-9 * popularity / popularity.max()
-    free = np.argsort(-popularity, kind="stable")[:MOST_PREDICTED]
+    free = np.argsort(-popularity, kind="stable")[: n_predicted(counts.histories)]
     found: list[Block] = []
     while len(free):
         core, near = np.empty(0, int), np.zeros(n_items)

@@ -6,11 +6,11 @@ from scipy import sparse
 
 from ncf_tf.arrays import Floats, Ints, blocks
 from ncf_tf.models.scorer import Budget, Candidates, Scorer, Users
-from ncf_tf.networks.ops import frozen, padded, rows_of
+from ncf_tf.networks.ops import frozen, most, padded, rows_of
 
 PAGE = 32
 PAGES_PER_CLUSTER, ROWS_PER_CLUSTER, ROUNDS = 16, 40, 6
-ANCHORS, USERS, USERS_PER_BLOCK = 160, 512, 32
+ANCHORS, USERS, USERS_PER_BLOCK = 160, 320, 32
 LOST_VARIANCE = 0.002
 SAMPLED_ITEMS = 50_000
 REACH = 3.0
@@ -50,8 +50,9 @@ class Index:
 
         usual = tf.matmul(user, self._centres, transpose_b=True)
         promise = usual + tf.norm(user, axis=1, keepdims=True) * self._spreads
-        n_pages = tf.minimum(budget.pages + count // PAGE, self._pages.shape[0])
-        pages = tf.math.top_k(promise, n_pages, sorted=False).indices
+        own_pages, own_count = budget.pages + count // PAGE, count + budget.spare
+        n_pages = tf.minimum(most(own_pages), self._pages.shape[0])
+        pages = tf.math.top_k(promise, n_pages).indices
         codes = tf.reshape(
             tf.cast(rows_of(self._codes, pages), tf.float32), [size, n_pages * PAGE, self._width]
         )
@@ -60,19 +61,20 @@ class Index:
             rough * rows_of(self._units, pages)[..., None] + tf.gather(usual, pages, batch_dims=1)[..., None]
         )
 
-        best = tf.math.top_k(
-            tf.reshape(rough, [size, n_pages * PAGE]),
-            tf.minimum(count + budget.spare, n_pages * PAGE),
-            sorted=False,
-        )
-        items = tf.gather(
-            tf.reshape(rows_of(self._pages, pages), [size, n_pages * PAGE]), best.indices, batch_dims=1
-        )
+        # Beyond its own share, a row reads nothing, and repeats its first candidate.
+        rough = tf.where(tf.range(n_pages)[:, None] < own_pages[:, None, None], rough, -np.inf)
+        rough = tf.reshape(rough, [size, n_pages * PAGE])
+        best = tf.math.top_k(rough, tf.minimum(most(own_count), n_pages * PAGE))
+        listed = tf.reshape(rows_of(self._pages, pages), [size, n_pages * PAGE])
+        items = tf.gather(listed, best.indices, batch_dims=1)
+        is_own = (tf.range(tf.shape(items)[1]) < own_count[:, None]) & (best.values > -np.inf)
+        items = tf.where(is_own, items, items[:, :1])
         if self._scorer.lists_own:
             # A bonus for the user's own items is no part of any vector.
             rows, own = tf.unstack(tf.cast(users.history.indices, tf.int32), 2, axis=1)
             order = tf.argsort(rows)
-            items = tf.concat([items, padded(tf.gather(rows, order), tf.gather(own, order), size, 0)], 1)
+            own = padded(tf.gather(rows, order), tf.gather(own, order), size, -1)
+            items = tf.concat([items, tf.where(own >= 0, own, items[:, :1])], 1)
         return Candidates(
             items,
             self._scorer.scores_of(query, items),
@@ -96,7 +98,14 @@ def low_rank(scorer: Scorer) -> tuple[Ints, Floats, Floats]:
     rng, histories = np.random.default_rng(0), scorer.log.histories
     users = rng.permutation(np.flatnonzero(histories.lengths))[:USERS]
     groups = np.array_split(users, -(-len(users) // USERS_PER_BLOCK))
-    queries = [scorer.query(Users.of(histories, group)) for group in groups]
+    asked = [Users.of(histories, group) for group in groups]
+    if scorer.serves_visitors:  # The same users once more, as visitors with one item
+        lengths = [histories.lengths[group] for group in groups]
+        asked += [
+            each.as_visitors(np.cumsum(n) - 1 - rng.integers(n))
+            for each, n in zip(asked, lengths, strict=True)
+        ]
+    queries, groups = list(map(scorer.query, asked)), [each.rows for each in asked]
 
     def scores_of(items: Ints) -> Floats:
         pairs = zip(queries, groups, strict=True)
@@ -109,7 +118,7 @@ def low_rank(scorer: Scorer) -> tuple[Ints, Floats, Floats]:
     kept = singular > 1e-4 * singular[0]
     # Users' vectors then have the same spread in every direction, so distances between items' vectors
     # are differences in score, which is what clustering should go by.
-    root = len(users) ** 0.5
+    root = len(left) ** 0.5
     to_user, weights = right[kept].T / singular[kept] * root, (left[:, kept] / root).astype(np.float32)
     items, start = np.zeros((scorer.n_items, kept.sum()), np.float32), 0
     for first in range(0, len(queries), 4):

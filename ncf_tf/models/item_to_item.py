@@ -12,6 +12,7 @@ from pydantic import Field
 from scipy import sparse
 
 from ncf_tf.arrays import THREADS, Floats, Ints, best_columns, in_threads, rows_per_block, shared
+from ncf_tf.backend import is_offline
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.models.baseline import (
     RECENCY,
@@ -149,7 +150,7 @@ class ItemToItemScorer(BaselineScorer):
     def _votes(self, row: tf.SparseTensor) -> tf.Tensor:
         if self._weights is None:
             return tf.zeros(row.dense_shape)
-        if tf.executing_eagerly():
+        if is_offline():
             # Tuning and testing rank thousands of users at once, which SciPy does several times faster.
             coordinates = tuple(row.indices.numpy().astype(np.int32).T)
             rows = sparse.csr_array((row.values.numpy(), coordinates), tuple(row.dense_shape.numpy()))

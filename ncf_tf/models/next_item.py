@@ -88,12 +88,18 @@ def transitions(counts: Counts, backwards: bool = False) -> ItemWeights:
     # Where the window ends inside a large basket, chance decides what it holds, and not the items' ids.
     order = order_within(users, places + np.random.default_rng(0).random(len(users)) / 4)
     items, places = histories.items[order], places[order]
-    ends = histories.indptr[1:][users]
-    ties = np.diff(run_starts(users, places), append=len(users))
-    tied_weight = np.repeat((1.5 / (ties + 1)).astype(np.float32), ties)
-    tie_starts = np.repeat(np.cumsum(ties) - ties, ties)
+    del order
+    # Each of these is as long as the log, so they are kept narrow.
+    starts = run_starts(users, places).astype(np.int32)
+    ties = np.diff(starts, append=np.int32(len(users)))
+    tied_weight, tie_starts = (
+        np.repeat(np.float32(1.5) / (ties + 1).astype("f4"), ties),
+        np.repeat(starts, ties),
+    )
+    ends = histories.indptr[1:].astype(np.int32)[users]
+    del starts, ties, users
 
-    by_item, popularity = np.argsort(items, kind="stable"), histories.popularity
+    by_item, popularity = np.argsort(items, kind="stable").astype(np.int32), histories.popularity
     bounds = np.concatenate([[0], np.cumsum(popularity)])
     identity = sparse.eye_array(n_items, dtype=np.float32, format="csr")
 

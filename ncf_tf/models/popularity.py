@@ -16,7 +16,7 @@ from ncf_tf.evaluation.validation import ValidationSplit
 from ncf_tf.evaluation.verdict import Interval, paired_difference
 from ncf_tf.models.baseline import Baseline, BaselineScorer, Grid
 from ncf_tf.models.scorer import Budget, Candidates, Users
-from ncf_tf.networks.ops import frozen, rows_of
+from ncf_tf.networks.ops import frozen, most, rows_of
 
 HALF_LIVES = (0.01, 0.025, 0.05, 0.1, 0.2)
 """As shares of the log."""
@@ -32,9 +32,9 @@ class FixedOrder:
         self._mean, self._variance = float(scores.mean(dtype=float)), float(scores.var(dtype=float))
 
     def candidates(self, users: Users, count: tf.Tensor) -> Candidates:
-        """The best `count` items, for each user."""
+        """The best items, as many as the highest `count`, for each user."""
         ones = tf.ones_like(users.rows, tf.float32)
-        items = tf.tile(self._order[None, :count], [tf.size(ones), 1])
+        items = tf.tile(self._order[None, : most(count)], [tf.size(ones), 1])
         return Candidates(
             items, self._of(items), self._of, lambda: (self._mean * ones, self._variance * ones)
         )

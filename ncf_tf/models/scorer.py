@@ -12,6 +12,7 @@ import tensorflow as tf
 from ncf_tf.arrays import NONE, Floats, Ints, blocks, row_entries
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.splitting import times_differ
+from ncf_tf.networks.ops import most
 from ncf_tf.networks.rows import history_inputs, history_rows
 from ncf_tf.training.loop import Record
 from ncf_tf.training.session import Session
@@ -43,6 +44,12 @@ class Users(NamedTuple):
         entries = row_entries(histories.indptr, rows)[1] if details else NONE
         details = {name: tf.constant(values[entries]) for name, values in details.items()}
         return cls(tf.constant(rows, tf.int32), **inputs, details=details)
+
+    def as_visitors(self, entries: Ints) -> "Users":
+        """Strangers who bring only these of the users' entries, in a request."""
+        few = self.gather(entries, tf.gather(self.history.indices, entries), self.history.dense_shape)
+        ages = few.age.with_values(tf.zeros(len(entries)))
+        return few._replace(rows=-tf.ones_like(self.rows), age=ages, requested=tf.ones(len(entries), tf.bool))
 
     @property
     def weights(self) -> tf.Tensor:
@@ -218,9 +225,12 @@ class Scorer(ABC):
         return self.row_cost
 
     def candidates(self, users: Users, count: tf.Tensor, budget: Budget) -> Candidates:
-        """Look for each user's best `count` items that have events. By default all are scored."""
+        """Look for each user's best `count` [B] items that have events. By default all are scored.
+
+        A search may give a row more, but only if it is exact: no row's result may depend on another's count.
+        """
         scores = self.scores(self.query(users))[:, : len(self.log.item_ids)]
-        best = tf.math.top_k(scores, tf.minimum(count, tf.shape(scores)[1]))
+        best = tf.math.top_k(scores, tf.minimum(most(count), tf.shape(scores)[1]))
         return Candidates(
             best.indices,
             best.values,

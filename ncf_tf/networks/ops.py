@@ -84,6 +84,11 @@ def is_first(items: tf.Tensor, earlier: tf.Tensor, n_items: int) -> tf.Tensor:
     return tf.reshape(first[tf.size(earlier) :], tf.shape(items))
 
 
+def most(counts: tf.Tensor) -> tf.Tensor:
+    """The highest of a batch's counts, and at least 1, as a batch may be empty."""
+    return tf.maximum(tf.reduce_max(counts), 1)
+
+
 def padded(rows: tf.Tensor, values: tf.Tensor, n_rows: tf.Tensor, filler: float) -> tf.Tensor:
     """Entries, in the order of their rows, as [B, the longest row]."""
     starts = tf.searchsorted(rows, tf.range(n_rows + 1))

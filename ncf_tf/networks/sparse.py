@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from ncf_tf.backend import is_offline
 from ncf_tf.networks.layers import Shape, serializable
 
 # Up to this many rows, using a whole table is cheaper than finding the rows that a step needs.
@@ -107,7 +108,7 @@ def product_with(rows: tf.SparseTensor, weights: tf.Tensor, training: bool) -> t
     """rows @ weights, by the quickest operation that the occasion allows."""
     if training:
         product = _compressed_product(rows, weights)
-    elif tf.executing_eagerly() and len(rows.values) > MANY_ENTRIES:
+    elif is_offline() and len(rows.values) > MANY_ENTRIES:
         product = _compressed_product(tf.sparse.reorder(rows), weights)
     else:
         product = tf.sparse.sparse_dense_matmul(rows, weights)  # The one that every server has.

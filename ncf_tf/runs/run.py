@@ -32,11 +32,13 @@ class ChangeResult(NamedTuple):
         versions: Those that it published. There are none if nothing was new.
         checks: What the gate found in an update.
         cleaned: The export folders that it has cleared of erased users.
+        changed: False for an update that brought nothing new. After a dry run, whether it would have.
     """
 
     versions: Sequence[Path] = ()
     checks: Sequence[gate.Check] = ()
     cleaned: Sequence[Path] = ()
+    changed: bool = True
 
 
 @dataclass
@@ -146,6 +148,7 @@ class Run:
         *,
         rules: Mapping[str, Any] | None = None,
         reading: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
         **training: Any,
     ) -> ChangeResult:
         """Learn new events and items, and publish the result if it passes the gate.
@@ -154,6 +157,7 @@ class Run:
             events, items, user_features: As for `Recommender.update`.
             rules: Keywords of `Recommender.set_rules`.
             reading: Keywords of `ncf_tf.load`, for files that differ from the training log.
+            dry_run: Train and make every check, but change nothing.
             **training: Settings for this update alone, such as `learning_rate`.
 
         Example:
@@ -177,7 +181,9 @@ class Run:
             # An empty folder gets a version only if it was asked for by name.
             folder_is_current = model.shop.same_as(served) if exports.live else not self.export_dir
             if run_is_current and folder_is_current:
-                return ChangeResult()
+                return ChangeResult(changed=False)
+            if dry_run:
+                return ChangeResult(checks=checks)
             if model.scorer is not live.scorer:
                 model.record_update(added, gate=gate.figures(checks))
             job = Job("update", model, exports, saved, adopts_folder=not self.export_dir)

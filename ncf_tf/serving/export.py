@@ -8,10 +8,11 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from ncf_tf.arrays import in_threads
-from ncf_tf.backend import unoptimised_graphs
+from ncf_tf.backend import unoptimised_graphs, untraced
 from ncf_tf.data import Interactions
 from ncf_tf.errors import RunError
 from ncf_tf.serving.ranker import Ranker
+from ncf_tf.serving.requests import Reply
 
 WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")
 
@@ -22,9 +23,11 @@ def save(ranker: Ranker, folder: Path) -> None:
     """Write the ranker's signatures and warm-up requests in `folder`, reload them, and compare answers."""
     requests = [request for request in _sample_requests(ranker.log) if ranker.offers(request[0])]
     try:
+        # This also makes every variable. A function that makes one is traced twice.
+        with untraced():
+            expected = [ranker.signatures[name](**inputs) for name, inputs in requests]
         _write(ranker, requests, folder)
-        with unoptimised_graphs():
-            _verify(ranker, requests, folder)
+        _verify(requests, expected, folder)
     except tf.errors.OpError as error:
         reason = error.message.splitlines()[0]
         raise RunError(f"Cannot write an export in {folder.parent}: {reason}") from error
@@ -56,7 +59,6 @@ def _sample_requests(log: Interactions) -> list[Request]:
 
 def _write(ranker: Ranker, requests: list[Request], folder: Path) -> None:
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    # Traced here, the graphs also serve the check that follows. `save` would trace copies of its own.
     signatures = {name: ranker.signatures[name].get_concrete_function() for name, _ in requests}
     # Only the bare variables that the signatures read are saved, and no Keras objects.
     state = tf.Module()
@@ -75,12 +77,12 @@ def _write(ranker: Ranker, requests: list[Request], folder: Path) -> None:
             writer.write(record.SerializeToString())
 
 
-def _verify(ranker: Ranker, requests: list[Request], folder: Path) -> None:
-    loaded = tf.saved_model.load(str(folder))
-    # Most of the time goes on preparing each graph, which takes one core.
-    calls = [(each.signatures[name], inputs) for name, inputs in requests for each in (loaded, ranker)]
-    replies = list(in_threads(lambda call: call[0](**call[1]), calls))
-    for (name, _), reply, original in zip(requests, replies[::2], replies[1::2], strict=True):
+def _verify(requests: list[Request], originals: list[Reply], folder: Path) -> None:
+    with unoptimised_graphs():
+        loaded = tf.saved_model.load(str(folder))
+        # Most of the time goes on preparing each graph, which takes one core.
+        replies = list(in_threads(lambda request: loaded.signatures[request[0]](**request[1]), requests))
+    for (name, _), reply, original in zip(requests, replies, originals, strict=True):
         for key, expected in original.items():
             same = np.allclose if expected.dtype.is_floating else np.array_equal
             if not same(reply[key].numpy(), expected.numpy()):

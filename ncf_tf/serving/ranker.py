@@ -40,6 +40,8 @@ class Ranker:
         self.log, self.n_items = scorer.log, scorer.n_items
         self._history_cost = HISTORY_COST * int(self.log.histories.lengths.max())
         self._cost = scorer.row_cost + self._history_cost + (masks.caps.row_cost if masks.caps else 0)
+        # Several signatures call it, so an export traces, saves and loads it once.
+        self._scores = tf.function(lambda users: scorer.scores(scorer.query(users)), autograph=False)
         self.signatures: dict[str, tf.types.experimental.PolymorphicFunction] = {
             name: tf.function(
                 getattr(self, f"_{name}"),
@@ -54,8 +56,7 @@ class Ranker:
     ) -> Reply:
         """Score every item for a block of users, mask what they may not get, and list the best k."""
         personal = self._personal(users)
-        scores = self.scorer.scores(self.scorer.query(users))
-        scores = tf.where(personal[:, None], scores, self.store.fallback(users))
+        scores = tf.where(personal[:, None], self._scores(users), self.store.fallback(users))
         scores = without(scores, self._unwanted(users))
         if filters:
             scores = within(scores, filters)
@@ -103,7 +104,10 @@ class Ranker:
 
         def block(start: tf.Tensor, stop: tf.Tensor) -> Reply:
             users, item = self.store.histories.users(rows[start:stop]), tf.maximum(items[start:stop], 0)
-            raw = self.scorer.scores_of(self.scorer.query(users), item[:, None])[:, 0]
+            if self.scorer.pair_cost == self.scorer.row_cost:
+                raw = tf.gather(self._scores(users), item, batch_dims=1)
+            else:
+                raw = self.scorer.scores_of(self.scorer.query(users), item[:, None])[:, 0]
             fallback = self.store.fallback(users)
             popular = (
                 tf.gather(fallback, item, batch_dims=1)

@@ -141,6 +141,9 @@ def in_blocks(
     """Join `block(start, stop)` for as many rows at a time as fit in memory, at `cost` values a row."""
     size, total = tf.maximum(rows_per_block(1) // cost, 1), tf.size(rows)
     count = tf.maximum(-(-total // size), 1)
+    if tf.executing_eagerly():
+        replies = [block(i * size, tf.minimum((i + 1) * size, total)) for i in range(count)]
+        return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *replies)
     answer = tf.function(block, autograph=False).get_concrete_function(*[tf.TensorSpec([], tf.int32)] * 2)
     shapes = {name: [None, width][: x.shape.rank] for name, x in answer.structured_outputs.items()}
     parts = {

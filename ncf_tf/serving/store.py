@@ -86,7 +86,7 @@ class StoredHistories:
             else tf.fill(tf.shape(entries), usual)
             for name, usual in (("history", 1.0), ("age", 0.0), ("count", 1.0))
         )
-        indices, requested = tf.cast(stored.pairs, tf.int64), None
+        indices, requested = tf.cast(stored.pairs, tf.int64), tf.zeros_like(entries, tf.bool)
         if request is not None:
             indices = tf.concat([indices, tf.cast(request.pairs, tf.int64)], 0)
             keys, entry = tf.unique(indices[:, 0] * self._n_items + indices[:, 1])

@@ -6,7 +6,7 @@ import tensorflow as tf
 from ncf_tf.models.index import PAGE
 from ncf_tf.models.popularity import FixedOrder
 from ncf_tf.models.scorer import Budget, Users
-from ncf_tf.networks.ops import Lists, frozen, is_first, keys_of, padded
+from ncf_tf.networks.ops import Lists, frozen, is_first, keys_of, most, padded
 from ncf_tf.progress import logger
 from ncf_tf.serving.masks import OUT
 from ncf_tf.serving.ranker import DEFAULT_K, Ranker
@@ -28,13 +28,17 @@ def fastest(exact: Ranker, fewest_items: int | None = None) -> Ranker:
     if len(log.item_ids) < (fewest_items or FEWEST_ITEMS) or not scorer.has_index:
         return exact
     ranker = TwoStageRanker(exact)
-    users = np.random.default_rng(1).permutation(np.flatnonzero(log.histories.lengths))[:PROBED_USERS]
-    asked = tf.constant(log.user_ids[users].tolist())
-    expected = exact.signatures["serving_default"](asked)
+    rng, histories = np.random.default_rng(1), log.histories
+    users = log.user_ids[rng.permutation(np.flatnonzero(histories.lengths))[:PROBED_USERS]].tolist()
+    visits = log.item_ids[rng.choice(histories.items, len(users))].tolist()
+    none, k = tf.fill([len(users)], ""), tf.fill([len(users)], DEFAULT_K)
+    # A visitor with one item is as unlike the known users as anyone can be.
+    asked = [(tf.constant(users), k, none, none, none), (none, k, tf.constant(visits), none, none)]
+    expected = [exact.signatures["recommend"](*inputs) for inputs in asked]
 
     def agreement_at(budget: Budget) -> float:
         ranker.set_budget(budget)
-        return agreement(ranker.signatures["serving_default"](asked), expected)
+        return min(map(agreement, (ranker.signatures["recommend"](*inputs) for inputs in asked), expected))
 
     budget, share = FIRST_BUDGET, agreement_at(FIRST_BUDGET)
     while share < AIM and (
@@ -43,7 +47,7 @@ def fastest(exact: Ranker, fewest_items: int | None = None) -> Ranker:
         budget, share = max(tried.items(), key=lambda pair: pair[1])
     ranker.set_budget(budget)
     ranker.search = budget._asdict() | {"agreement": share}
-    found = f"{share:.1%} of the exact top {DEFAULT_K} of {len(users)} users"
+    found = f"{share:.1%} of the exact top {DEFAULT_K}, for the worse off of known users and visitors"
     if share < FLOOR:
         logger.info("Ranking stays exact: two stages would find only %s.", found)
         return exact
@@ -59,9 +63,10 @@ def _wider(budget: Budget, n_items: int) -> list[Budget]:
 
 
 def agreement(found: Reply, expected: Reply) -> float:
-    """The share of the expected items that were found."""
+    """The share of the expected items that were found, or that tie with the item in their place."""
     wanted = expected["item_ids"].numpy()
     is_found = (wanted[:, :, None] == found["item_ids"].numpy()[:, None]).any(2)
+    is_found |= found["scores"].numpy() == expected["scores"].numpy()
     return float(is_found[wanted != b""].mean()) if (wanted != b"").any() else 1.0
 
 
@@ -93,7 +98,7 @@ class TwoStageRanker(Ranker):
     ) -> tf.Tensor:
         longest = self.store.histories.longest(rows)
         if recent and allow:
-            longest += _longest(recent.rows, tf.size(rows))
+            longest += most(_lengths(recent.rows, tf.size(rows)))
             longest += tf.cast(tf.reduce_any(allow.is_given), tf.int32) * LONGEST_ALLOW_LIST
         cost = self.scorer.candidates_cost(self._budget, tf.minimum(longest, LONGEST_HISTORY) + LONGEST_LIST)
         return cost + (self.masks.caps.n_groups if self.masks.caps else 0)
@@ -105,9 +110,10 @@ class TwoStageRanker(Ranker):
         size, n_warm, unwanted = tf.size(k), len(self.log.item_ids), self._unwanted(users)
         if filters:
             unwanted = tf.concat([unwanted, filters.denied], 0)
-        passed_over = tf.minimum(_longest(unwanted[:, 0], size), LONGEST_HISTORY)
+        # Each row has a count of its own, or its answer would depend on the others in its batch.
+        passed_over = tf.minimum(_lengths(unwanted[:, 0], size), LONGEST_HISTORY)
         spare = 4 if self.masks.caps or self.masks.eligible is not None else 1
-        count = passed_over + spare * tf.clip_by_value(width, 1, LONGEST_LIST)
+        count = passed_over + spare * tf.clip_by_value(k, 1, LONGEST_LIST)
         rows, lengths = users.history.indices[:, 0], users.lengths
         short = users.where(tf.gather(lengths, rows) <= LONGEST_HISTORY)
         found = self.scorer.candidates(short, count, self._budget)
@@ -120,7 +126,7 @@ class TwoStageRanker(Ranker):
             parts = [
                 (items, scores, used & ~filters.has_allow_list[:, None]) for items, scores, used in parts
             ]
-            items = tf.maximum(allowed, 0)
+            items = tf.maximum(tf.where(allowed >= 0, allowed, allowed[:, :1]), 0)
             own = tf.cond(
                 tf.size(items) > 0, lambda: found.scores_of(items), lambda: tf.zeros(tf.shape(items))
             )
@@ -160,6 +166,6 @@ class TwoStageRanker(Ranker):
         return {name: tf.ensure_shape(whole[name], part.shape) for name, part in reply.items()}
 
 
-def _longest(rows: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """The most entries in one row."""
-    return tf.reduce_max(tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, size + 1))
+def _lengths(rows: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """How many entries each row has."""
+    return tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, size)

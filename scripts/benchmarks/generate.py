@@ -1,9 +1,6 @@
-"""Writes a generated log as CSV: ROWS ITEMS PATH NEXT. It has a user for every 10 rows.
+"""Writes a generated log as CSV: SHAPE ROWS ITEMS PATH NEXT.
 
 NEXT gets the 2% of rows that would follow, for an update or a test.
-
-Items come in niches of about 200, in departments of 50 niches. Niches, and items within one, have a long
-tail of popularity. A user keeps to two niches, mostly of one department, and strays in a tenth of the rows.
 """
 
 import sys
@@ -11,10 +8,15 @@ import sys
 import numpy as np
 import pandas as pd
 
-NICHE, DEPARTMENT, YEAR = 200, 50, 365 * 86_400
+NICHE, DEPARTMENT, GENRES, YEAR = 200, 50, 20, 365 * 86_400
 
 
 def generated(rows: int, items: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A shop, with a user for every 10 rows.
+
+    Items come in niches of about 200, in departments of 50 niches. Niches, and items within one, have a long
+    tail of popularity. A user keeps to two niches, mostly of one department, and strays in a tenth of rows.
+    """
     rng, users, niches = np.random.default_rng(0), rows // 10, max(items // NICHE, 1)
     first_rows, rows = rows, rows + rows // 50
 
@@ -40,6 +42,29 @@ def generated(rows: int, items: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     return log[:first_rows], log[first_rows:]
 
 
+def films(rows: int, items: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Ratings like MovieLens-25M's: a user for every 154 rows, no repeats, and long tails on both sides.
+
+    Each user favours two of 20 genres.
+    """
+    rng, users, wanted = np.random.default_rng(0), round(rows / 154.3), rows + rows // 50
+    lengths = 20 + rng.lognormal(0, 1.4, users) * 50
+    user = np.repeat(np.arange(users, dtype=np.int32), (lengths * 1.5 * wanted / lengths.sum()).astype(int))
+    rank = (700 * rng.pareto(1.15, len(user)) % items).astype(np.int32)
+    favoured = rng.integers(GENRES, size=(users, 2), dtype=np.int32)[user, rng.integers(2, size=len(user))]
+    item = np.where(rng.random(len(user)) < 0.5, np.minimum(rank - rank % GENRES + favoured, items - 1), rank)
+    item[rng.choice(len(item), 3 * items, replace=False)] = np.arange(3 * items) % items
+    pairs = rng.permutation(pd.unique(user.astype(np.int64) * items + item))[:wanted]
+    times = 1_000_000_000 + np.arange(len(pairs)) * (20 * YEAR // rows)
+    ratings = rng.binomial(9, 0.67, len(pairs)) / 2 + 0.5
+    log = pd.DataFrame(
+        {"userId": pairs // items, "movieId": pairs % items, "rating": ratings, "timestamp": times}
+    )
+    return log[:rows], log[rows:]
+
+
+SHAPES = {"shop": generated, "movielens": films}
+
 if __name__ == "__main__":
-    for part, path in zip(generated(int(sys.argv[1]), int(sys.argv[2])), sys.argv[3:], strict=True):
+    for part, path in zip(SHAPES[sys.argv[1]](int(sys.argv[2]), int(sys.argv[3])), sys.argv[4:], strict=True):
         part.to_csv(path, index=False)

@@ -15,6 +15,7 @@ from pathlib import Path
 from benchmarks.processes import Usage, hardware, run
 from benchmarks.tables import table
 
+ROWS_PER_ITEM = {"shop": 10, "movielens": 423.7}
 JOBS = {"update": "update copy --data next.csv --force", "all": "recommend run --all --output lists.parquet"}
 
 
@@ -22,7 +23,12 @@ def _options() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--rows", type=int, nargs="+", default=[10**5, 10**6], help="The sizes to generate.")
-    add("--rows-per-item", type=int, default=10, help="A user always has 10.")
+    add(
+        "--shape",
+        choices=ROWS_PER_ITEM,
+        default="shop",
+        help="A shop's log, or ratings like MovieLens-25M's.",
+    )
     add("--then", nargs="*", default=[], choices=JOBS, help="Also time an update, or lists for all users.")
     add("--keep", type=Path, help="Leave each size's files in this folder, for `benchmark.py retrieval`.")
     return parser.parse_known_args()
@@ -32,11 +38,13 @@ def _cell(usage: Usage) -> str:
     return f"{usage.seconds:,.0f} s, {usage.peak_gib:.1f} GiB"
 
 
-def _row(folder: Path, rows: int, items: int, options: Sequence[str], then: Sequence[str]) -> list[str]:
+def _row(folder: Path, rows: int, shape: str, options: Sequence[str], then: Sequence[str]) -> list[str]:
     folder.mkdir(parents=True)
-    run([sys.executable, "-m", "benchmarks.generate", str(rows), str(items), "log.csv", "next.csv"], folder)
+    # Under MovieLens's name, it is read and split as MovieLens is.
+    name, items = "ratings.csv" if shape == "movielens" else "log.csv", round(rows / ROWS_PER_ITEM[shape])
+    run([sys.executable, "-m", "benchmarks.generate", shape, str(rows), str(items), name, "next.csv"], folder)
     command = [sys.executable, "-m", "ncf_tf"]
-    trained = run([*command, "train", "--data", "log.csv", "--out", "run", *options], folder)
+    trained = run([*command, "train", "--data", name, "--out", "run", *options], folder)
     (folder / "train.txt").write_text(trained.output, encoding="utf-8")
     metrics = json.loads((folder / "run" / "metrics.json").read_bytes())
     counts = [rows, metrics["data"]["users"], metrics["data"]["items"], len(metrics["epochs"])]
@@ -50,9 +58,7 @@ def main() -> None:
     options, passed = _options()
     with tempfile.TemporaryDirectory() as scratch:
         root = (options.keep or Path(scratch)).resolve()
-        rows = [
-            _row(root / str(n), n, n // options.rows_per_item, passed, options.then) for n in options.rows
-        ]
+        rows = [_row(root / str(n), n, options.shape, passed, options.then) for n in options.rows]
     print(table(["Rows", "Users", "Items", "Epochs", "train", *options.then], rows))
     print(f"\n{hardware()}. `{shlex.join(['ncf-tf', 'train', *passed])}`")
 

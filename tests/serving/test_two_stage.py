@@ -85,7 +85,7 @@ def test_a_search_gives_the_scorers_scores_and_their_moments(model):
     scorer = (made.build if model.name == "history" else made.fit)(LOG).scorer
     users, asked = Users.of(LOG.histories, np.arange(5)), tf.tile(tf.range(0, 900, 9)[None], [5, 1])
     scores = scorer.scores(scorer.query(users)).numpy()
-    found = scorer.candidates(users, tf.constant(20), Budget(100, 50))
+    found = scorer.candidates(users, tf.fill([5], 20), Budget(100, 50))
     np.testing.assert_allclose(np.sort(found.scores)[:, -1], scores.max(1), atol=1e-5)
     np.testing.assert_allclose(found.scores_of(asked), scores[:, :900:9], atol=1e-5)
     np.testing.assert_allclose(found.moments(), [scores.mean(1), scores.var(1)], rtol=0.02, atol=1e-5)
@@ -102,6 +102,31 @@ def test_an_export_that_reads_a_few_of_the_pages_finds_the_exact_lists(monkeypat
     found = served.ask("serving_default", user_id=USERS)["item_ids"]
     exact = model.recommend(USERS)["item_id"].to_numpy().reshape(found.shape)
     assert np.mean([np.isin(a, b) for a, b in zip(exact, found, strict=True)]) > 0.97
+
+
+@pytest.fixture(scope="module", params=["gmf", "blend"])
+def rough(request):
+    """A search so narrow that any page or candidate more would show."""
+    settings = ncf_tf.GMF(factors=16)
+    settings = ncf_tf.Blend(members=[settings, "last-item"]) if request.param == "blend" else settings
+    ranker = two_stage.TwoStageRanker(ncf_tf.Recommender(settings, epochs=2).fit(LOG).ranker)
+    ranker.set_budget(Budget(2, 0))
+    return ranker
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(row=rows, other=rows)
+def test_an_answer_does_not_depend_on_the_rest_of_its_batch(rough, row, other):
+    greedy = {"user_id": "u1", "k": 100, "history": "\n".join(ITEMS[:300]), "allow": "", "deny": ""}
+    alone, together = (
+        arrays(rough.signatures["recommend"](**tensors({name: [one[name] for one in batch] for name in row})))
+        for batch in ([row], [row, other, greedy])
+    )
+    width = alone["scores"].shape[1]
+    np.testing.assert_allclose(together["scores"][:1, :width], alone["scores"], atol=1e-6)
+    differ = together["item_ids"][0, :width] != alone["item_ids"][0]
+    gaps = np.abs(np.diff(alone["scores"][0], prepend=9, append=-9))
+    assert (np.minimum(gaps[1:], gaps[:-1])[differ] < 1e-6).all()  # Only a rounding may swap two.
 
 
 def test_the_search_widens_until_it_agrees_and_otherwise_ranking_stays_exact(monkeypatch):
@@ -130,5 +155,5 @@ def test_pages_hold_every_item_and_keep_near_ones_together(spread):
 def test_what_fills_a_page_takes_no_candidates_place():
     scorer = ncf_tf.Recommender(ncf_tf.GMF(factors=8)).build(LOG).scorer
     users = Users.of(LOG.histories, np.arange(40))
-    found = scorer.candidates(users, tf.constant(10), Budget(100, 16)).items.numpy()
+    found = scorer.candidates(users, tf.fill([40], 10), Budget(100, 16)).items.numpy()
     assert {len(set(row)) for row in found} == {26}
