@@ -1,4 +1,4 @@
-"""The examples in docs/serving.md, and the server's rules for turning them into tensors."""
+"""The examples in docs/serving.md, the model config, and the server's rules for making tensors of them."""
 
 import json
 import re
@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-TEXT = (Path(__file__).parents[2] / "docs" / "serving.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[2]
+TEXT = (ROOT / "docs" / "serving.md").read_text(encoding="utf-8")
+MODELS_CONFIG = (ROOT / "deploy" / "models.config").read_text(encoding="utf-8")
 JSON_TYPES = {tf.string: str, tf.int32: int}
 
 
@@ -17,7 +19,11 @@ def blocks(language):
 
 
 BODIES = [json.loads(body) for body in re.findall(r":predict -d '(.*?)'", TEXT, re.DOTALL)]
-BATCHING_CONFIG, MODELS_CONFIG, PINNED_POLICY = blocks("protobuf")
+BODIES += [  # The signatures that the page has only in its table.
+    {"signature_name": "score", "inputs": {"user_id": ["u1", "u1"], "item_id": ["i3", "i13"]}},
+    {"signature_name": "similar_items", "instances": [{"item_id": "i3", "k": 3}]},
+    {"signature_name": "similar", "instances": [{"item_id": "i3", "k": 3, "allow": "", "deny": "i13"}]},
+]
 
 
 def parse(served, body):

@@ -12,7 +12,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from runs.shop import marker
-from serving import manual
 from serving.exports import LOG, USERS
 
 from ncf_tf import Recommender
@@ -127,13 +126,12 @@ def test_evaluate_scores_the_run_beside_popularity(command, model):
     assert float(rows["popularity"][0]) < 1
 
 
-def test_the_manuals_commands(command, model):
-    write_next_week(model)
+def test_a_run_is_listed_to_a_file_and_exported(command, model):
     Path("sold_out.txt").write_text("i0\n")
-    printed = [command(line.removeprefix("ncf-tf")) for line in manual.blocks("sh")[0].splitlines()]
+    command(f"recommend {RUN} --all --deny sold_out.txt --output lists.parquet")
     lists = pd.read_parquet("lists.parquet")
     pd.testing.assert_frame_equal(lists, model.recommend(USERS, deny=["i0"]))
-    version = Path(printed[-1].out.strip())
+    version = Path(command(f"export {RUN} --export-dir saved_models/neumf --keep 5").out.strip())
     assert version == Path("saved_models/neumf/1")
     assert marker(version)["model"] == "gmf"
 

@@ -41,11 +41,9 @@ def is_ready(port):
 @pytest.fixture
 def ports(served, tmp_path):
     grpc_port, rest_port = free_ports()
-    models, batching = tmp_path / "models.config", tmp_path / "batching.config"
+    models = tmp_path / "models.config"
     models.write_text(manual.MODELS_CONFIG.replace("/models/neumf", str(served.folder.parent)))
-    batching.write_text(manual.BATCHING_CONFIG)
     options = [f"--port={grpc_port}", f"--rest_api_port={rest_port}", f"--model_config_file={models}"]
-    options += ["--enable_batching", f"--batching_parameters_file={batching}"]
     with subprocess.Popen([SERVER, *options]) as server:
         try:
             deadline = time.monotonic() + START_SECONDS

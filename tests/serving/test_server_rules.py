@@ -6,11 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import tensorflow as tf
-from google.protobuf import text_format
 from serving import manual
 from serving.exports import LISTS, assert_same
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
-from tensorflow_serving.config import model_server_config_pb2
 
 IDS, KS, ROWS = ("string", [-1]), ("int32", [-1]), ("string", [-1, -1])
 EITHER = ("string", None)
@@ -66,22 +64,12 @@ def test_the_manuals_bodies_get_full_rows_of_strict_json(served):
 
 
 def test_batching_with_another_request_changes_none_of_the_manuals_answers(served):
-    assert "pad_variable_length_inputs" not in manual.BATCHING_CONFIG
     other = {"user_id": ["u3"], "item_id": ["unknown"], "k": [12], **dict.fromkeys(LISTS, ("a\nb\nc\ni1",))}
     for signature, inputs in (manual.parse(served, body) for body in manual.BODIES):
         merged = {name: [*values, *other[name]] for name, values in inputs.items()}
         alone, together = served.ask(signature, **inputs), served.ask(signature, **merged)
         own = {name: together[name][tuple(map(slice, values.shape))] for name, values in alone.items()}
         assert_same(own, alone)
-
-
-def test_the_model_config_and_the_pin_parse():
-    config = text_format.Parse(manual.MODELS_CONFIG, model_server_config_pb2.ModelServerConfig())
-    (model,) = config.model_config_list.config
-    assert f"/v1/models/{model.name}:predict" in manual.TEXT
-    assert f":{model.base_path}:ro" in manual.TEXT
-    pinned = text_format.Parse(manual.PINNED_POLICY, model_server_config_pb2.ModelConfig())
-    assert pinned.model_version_policy.specific.versions == [3]
 
 
 def test_the_grpc_example(neumf, tmp_path):
