@@ -1,4 +1,4 @@
-"""The shop guide's commands, on a generated log with the grocer's columns."""
+"""The shop's commands in docs/blend.md, on a generated log with the grocer's columns."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ from helpers import club_catalogue, clubs, command
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
-PAGE = (Path(__file__).parents[2] / "docs/shop.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/blend.md").read_text(encoding="utf-8")
 
 
 def test_the_commands_run_and_obey_the_rules(stub_exports):
@@ -25,7 +25,7 @@ def test_the_commands_run_and_obey_the_rules(stub_exports):
     items = items.replace({"aisle 1": "PRODUCE", "aisle 2": "FUEL"})
     items.to_csv("grocery.items.csv.gz", index=False)
     Path("never.txt").write_text(*re.findall("```text\n(.*?)```", PAGE, re.DOTALL))
-    for line in "".join(re.findall("```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines():
+    for line in re.findall("^ncf-tf .*", PAGE, re.MULTILINE):
         _, name, *options = shlex.split(line)
         brief = ["--members", "ease,content", "--baselines", "popularity"] if name == "train" else []
         assert command(name, *options, *brief) == 0, line
