@@ -6,6 +6,7 @@ import sys
 BENCHMARKS = {
     "speed": "Training and ranking, beside stock Keras, RecBole and Cornac. The default.",
     "jobs": "Whole jobs, in turn with another checkout",
+    "commands": "Every command and its Python call, on a small and a large log",
     "frontier": "A plot of quality against time, with implicit's ALS and RecBole's NeuMF",
     "quality": "Every model and baseline on public data",
     "cold": "Quality on a clickstream, on items with no sale and on users with no event",
