@@ -46,8 +46,17 @@ def test_the_notebook_goes_from_the_jaccard_example_to_a_served_neumf(tmp_path):
     assert served == names["neumf"].recommend(names["user"])["item_id"].tolist()
 
 
-def test_the_page_on_plain_keras_runs(tmp_path):
-    page = (EXAMPLES.parent / "docs" / "keras.md").read_text(encoding="utf-8")
+def run_page(name, tmp_path):
+    page = (EXAMPLES.parent / "docs" / name).read_text(encoding="utf-8")
     (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), "utf-8")
-    names = runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
+    return runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
+
+
+@pytest.mark.slow
+def test_the_page_on_evaluation_runs(tmp_path):
+    assert {"narrow", "wide", "popularity"} <= set(run_page("evaluation.md", tmp_path)["found"].table().index)
+
+
+def test_the_page_on_plain_keras_runs(tmp_path):
+    names = run_page("keras.md", tmp_path)
     assert [record["stage"] for record in names["neumf"].records][-1] == "neumf"

@@ -49,7 +49,7 @@ def test_typed_options_win_and_leave_a_tables_other_entries(run):
 
 
 def test_the_manuals_file_gives_the_manuals_command(run):
-    page = (Path(__file__).parents[2] / "docs/experiments.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/evaluation.md").read_text(encoding="utf-8")
     content, line = (re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)[0] for kind in ("toml", "sh"))
     Path("run.toml").write_text(content)
     assert run("--config", "run.toml") == run(*line.split()[2:], "--allow-repeats", "--set", "patience=5")

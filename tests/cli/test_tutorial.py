@@ -1,4 +1,4 @@
-"""The tutorial's commands and code, on a generated log with the columns that it shows."""
+"""The quick start's commands and code, on a generated log with the columns that it shows."""
 
 import re
 import runpy
@@ -12,7 +12,7 @@ from helpers import clubs, command
 
 pytestmark = pytest.mark.usefixtures("unoptimised_graphs")
 
-PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/index.md").read_text(encoding="utf-8")
 
 
 def blocks(language):
@@ -33,11 +33,23 @@ def orders(in_a_scratch_folder):
     table[860:].to_csv("yesterday.csv", index=False)
 
 
+def run(lines):
+    for line in lines.splitlines():
+        program, *arguments = shlex.split(line)
+        assert (program, command(*arguments)) == ("ncf-tf", 0), line
+
+
+def test_the_first_commands_run_on_a_stand_in_for_movielens():
+    events = clubs(users=200)
+    users, items = (events[name].str[1:] for name in ("user_id", "item_id"))
+    ratings = pd.DataFrame({"user": users, "item": items, "rating": 4, "time": events["timestamp"]})
+    ratings.to_csv("u.data", sep="\t", header=False, index=False)
+    run(blocks("sh")[0].replace("movielens/100k", "u.data --epochs 2"))
+    assert Path("runs/films/report.html").exists()
+
+
 def test_the_commands_lead_from_a_csv_to_an_updated_export():
-    for line in "".join(blocks("sh")).splitlines():
-        program, name, *options = shlex.split(line)
-        brief = ["--epochs", 2] if name == "compare" else []
-        assert (program, command(name, *options, *brief)) == ("ncf-tf", 0), line
+    run("".join(blocks("sh")[1:]))
     assert len(pd.read_csv("recommendations.csv")) == 120 * 10
     exported = tf.saved_model.load("saved_models/shop/2")
     assert exported.signatures["serving_default"](user_id=tf.constant(["C17"]))["source"] == "model"
