@@ -50,6 +50,7 @@ class Training(Settings):
     finetune_rate: float | None = Field(default=None, gt=0)
     """As a multiple of the learning rate. It falls to 0."""
     finetune_epochs: int | None = Field(default=None, ge=1)
+    """The most in fine-tuning. None takes 8."""
     continuation: int | None = Field(default=None, ge=1)
     """Epochs in which held-out or new rows are learned. None takes a share of what training needed."""
     recency: bool = True
