@@ -66,7 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     # TensorFlow's imports and traces make millions of objects, which the collector would keep visiting,
     # even as the process ends.
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000, 30)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

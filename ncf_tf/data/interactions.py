@@ -219,8 +219,12 @@ class Interactions:
 
     def _sorting(self) -> Ints | slice:
         """Most logs are in order already, and a copy of a large one would set the peak of memory."""
+        return slice(None) if self._is_sorted else self.order()
+
+    @cached_property
+    def _is_sorted(self) -> bool:
         order = self.order()
-        return slice(None) if (order[1:] > order[:-1]).all() else order
+        return bool((order[1:] > order[:-1]).all())
 
     # Items and users
 
