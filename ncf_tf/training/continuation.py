@@ -49,7 +49,11 @@ def plan_continuation(
     """
     is_new = new_pairs(old, new)
     newest = session.recency and are_newest(old, new, is_new)
-    oversampled = oversampled_pairs(new, is_new, newest, validation_stats) if newest or catch_up else NONE
+    oversampled = (
+        oversampled_pairs(new, is_new, newest, validation_stats, session.epoch_pairs)
+        if newest or catch_up
+        else NONE
+    )
     # Averaging saves about half of the epochs, and a continuation has no average.
     needed = epochs_needed * (2 if session.average else 1)
     if session.average and catch_up and not newest:
@@ -110,12 +114,16 @@ def are_newest(old: Interactions, new: Interactions, is_new: Bools) -> bool:
 
 
 def oversampled_pairs(
-    log: Interactions, is_new: Bools, newest: bool, validation_stats: ValidationStats
+    log: Interactions,
+    is_new: Bools,
+    newest: bool,
+    validation_stats: ValidationStats,
+    epoch_pairs: int | None = None,
 ) -> Ints:
     """The new pairs, once for each extra time that an epoch shows them, up to doubling the epoch."""
     most = RECENT_CATCH_UP if newest else CATCH_UP
     old, times = int((~is_new).sum()), log.histories.times
-    added = np.flatnonzero(is_new)
+    old, added = min(old, epoch_pairs or old), np.flatnonzero(is_new)
     if newest and validation_stats.is_future and times is not None and len(added) < old // max(most, 1):
         # One night's pairs alone would swing the model their way, so the next newest join them.
         added = np.sort(np.argsort(np.where(is_new, -np.inf, -times), kind="stable")[: old // max(most, 1)])

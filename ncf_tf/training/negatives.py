@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from ncf_tf.backend import SMALL_LOG
 from ncf_tf.data import Histories, Interactions
-from ncf_tf.training.sampler import StackedSampler
+from ncf_tf.training.sampler import EpochEntries, StackedSampler
 
 
 def binary_cross_entropy(logits: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
@@ -40,7 +40,7 @@ class SampledNegatives(StackedSampler):
 
     def epoch(self, seed: tf.Tensor) -> tf.data.Dataset:
         """Shuffle the pairs, draw their negatives, and cut them into batches, a stack of them at a time."""
-        entries = tf.concat([tf.range(self._pairs.shape[0]), self.oversampled.astype(np.int32)], 0)
+        entries = tf.concat([self.entries(seed), self.oversampled.astype(np.int32)], 0)
         order = tf.random.experimental.stateless_shuffle(entries, seed)
         size = self.stack_size * self._positives
 
@@ -72,7 +72,8 @@ class SampledNegatives(StackedSampler):
         columns = [histories.users, histories.items]
         columns += [x.view(np.int32) for x in (histories.strengths, histories.weights) if x is not None]
         self._pairs = tf.constant(np.stack(columns, 1), tf.int32)
-        self._rows = len(histories.items) + len(self.oversampled)
+        self.entries = EpochEntries(histories, self.session.epoch_pairs)
+        self._rows = self.entries.count + len(self.oversampled)
         self.count = self._rows * per_pair
 
         # By default an epoch has about 256 steps. A batch holds whole pairs, each with its negatives.

@@ -2,21 +2,24 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from itertools import islice, repeat
 from typing import Any, ClassVar
 
+import numpy as np
 import tensorflow as tf
 
-from ncf_tf.arrays import NONE, Ints
+from ncf_tf.arrays import NONE, Ints, row_entries
 from ncf_tf.backend import tune_xla
-from ncf_tf.data import Interactions
+from ncf_tf.data import Histories, Interactions
 from ncf_tf.networks.network import Batch
 from ncf_tf.networks.rows import MatrixInputs, WholeMatrix, matrix_reach
 from ncf_tf.training.session import Session
 
 EXAMPLES_PER_CALL = 2**17
+FEWEST_OF_A_USER = 20
 
 Shard = Callable[[Batch], Batch]
 """Cuts a batch down to one replica's part."""
@@ -144,6 +147,39 @@ class StackedSampler(Sampler):
         """The seeds of the epochs that come this many after the one in which a pass begins."""
         first = tf.data.Dataset.range(1).map(lambda _: self.seed.read_value())
         return first.flat_map(lambda seed: later.map(lambda n: seed + tf.stack([0, n])))
+
+
+class EpochEntries:
+    """Which pairs an epoch holds: all or, if they are over `most`, a fresh sample of the longer histories.
+
+    A user with thousands of items costs as much as hundreds of others, and counts once in every metric.
+    """
+
+    def __init__(self, histories: Histories, most: int | None) -> None:
+        lengths = histories.lengths
+        limit = longest_within(lengths, most) if most else lengths.max()
+        taken = np.minimum(lengths, limit)
+        self.count, self._bounds = int(taken.sum()), None
+        if self.count < len(histories.items):
+            # Each history is cut into as many stretches as it gives pairs.
+            users, places = row_entries(np.append(0, np.cumsum(taken)), np.arange(len(taken)))
+            places -= (np.cumsum(taken) - taken)[users]
+            starts = histories.indptr[users] + places * lengths[users] // taken[users]
+            self._bounds = tf.constant(np.append(starts, len(histories.items)), tf.int32)
+
+    def __call__(self, seed: tf.Tensor) -> tf.Tensor:
+        if self._bounds is None:
+            return tf.range(self.count)
+        random = tf.random.stateless_uniform(
+            [self.count], tf.random.fold_in(seed, -1), 0, 2**31 - 1, tf.int32
+        )
+        return self._bounds[:-1] + random % (self._bounds[1:] - self._bounds[:-1])
+
+
+def longest_within(lengths: Ints, most: int) -> int:
+    """The length that histories are cut to, so that they add up to at most `most`, and none is left out."""
+    limits = range(1, int(lengths.max()) + 1)
+    return max(FEWEST_OF_A_USER, bisect_right(limits, most, key=lambda n: np.minimum(lengths, n).sum()))
 
 
 def prefetched(dataset: tf.data.Dataset) -> tf.data.Dataset:
