@@ -27,7 +27,7 @@ class Training(Settings):
     epochs: int = Field(default=60, ge=1)
     """The most in each stage."""
     epoch_pairs: int | None = Field(default=8_000_000, ge=1)
-    """Beyond this many, an epoch with sampled negatives takes a sample of each long history. None never does."""
+    """Beyond this many, an epoch with sampled negatives takes a sample of each long history."""
     batch_size: int | None = Field(default=None, ge=1, le=2**22)
     """Positives and negatives together; under a softmax, users. None picks one from the data's size."""
     negatives: int | None = Field(default=None, ge=1, le=1000)
