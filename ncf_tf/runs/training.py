@@ -110,6 +110,7 @@ def _describe_job(
         "trials": experiment.trials,
         "models": [candidate.model.name for candidate in candidates],
         "item features": log.features and zlib.crc32(log.features.matrix.data),
+        "user features": log.user_features and zlib.crc32(log.user_features.matrix.data),
     }
     for candidate in candidates:
         job |= _settings(candidate)

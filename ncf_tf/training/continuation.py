@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ncf_tf.arrays import NONE, Bools, Ints
+from ncf_tf.arrays import NONE, Bools, Ints, blocks
 from ncf_tf.data import Histories, Interactions
 from ncf_tf.data.splitting import times_differ
 from ncf_tf.evaluation.validation import ValidationStats
@@ -98,9 +98,12 @@ def new_pairs(old: Interactions, new: Interactions) -> Bools:
     """For each entry of the new log's histories, whether the old log lacks it."""
     places, width = _places(old, new), len(new.item_ids)
     # Vocabularies are sorted, so the old pairs are still in order.
-    before = places["user"][old.histories.users] * width + places["item"][old.histories.items]
-    after = new.histories.users.astype(np.int64) * width + new.histories.items
-    return before.take(np.searchsorted(before, after), mode="clip") != after
+    before = np.repeat(places["user"] * width, old.histories.lengths)
+    before += places["item"].astype(np.int32)[old.histories.items]
+    after = np.repeat(np.arange(len(new.user_ids)) * width, new.histories.lengths)
+    after += new.histories.items
+    parts = (after[rows] for rows in blocks(len(after), 4))  # Each copy of a long log counts in memory.
+    return np.concatenate([before.take(np.searchsorted(before, part), mode="clip") != part for part in parts])
 
 
 def are_newest(old: Interactions, new: Interactions, is_new: Bools) -> bool:

@@ -152,3 +152,22 @@ def test_negative_samples_are_labelled_pairs_that_are_new_on_each_pass_and_seede
         assert (len(labels), len({*zip(users[labels > 0], items[labels > 0], strict=True)})) == (3840, 960)
     assert {*map(tuple, first)} != {*map(tuple, second)}
     np.testing.assert_array_equal(one_pass(ncf_tf.negative_samples(log, 3, 100, seed=1)), first)
+
+
+def test_a_long_log_gives_each_epoch_a_fresh_sample_of_its_long_histories():
+    log = log_of(
+        [("light", item) for item in range(5)] + [("heavy", item) for item in range(100)] + [("x", 100)]
+    )
+    sampler, seen = SampledNegatives(log, Session(negatives=1, epoch_pairs=31)), []
+    for epoch in range(40):
+        sampler.begin(0, epoch)
+        batches = list(sampler.batches().as_numpy_iterator())
+        pairs = {
+            (u, i)
+            for b in batches
+            for u, i, w in zip(b["user"], b["item"][:, 0], b["weight"][:, 0], strict=True)
+            if w
+        }
+        assert np.bincount([user for user, _ in pairs]).tolist() == [25, 5, 1]
+        seen.append(pairs)
+    assert set().union(*seen) == set(zip(log.users, log.items, strict=True))
