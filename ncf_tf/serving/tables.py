@@ -180,12 +180,15 @@ class Embeddings:
     def agreement(self) -> float:
         """The share of the model's own top 10 that the dot product puts in its own, for some of the users."""
         shares, active = [], np.flatnonzero(self._histories.lengths)
-        for row in active[:: -(-len(active) // PROBED_USERS), None]:
-            users = Users.of(self._histories, row)
-            both = self._scorer.scores(self._scorer.query(users)).numpy()[0], self.items @ self.users(row)[0]
-            unseen = np.setdiff1d(np.arange(self._histories.n_items), users.hidden(False)[:, 1])
-            exact, near = (unseen[np.argsort(-scores[unseen])[:K]] for scores in both)
-            shares += np.isin(exact, near).tolist()
+        probed, n_warm = active[:: -(-len(active) // PROBED_USERS)], self._histories.n_items
+        for rows in (probed[some] for some in blocks(len(probed), self._scorer.row_cost)):
+            both = np.stack(
+                [self._scorer.user_scores(rows)[:, :n_warm], self.users(rows) @ self.items[:n_warm].T]
+            )
+            row, item = Users.of(self._histories, rows).hidden(False).numpy().T
+            both[:, row, item] = -np.inf
+            for exact, near in zip(*np.argsort(-both)[..., :K], strict=True):
+                shares += np.isin(exact, near).tolist()
         return float(np.mean(shares))
 
     def tables(self, of_users: bool) -> Iterator[pd.DataFrame]:
