@@ -205,6 +205,10 @@ class Interactions:
             return np.ones(len(self), bool)
         return np.isin(self.types, [0, *map(type_code, self.targets)])
 
+    def lists_own(self, allow_repeats: bool) -> bool:
+        """Whether any item of a history can be in a list, as one that was only looked at can."""
+        return allow_repeats or bool(self.targets)
+
     @cached_property
     def disliked(self) -> sparse.csr_array:
         """[users, items], bool: the pairs that are never recommended, even where repeats are allowed."""

@@ -217,7 +217,7 @@ def check_trainable(log: Interactions) -> None:
     for role, ids in (("user", log.user_ids), ("item", log.item_ids)):
         if len(ids) < 2:
             raise DataError(f"{name} has only one {role}, and training needs several. {advice}")
-    if not (log.liked & log.is_target).any() and log.targets:
+    if log.targets and not (log.liked & log.is_target).any():
         raise DataError(f"{name} has no {log.targets[0]!r} to learn from. Use a longer log, or --target all.")
     if lengths.max() < 2:
         raise DataError(f"{name} has no user with two items to learn from. {advice}")

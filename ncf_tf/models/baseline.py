@@ -119,7 +119,7 @@ class Baseline(Model):
 
     def tuned(self, split: ValidationSplit, session: Session) -> Self:
         """A copy with no setting left open."""
-        grid = self.grid(split.rows.histories, session.allow_repeats or bool(split.rows.targets))
+        grid = self.grid(split.rows.histories, split.rows.lists_own(session.allow_repeats))
         grid = {name: values for name, values in grid.items() if getattr(self, name) is None}
         if split.holdout is None or not grid:
             return self.changed(**middle(grid))

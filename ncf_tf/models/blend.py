@@ -18,7 +18,7 @@ from ncf_tf.models.baseline import Counts
 from ncf_tf.models.blend_head import STEPS, CandidateLists, HeadTrainer, below, build_head
 from ncf_tf.models.proposals import PROPOSALS, Proposals, Proposer, stand_ins
 from ncf_tf.models.scorer import Budget, Candidates, Scorer, State, Users
-from ncf_tf.networks.ops import is_first, keys_of, look_up, pair_keys
+from ncf_tf.networks.ops import is_first, keys_of, look_up, pair_keys, row_lengths
 from ncf_tf.progress import logger
 from ncf_tf.training.session import Session, Training
 
@@ -335,11 +335,8 @@ class BlendScorer(MemberScorer):
         """The candidates are the proposals, whatever the `count`: no other item can pass one of them."""
         proposer, n_items, each = self.proposer, self.n_items, self.proposer.each
         warm = proposer.warm(users)
-        seen = keys_of(warm.hidden(self.allow_repeats), n_items)
-        hidden = warm.hidden(self.allow_repeats)[:, 0]
-        wanted = each + tf.math.unsorted_segment_sum(
-            tf.ones_like(hidden, tf.int32), hidden, tf.size(warm.rows)
-        )
+        hidden = warm.hidden(self.allow_repeats)
+        seen, wanted = keys_of(hidden, n_items), each + row_lengths(hidden[:, 0], tf.size(warm.rows))
         searches = [member.candidates(warm, wanted, budget) for member in proposer.members]
 
         def proposals(found: Candidates) -> tf.Tensor:

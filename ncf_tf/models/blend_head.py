@@ -78,10 +78,10 @@ class CandidateLists(NamedTuple):
         width = max(np.count_nonzero(part.proposers, axis=1).max(initial=0) for part in parts)
 
         def fitted(x: np.ndarray) -> np.ndarray:
-            lacking = width - x.shape[1] if x.ndim > 1 else None
-            if lacking is None or lacking <= 0:
-                return x if lacking is None else x[:, :width]
-            return np.pad(x, [(0, 0), (0, lacking), (0, 0)][: x.ndim])
+            if x.ndim == 1:
+                return x
+            lacking = width - x.shape[1]
+            return np.pad(x, [(0, 0), (0, lacking), (0, 0)][: x.ndim]) if lacking > 0 else x[:, :width]
 
         return cls(*(np.concatenate(list(map(fitted, column))) for column in zip(*parts, strict=True)))
 

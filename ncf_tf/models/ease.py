@@ -63,9 +63,7 @@ class EASE(ItemToItem):
             return super().tuned(split, session)
         histories = split.rows.histories
         plain = EASE() if histories.n_items <= MOST_EXACT else _FewBlocks()
-        others = middle(plain.grid(histories, session.allow_repeats or bool(split.rows.targets))) | {
-            "l2": None
-        }
+        others = middle(plain.grid(histories, split.rows.lists_own(session.allow_repeats))) | {"l2": None}
         l2 = Baseline.tuned(plain.changed(**others), split, session).l2
         return self.changed(l2=l2).tuned(split, session)
 

@@ -82,7 +82,7 @@ class HistoryMF(NeuralModel):
         return keras.Model(inputs, score, name=self.name)
 
     def build_options(self, log: Interactions, training: Training) -> Mapping[str, Any]:
-        repeats = training.allow_repeats or bool(log.targets)
+        repeats = log.lists_own(training.allow_repeats)
         return {"repeats": repeats, "features": self.features and bool(log.features)}
 
     @property

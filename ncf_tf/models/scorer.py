@@ -164,8 +164,7 @@ class Scorer(ABC):
 
     def __init__(self, log: Interactions, allow_repeats: bool) -> None:
         self.log, self.allow_repeats = log, allow_repeats
-        self.lists_own = allow_repeats or bool(log.targets)
-        """Whether any item of a history can be in a list, as one that was only looked at can."""
+        self.lists_own = log.lists_own(allow_repeats)
         self.n_items = len(log.item_ids)
         """Those that it scores. A scorer may add the catalogue's cold items after the log's."""
 

@@ -84,6 +84,11 @@ def is_first(items: tf.Tensor, earlier: tf.Tensor, n_items: int) -> tf.Tensor:
     return tf.reshape(first[tf.size(earlier) :], tf.shape(items))
 
 
+def row_lengths(rows: tf.Tensor, n_rows: tf.Tensor) -> tf.Tensor:
+    """[B], int32: how many entries each row has, given each entry's row."""
+    return tf.math.unsorted_segment_sum(tf.ones_like(rows, tf.int32), rows, n_rows)
+
+
 def most(counts: tf.Tensor) -> tf.Tensor:
     """The highest of a batch's counts, and at least 1, as a batch may be empty."""
     return tf.maximum(tf.reduce_max(counts), 1)

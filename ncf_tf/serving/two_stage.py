@@ -6,7 +6,7 @@ import tensorflow as tf
 from ncf_tf.models.index import PAGE
 from ncf_tf.models.popularity import FixedOrder
 from ncf_tf.models.scorer import Budget, Users
-from ncf_tf.networks.ops import Lists, frozen, is_first, keys_of, most, padded
+from ncf_tf.networks.ops import Lists, frozen, is_first, keys_of, most, padded, row_lengths
 from ncf_tf.progress import logger
 from ncf_tf.serving.masks import OUT
 from ncf_tf.serving.ranker import DEFAULT_K, Ranker
@@ -98,7 +98,7 @@ class TwoStageRanker(Ranker):
     ) -> tf.Tensor:
         longest = self.store.histories.longest(rows)
         if recent and allow:
-            longest += most(_lengths(recent.rows, tf.size(rows)))
+            longest += most(row_lengths(recent.rows, tf.size(rows)))
             longest += tf.cast(tf.reduce_any(allow.is_given), tf.int32) * LONGEST_ALLOW_LIST
         cost = self.scorer.candidates_cost(self._budget, tf.minimum(longest, LONGEST_HISTORY) + LONGEST_LIST)
         return cost + (self.masks.caps.n_groups if self.masks.caps else 0)
@@ -111,7 +111,7 @@ class TwoStageRanker(Ranker):
         if filters:
             unwanted = tf.concat([unwanted, filters.denied], 0)
         # Each row has a count of its own, or its answer would depend on the others in its batch.
-        passed_over = tf.minimum(_lengths(unwanted[:, 0], size), LONGEST_HISTORY)
+        passed_over = tf.minimum(row_lengths(unwanted[:, 0], size), LONGEST_HISTORY)
         spare = 4 if self.masks.caps or self.masks.eligible is not None else 1
         count = passed_over + spare * tf.clip_by_value(k, 1, LONGEST_LIST)
         rows, lengths = users.history.indices[:, 0], users.lengths
@@ -164,8 +164,3 @@ class TwoStageRanker(Ranker):
 
         whole = tf.cond(tf.size(left) > 0, exactly, lambda: reply)
         return {name: tf.ensure_shape(whole[name], part.shape) for name, part in reply.items()}
-
-
-def _lengths(rows: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """How many entries each row has."""
-    return tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, size)

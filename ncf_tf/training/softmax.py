@@ -301,7 +301,7 @@ class NextItems(HiddenItems):
     def masking(self, log: Interactions) -> RandomMask | FutureMask:
         if not times_differ(log.times):
             return super().masking(log)
-        return FutureMask(log, self.whole_baskets, self.session.allow_repeats or bool(log.targets))
+        return FutureMask(log, self.whole_baskets, log.lists_own(self.session.allow_repeats))
 
 
 def _run_numbers(starts: Ints, length: int) -> Ints:
