@@ -63,10 +63,9 @@ def _wider(budget: Budget, n_items: int) -> list[Budget]:
 
 
 def agreement(found: Reply, expected: Reply) -> float:
-    """The share of the expected items that were found, or that tie with the item in their place."""
+    """The share of the expected items that were found."""
     wanted = expected["item_ids"].numpy()
     is_found = (wanted[:, :, None] == found["item_ids"].numpy()[:, None]).any(2)
-    is_found |= found["scores"].numpy() == expected["scores"].numpy()
     return float(is_found[wanted != b""].mean()) if (wanted != b"").any() else 1.0
 
 
